@@ -1,0 +1,73 @@
+//! The one annotation that carries what an OCI config cannot say. Other runtimes ignore it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use oci_spec::runtime::Spec;
+use serde::{Deserialize, Serialize};
+
+pub const ANNOTATION: &str = "dev.bulkhead.sandbox";
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Extension {
+    /// Run the process under an init that reaps and forwards signals.
+    pub init: bool,
+    /// Variables that the process gets from the launcher's environment. Only their names are ever written down.
+    pub pass_env: Vec<String>,
+    /// When set, the root is a fresh tmpfs, and these are all the files that are made, in it or in a mount. No link is
+    /// then followed on the way to a mount's source or destination. Nodes and mounts must both be sorted by path.
+    pub skeleton: Option<Vec<Node>>,
+    /// Links that must be neither replaced nor removed.
+    pub pinned_links: Vec<PathBuf>,
+    /// When set, Landlock denies every file access but these.
+    pub landlock: Option<Vec<FileRule>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Node {
+    pub path: PathBuf,
+    pub kind: NodeKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum NodeKind {
+    Directory,
+    /// An empty file for a mount to cover.
+    MountPoint,
+    File(String),
+    Link(PathBuf),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileRule {
+    pub path: PathBuf,
+    pub access: FileAccess,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FileAccess {
+    List,
+    /// Read and execute.
+    Read,
+    Write,
+}
+
+impl Extension {
+    pub fn of(spec: &Spec) -> Result<Self> {
+        match spec.annotations().as_ref().and_then(|all| all.get(ANNOTATION)) {
+            Some(text) => serde_json::from_str(text).with_context(|| format!("the annotation {ANNOTATION} is invalid")),
+            None => Ok(Self::default()),
+        }
+    }
+
+    pub fn attach_to(&self, spec: &mut Spec) -> Result<()> {
+        let text = serde_json::to_string(self).context("a path is not valid UTF-8, which an OCI config cannot hold")?;
+        spec.annotations_mut().get_or_insert_default().insert(ANNOTATION.to_owned(), text);
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads Bulkhead's TOML files strictly, with errors that name the line and the fix.
+#![forbid(unsafe_code)]
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::de::DeserializeOwned;
+
+/// Reads a file that must exist.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    read_if_present(path)?.with_context(|| format!("{} does not exist\n  check the path", path.display()))
+}
+
+/// Reads a file that may be absent. One that is there but unreadable, or a dangling link, is an error: falling back to
+/// the defaults would drop rules that somebody wrote.
+pub fn read_if_present<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match std::fs::read_to_string(path) {
+        Ok(text) => parse(&text, &path.display().to_string()).map(Some),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) && !path.is_symlink() => {
+            Ok(None)
+        }
+        Err(error) => {
+            Err(anyhow!("cannot read {}: {error}\n  it must be a readable file, saved as UTF-8", path.display()))
+        }
+    }
+}
+
+/// Parses `text`. An error gives the position but never quotes the line, which may hold a secret.
+pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        let message = unknown_key_advice(error.message()).unwrap_or_else(|| error.message().to_owned());
+        anyhow!("{origin}, line {line}, column {column}: {message}")
+    })
+}
+
+/// The candidate that `typed` most resembles.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let likeness = |candidate: &str| strsim::jaro_winkler(&typed.to_lowercase(), &candidate.to_lowercase());
+    candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// Serde words it as "unknown field `typed`, expected one of `a`, `b`".
+fn unknown_key_advice(message: &str) -> Option<String> {
+    let mut quoted = message.strip_prefix("unknown field ")?.split('`').skip(1).step_by(2);
+    let typed = quoted.next()?;
+    let valid: Vec<&str> = quoted.collect();
+    let best = nearest(typed, valid.iter().copied())?;
+    Some(format!("unknown key `{typed}`\n  did you mean `{best}`? The keys here are: {}", valid.join(", ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Sample {
+        memory: Option<String>,
+        pids: Option<u32>,
+    }
+
+    #[test]
+    fn an_unknown_key_gets_its_line_and_the_nearest_key() {
+        let error = parse::<Sample>("pids = 1\nmemroy = \"hunter2\"\n", "p.toml").unwrap_err().to_string();
+        assert!(error.starts_with("p.toml, line 2, column 1: unknown key `memroy`"), "{error}");
+        assert!(error.contains("did you mean `memory`?"), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn a_byte_order_mark_and_crlf_change_nothing() {
+        let clean: Sample = parse("# limits\npids = 1\nmemory = \"1G\"\n", "p").unwrap();
+        assert_eq!(parse::<Sample>("\u{feff}# limits\r\npids = 1\r\nmemory = \"1G\"", "p").unwrap(), clean);
+    }
+}
