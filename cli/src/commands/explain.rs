@@ -1,0 +1,70 @@
+use std::io::{ErrorKind, Write};
+
+use anyhow::Result;
+use bulkhead_profiles::{Confinement, Dirs, Exposure, Plan, Sandbox};
+use bulkhead_shim::extension::Extension;
+use bulkhead_supervisor::{bindings, stderr};
+
+pub use crate::server_flags::ServerFlags as Args;
+
+/// A heading, and the lines beside it.
+type Section = (&'static str, Vec<String>);
+
+pub fn execute(server: Args) -> Result<()> {
+    let dirs = Dirs::find()?;
+    let plan = server.plan(&dirs)?;
+    let mut sections = about(&plan, bindings::check(&plan, &dirs)?);
+    match &plan.confinement {
+        Confinement::Sandbox(sandbox) => sections.extend(walls(sandbox)?),
+        Confinement::None { .. } => sections.push(("sandbox", vec!["NONE: the policy says `sandbox = false`".into()])),
+    }
+    let mut text = String::new();
+    for (heading, lines) in sections {
+        for (index, line) in lines.iter().flat_map(|line| line.lines()).enumerate() {
+            text += &format!("{:<12}{}\n", if index == 0 { heading } else { "" }, stderr::printable(line));
+        }
+    }
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => Ok(other?),
+    }
+}
+
+fn about(plan: &Plan, is_bound: bool) -> Vec<Section> {
+    let binding = if is_bound { "bound to this identity" } else { "not bound yet" };
+    let entry = match &plan.policy_entry {
+        Some(policy) => format!("{} in {}, {binding}", plan.name.table(), policy.display()),
+        None => format!("no {} entry", plan.name.table()),
+    };
+    vec![
+        ("name", vec![plan.name.to_string()]),
+        ("identity", vec![plan.identity.summary.clone()]),
+        ("policy", vec![entry]),
+    ]
+}
+
+fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
+    let paths = |exposure| sandbox.paths(exposure).map(|path| path.display().to_string()).collect::<Vec<_>>();
+    let home = paths(Exposure::Home).iter().map(|path| format!("{path}, kept in {}", sandbox.home.display())).collect();
+    let mut variables: Vec<String> = sandbox.spec.process().iter().flat_map(|it| it.env()).flatten().cloned().collect();
+    variables.extend(Extension::of(&sandbox.spec)?.pass_env.iter().map(|name| format!("{name} (the caller's)")));
+    let limits = sandbox.limits;
+    let cpus = limits.cpus.map_or("no CPU limit".into(), |cpus| format!("{cpus} CPUs"));
+    let lapse = if limits.required { "" } else { " (defaults, which lapse without a cgroup)" };
+    Ok(vec![
+        ("profile", vec![sandbox.profile.into()]),
+        ("write", paths(Exposure::Write)),
+        ("read", paths(Exposure::Read)),
+        ("read-only", paths(Exposure::Protected)),
+        ("masked", paths(Exposure::Masked)),
+        ("code", paths(Exposure::Code)),
+        ("system", paths(Exposure::System)),
+        ("home", home),
+        ("private", vec![paths(Exposure::Private).join(" ")]),
+        ("variables", variables),
+        ("network", vec!["a loopback of its own, and nothing else".into()]),
+        ("limits", vec![format!("{} of memory, {} tasks, {cpus}{lapse}", limits.memory, limits.pids)]),
+        ("kernel", vec!["no capabilities, no_new_privs, a seccomp allowlist, Landlock where the kernel has it".into()]),
+        ("warnings", sandbox.warnings.clone()),
+    ])
+}

@@ -1,0 +1,4 @@
+pub mod bundle;
+pub mod explain;
+pub mod rebind;
+pub mod run;

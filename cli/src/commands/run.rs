@@ -1,0 +1,14 @@
+use anyhow::{Context, Result};
+use bulkhead_profiles::Dirs;
+use bulkhead_supervisor::Client;
+
+pub use crate::server_flags::ServerFlags as Args;
+
+pub fn execute(server: Args) -> Result<u8> {
+    let client = Client::find()?;
+    let dirs = Dirs::find()?;
+    bulkhead_supervisor::prepare(&dirs)?;
+    let plan = server.plan(&dirs)?;
+    let name = plan.name.to_string();
+    bulkhead_supervisor::run(plan, &dirs, client).context(name)
+}

@@ -1,0 +1,74 @@
+//! The flags that describe a server, shared by every command that plans one.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use bulkhead_profiles::policy::{Cpus, Entry, Memory, ServerName, Tasks, VariableName};
+use bulkhead_profiles::{Dirs, Plan, Request};
+
+#[derive(clap::Args)]
+pub struct ServerFlags {
+    /// The server's name, which selects its policy entry and its home [default: the package's or script's]
+    #[arg(long)]
+    name: Option<ServerName>,
+    /// The policy [default: $XDG_CONFIG_HOME/bulkhead/policy.toml]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// base, node or python [default: by the program's name]
+    #[arg(long)]
+    profile: Option<String>,
+    /// Pass on one of the caller's variables
+    #[arg(long, value_name = "KEY")]
+    env: Vec<String>,
+    /// Set a variable to a value that is not secret
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Let the server read a file or folder
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let the server read and write a file or folder
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Mask a path that the server could otherwise see
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
+    /// Limit memory, swap included [default: 1G]
+    #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
+    memory: Option<Memory>,
+    /// Limit CPU time to that of this many CPUs [default: no limit]
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    cpus: Option<Cpus>,
+    /// Limit processes and threads [default: 512]
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    pids: Option<Tasks>,
+    /// The server's program and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+impl ServerFlags {
+    pub fn plan(self, dirs: &Dirs) -> Result<Plan> {
+        // Parsed here because clap would repeat a bad value, which may be a secret.
+        let variable =
+            |flag: &'static str, name: &str| name.parse::<VariableName>().map_err(anyhow::Error::msg).context(flag);
+        let assignment = |text: &String| {
+            let (name, value) = text
+                .split_once('=')
+                .context("--set takes KEY=VALUE\n  to pass on the caller's value, use --env KEY")?;
+            Ok((variable("--set", name)?, value.to_owned()))
+        };
+        let flags = Entry {
+            profile: self.profile,
+            env: self.env.iter().map(|name| variable("--env", name)).collect::<Result<_>>()?,
+            set: self.set.iter().map(assignment).collect::<Result<_>>()?,
+            read: self.read,
+            write: self.write,
+            hide: self.hide,
+            memory: self.memory,
+            cpus: self.cpus,
+            pids: self.pids,
+            sandbox: None,
+        };
+        bulkhead_profiles::plan(&Request { name: self.name, policy: self.policy, flags, command: self.command }, dirs)
+    }
+}

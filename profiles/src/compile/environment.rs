@@ -1,0 +1,86 @@
+//! The server's variables.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::files::Files;
+use super::view::{Area, Reason};
+use crate::builtin::SYSTEM;
+use crate::discover::Facts;
+use crate::policy::{Settings, Variable};
+
+const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+
+#[derive(Default)]
+pub struct Environment {
+    /// As `NAME=value`.
+    pub stated: Vec<String>,
+    pub passed: Vec<String>,
+    /// Private folders that a variable names.
+    pub folders: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+pub fn compose(facts: &Facts, settings: &Settings, files: &Files) -> Environment {
+    let mut environment = Environment::default();
+    let mut variables = baseline(facts, files);
+    for (name, variable) in &settings.variables {
+        if matches!(variable, Variable::Passed) && !facts.variables_present.contains(name) {
+            environment.warnings.push(format!("{name} is not set, so the server does not get it"));
+            continue;
+        }
+        if let Some(folder) = facts.scratch_folders.get(name).filter(|folder| !files.view.lets_write(&folder.path)) {
+            let is_private = matches!(files.view.around(&folder.path), Some((_, Area::Home | Area::Temporary)));
+            if !is_private || !folder.links.is_empty() {
+                environment.warnings.push(format!(
+                    "{name} names a folder that the server cannot write, so it gets a private one\n  \
+                     to use that folder, grant it with --write"
+                ));
+                continue;
+            }
+            environment.folders.push(folder.path.clone());
+        }
+        variables.insert(name.clone(), variable.clone());
+    }
+    for (name, variable) in variables {
+        match variable {
+            Variable::Set(value) => environment.stated.push(format!("{name}={value}")),
+            Variable::Passed => environment.passed.push(name),
+        }
+    }
+    environment
+}
+
+fn baseline(facts: &Facts, files: &Files) -> BTreeMap<String, Variable> {
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let mut stated =
+        vec![("PATH", search_path(facts, files)), ("HOME", text(&files.home)), ("USER", facts.caller.user.clone())];
+    if files.view.shows(&facts.caller.home.path) {
+        // HOME is the caller's own, which may be read-only, and whose caches other programs trust.
+        stated.push(("XDG_CACHE_HOME", text(&files.private_home.join(".cache"))));
+    }
+    if facts.invocation.module.is_some() {
+        // Or a file in a granted working directory could stand in for any module, under this server's identity.
+        stated.push(("PYTHONSAFEPATH", "1".into()));
+    }
+    let inherited =
+        SYSTEM.variables.iter().chain(&SYSTEM.trust_variables).filter(|it| facts.variables_present.contains(*it));
+    let stated = stated.into_iter().map(|(name, value)| (name.to_owned(), Variable::Set(value)));
+    stated.chain(inherited.map(|name| (name.clone(), Variable::Passed))).collect()
+}
+
+/// The interpreter's own folder, then what the server can see of the caller's PATH.
+fn search_path(facts: &Facts, files: &Files) -> String {
+    let own = facts.invocation.binary_as_located.parent();
+    let own = own.filter(|folder| {
+        !SYSTEM_PATH.map(Path::new).contains(folder) && files.view.reason_at(folder) != Some(Reason::System)
+    });
+    let visible = facts.caller.search_path.iter().map(PathBuf::as_path).filter(|folder| files.view.shows(folder));
+    let mut folders: Vec<&str> = Vec::new();
+    for folder in own.into_iter().chain(visible).filter_map(Path::to_str).chain(SYSTEM_PATH) {
+        if !folders.contains(&folder) && !folder.contains(':') {
+            folders.push(folder);
+        }
+    }
+    folders.join(":")
+}

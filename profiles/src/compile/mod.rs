@@ -1,0 +1,73 @@
+//! From facts and settings to a sandbox. A pure function: it touches neither files nor the environment.
+
+mod environment;
+mod files;
+mod seccomp;
+mod skeleton;
+mod spec;
+mod view;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bulkhead_shim::extension::Extension;
+
+use self::view::View;
+use crate::discover::{Facts, Role};
+use crate::policy::{Limits, Settings};
+use crate::{Sandbox, Watch};
+
+/// `root` is an empty directory, over which the runtime builds the sandbox's own.
+pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, root: &Path) -> Result<Sandbox> {
+    let files = files::arrange(facts);
+    let view = &files.view;
+    let environment = environment::compose(facts, settings, &files);
+    let folders: Vec<&Path> = environment.folders.iter().chain([&facts.caller.cwd]).map(PathBuf::as_path).collect();
+
+    let mut spec = spec::spec(facts, view, &environment.stated, limits, root)?;
+    let extension = Extension {
+        init: true,
+        pass_env: environment.passed.clone(),
+        skeleton: Some(skeleton::nodes(&files, &facts.caller, &folders)),
+        pinned_links: view.pinned_links.iter().cloned().collect(),
+        landlock: Some(spec::landlock_rules(view)),
+    };
+    extension.attach_to(&mut spec)?;
+    Ok(Sandbox {
+        spec,
+        profile: facts.invocation.profile.0,
+        home: facts.server_home.clone(),
+        files: view.exposures(),
+        passed_variables: environment.passed.into_iter().filter(|name| settings.variables.contains_key(name)).collect(),
+        limits,
+        watch: watch(facts, view),
+        warnings: environment.warnings.into_iter().chain(file_warnings(facts, view)).collect(),
+    })
+}
+
+fn watch(facts: &Facts, view: &View) -> Watch {
+    let matters = |(role, pattern): &&(Role, PathBuf)| match role {
+        _ if view.areas.contains_key(pattern) => false,
+        Role::Secret => view.shows(pattern),
+        Role::RunsLater => view.lets_write(pattern),
+    };
+    let reported = facts.protections.patterns.iter().filter(matters).map(|(_, pattern)| pattern.clone());
+    Watch { guarded: view.guarded.clone(), reported: reported.collect() }
+}
+
+fn file_warnings(facts: &Facts, view: &View) -> Vec<String> {
+    let beyond = facts.code.beyond.iter().chain(&facts.protections.beyond).filter(|(path, _)| !view.shows(path));
+    let mut warnings: Vec<String> = beyond
+        .map(|(path, why)| {
+            format!("{why}, and the server cannot see {}\n  if it should, grant that folder", path.display())
+        })
+        .collect();
+    if facts.server_home_is_noexec {
+        warnings.push(format!(
+            "{} is on a file system that is mounted noexec, so the server cannot run what it saves in HOME\n  \
+             if it has to, set XDG_DATA_HOME to a folder on another",
+            facts.server_home.display()
+        ));
+    }
+    warnings
+}

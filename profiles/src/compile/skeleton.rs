@@ -1,0 +1,44 @@
+//! The folders, links and small files that the sandbox makes for itself. None is ever made in a folder of the caller's.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bulkhead_shim::extension::{Node, NodeKind};
+
+use super::files::Files;
+use super::view::{Area, View};
+use crate::discover::Caller;
+
+/// `folders` must exist, if only empty.
+pub fn nodes(files: &Files, caller: &Caller, folders: &[&Path]) -> Vec<Node> {
+    let view = &files.view;
+    let mut wanted: BTreeMap<PathBuf, NodeKind> = BTreeMap::new();
+    wanted.extend(view.links.iter().map(|(at, target)| (at.clone(), NodeKind::Link(target.clone()))));
+    wanted.extend(etc(caller, &files.home).map(|(name, text)| (Path::new("/etc").join(name), NodeKind::File(text))));
+    wanted.extend(folders.iter().map(|folder| (folder.to_path_buf(), NodeKind::Directory)));
+    wanted.extend(view.areas.iter().map(|(path, area)| match area {
+        Area::Bind { is_directory: false, .. } => (path.clone(), NodeKind::MountPoint),
+        _ => (path.clone(), NodeKind::Directory),
+    }));
+    let parents: Vec<PathBuf> = wanted.keys().flat_map(|path| path.ancestors().skip(1)).map(Path::to_owned).collect();
+    wanted.extend(parents.into_iter().map(|parent| (parent, NodeKind::Directory)));
+    wanted.into_iter().filter(|(path, _)| is_ours_to_make(view, path)).map(|(path, kind)| Node { path, kind }).collect()
+}
+
+fn is_ours_to_make(view: &View, path: &Path) -> bool {
+    let holder = |parent| view.around(parent).map(|(_, area)| area);
+    path.parent()
+        .is_some_and(|parent| matches!(holder(parent), None | Some(Area::Empty | Area::Home | Area::Temporary)))
+        || view.areas.contains_key(path) && path.parent().and_then(holder) == Some(Area::Devices)
+}
+
+/// The real ones list the machine's users and hosts.
+fn etc(Caller { uid, gid, user, hostname, .. }: &Caller, home: &Path) -> [(&'static str, String); 4] {
+    let home = home.display();
+    [
+        ("passwd", format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n")),
+        ("group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
+        ("hosts", format!("127.0.0.1 localhost {hostname}\n::1 localhost\n")),
+        ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+    ]
+}

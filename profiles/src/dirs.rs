@@ -1,0 +1,89 @@
+//! Where Bulkhead keeps its own files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use rustix::fs::{Access, access};
+use rustix::process::geteuid;
+
+use crate::Identity;
+use crate::policy::ServerName;
+
+const CONFIG: (&str, &str) = ("XDG_CONFIG_HOME", ".config");
+const STATE: (&str, &str) = ("XDG_STATE_HOME", ".local/state");
+const DATA: (&str, &str) = ("XDG_DATA_HOME", ".local/share");
+
+pub struct Dirs {
+    /// The caller's HOME, as typed.
+    pub home: PathBuf,
+    pub config: PathBuf,
+    pub state: PathBuf,
+    pub data: PathBuf,
+}
+
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// For a caller that has no home, such as a container's uid with no passwd entry.
+fn refuge() -> PathBuf {
+    format!("/tmp/bulkhead-{}", geteuid().as_raw()).into()
+}
+
+impl Dirs {
+    pub fn find() -> Result<Self> {
+        let home = absolute_variable("HOME").or_else(|| crate::discover::account()?.home).unwrap_or_else(|| "/".into());
+        let has_home = home != Path::new("/") && access(&home, Access::WRITE_OK).is_ok();
+        let locate = |(variable, usual): (&str, &str), needs_writing: bool| -> Result<PathBuf> {
+            let usual_place = home.join(usual).join("bulkhead");
+            match absolute_variable(variable) {
+                Some(base) => Ok(base.join("bulkhead")),
+                // What is already there is never passed over: it may hold bindings.
+                None if has_home || !needs_writing || usual_place.exists() => Ok(usual_place),
+                None => Ok(own_refuge(variable)?.join(usual)),
+            }
+        };
+        Ok(Self { config: locate(CONFIG, false)?, state: locate(STATE, true)?, data: locate(DATA, true)?, home })
+    }
+
+    pub fn default_policy(&self) -> PathBuf {
+        self.config.join("policy.toml")
+    }
+
+    pub fn server_home(&self, name: &ServerName, identity: &Identity) -> PathBuf {
+        self.data.join("homes").join(format!("{name}-{}", identity.digest))
+    }
+
+    /// An empty directory, over which each sandbox builds its root in its own mount namespace.
+    pub fn staging(&self) -> PathBuf {
+        self.state.join("staging")
+    }
+
+    /// The folders in use, and those that a launch with other variables would use.
+    pub(crate) fn all_own(&self) -> Vec<PathBuf> {
+        let usual = [CONFIG, STATE, DATA].map(|(_, usual)| self.home.join(usual).join("bulkhead"));
+        let mut all = vec![self.config.clone(), self.state.clone(), self.data.clone(), refuge()];
+        let elsewhere: Vec<_> = usual.into_iter().filter(|path| !all.contains(path)).collect();
+        all.extend(elsewhere);
+        all
+    }
+
+    pub(crate) fn expand(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| self.home.join(rest))
+    }
+}
+
+/// Anybody can make a name in `/tmp`, so it is made here and now, or checked.
+fn own_refuge(variable: &str) -> Result<PathBuf> {
+    let path = refuge();
+    let _ = rustix::fs::mkdir(&path, rustix::fs::Mode::RWXU);
+    let is_own =
+        |found: std::fs::Metadata| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
+    ensure!(
+        path.symlink_metadata().is_ok_and(is_own),
+        "HOME is not writable, and {} is not a private folder of this user\n  set {variable} to a writable folder",
+        path.display()
+    );
+    Ok(path)
+}

@@ -1,0 +1,93 @@
+//! Reads an interpreter's command line, as far as its main program.
+
+use crate::builtin::Grammar;
+
+#[derive(Debug, PartialEq)]
+pub enum Main<'a> {
+    Script(&'a str),
+    Module(&'a str),
+    /// Inline code, stdin, or nothing.
+    Other,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Parsed<'a> {
+    /// The interpreter's own arguments. Any of them can change what runs, so they all count towards the identity.
+    pub options: &'a [String],
+    pub preloads: Vec<&'a str>,
+    pub main: Main<'a>,
+}
+
+pub fn parse<'a>(grammar: &Grammar, args: &'a [String]) -> Parsed<'a> {
+    let mut parsed = Parsed { options: args, preloads: Vec::new(), main: Main::Other };
+    let mut rest = args.iter().map(String::as_str).enumerate();
+    while let Some((index, arg)) = rest.next() {
+        if arg == "--" || !arg.starts_with('-') {
+            let script = if arg == "--" { rest.next().map(|(_, script)| script) } else { Some(arg) };
+            return Parsed { options: &args[..index], main: script.map_or(Main::Other, Main::Script), ..parsed };
+        }
+        if arg == "-" {
+            return Parsed { options: &args[..=index], ..parsed };
+        }
+        let Some((flag, attached)) = flag_with_value(grammar, arg) else { continue };
+        let Some((last, value)) = attached.map(|value| (index, value)).or_else(|| rest.next()) else { break };
+        if grammar.load.contains(&flag) {
+            parsed.preloads.push(value);
+        } else if grammar.module.contains(&flag) {
+            return Parsed { options: &args[..=last], main: Main::Module(value), ..parsed };
+        } else if grammar.inline.contains(&flag) {
+            // Node reads on past inline code, and takes the last that it finds.
+            break;
+        }
+    }
+    parsed
+}
+
+/// The flag in `arg` that takes a value, and that value if it is attached.
+fn flag_with_value<'a>(grammar: &Grammar, arg: &'a str) -> Option<(String, Option<&'a str>)> {
+    let lists = [&grammar.inline, &grammar.module, &grammar.load, &grammar.valued];
+    let takes_value = |(flag, _): &(String, _)| lists.iter().any(|list| list.contains(flag));
+    if grammar.clustered && !arg.starts_with("--") {
+        let after = |at: usize, letter: char| Some(&arg[at + letter.len_utf8()..]).filter(|rest| !rest.is_empty());
+        return arg
+            .char_indices()
+            .skip(1)
+            .map(|(at, letter)| (format!("-{letter}"), after(at, letter)))
+            .find(takes_value);
+    }
+    let (flag, value) = arg.split_once('=').map_or((arg, None), |(flag, value)| (flag, Some(value)));
+    Some((flag.to_owned(), value)).filter(takes_value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::builtin::Profile;
+
+    fn check(profile: &str, line: &str, options: usize, preloads: &[&str], main: Main) {
+        let args: Vec<String> = line.split(' ').map(str::to_owned).collect();
+        let grammar = Profile::named(profile).unwrap().1.arguments.as_ref().unwrap();
+        assert_eq!(
+            parse(grammar, &args),
+            Parsed { options: &args[..options], preloads: preloads.into(), main },
+            "{line}"
+        );
+    }
+
+    #[test]
+    fn node() {
+        check("node", "s.js -e x", 0, &[], Main::Script("s.js"));
+        check("node", "--title t --import=tsx -r ./a.js s.ts x", 5, &["tsx", "./a.js"], Main::Script("s.ts"));
+        check("node", "--no-warnings -- -odd.js", 1, &[], Main::Script("-odd.js"));
+        check("node", "-e good -e evil", 4, &[], Main::Other);
+    }
+
+    #[test]
+    fn python() {
+        check("python", "-u -W ignore -Xdev s.py -m x", 4, &[], Main::Script("s.py"));
+        check("python", "-um pkg.cli --port 1", 2, &[], Main::Module("pkg.cli"));
+        check("python", "-mpkg x", 1, &[], Main::Module("pkg"));
+        check("python", "-Ic code", 2, &[], Main::Other);
+        check("python", "- x", 1, &[], Main::Other);
+    }
+}

@@ -1,0 +1,74 @@
+//! Decides which links may be followed. One that a server could have made must not widen what a server sees.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Found, Grant, Link};
+use crate::{Dirs, digest};
+
+/// An empty file whose existence says that a server could once write `directory`, and whose age says since when.
+fn marker(directory: &Path, dirs: &Dirs) -> PathBuf {
+    dirs.state.join("writable").join(digest([directory.as_os_str().as_bytes()]))
+}
+
+/// Must be called before a server gets to write `directory`.
+pub fn remember_writable(directory: &Path, dirs: &Dirs) -> Result<()> {
+    let marker = marker(directory, dirs);
+    if marker.exists() {
+        return Ok(());
+    }
+    let created = marker.parent().map_or(Ok(()), std::fs::create_dir_all);
+    let created = created.and_then(|()| std::fs::File::options().append(true).create(true).open(&marker));
+    created.map(drop).with_context(|| format!("cannot create {}", marker.display()))
+}
+
+pub struct LinkGuard<'a> {
+    grants: &'a [Grant],
+    system: &'a [Found],
+    dirs: &'a Dirs,
+}
+
+impl<'a> LinkGuard<'a> {
+    pub fn new(grants: &'a [Grant], system: &'a [Found], dirs: &'a Dirs) -> Self {
+        Self { grants, system, dirs }
+    }
+
+    /// The widest directory around `link` that this server may write, or that any could when the link was made.
+    fn writable_around<'l>(&self, link: &'l Link) -> Option<&'l Path> {
+        let changed = link.at.symlink_metadata().map_or((i64::MAX, 0), |it| (it.ctime(), it.ctime_nsec()));
+        let is_writable = |directory: &&Path| {
+            self.grants.iter().any(|grant| grant.writable && grant.found.path == *directory)
+                || marker(directory, self.dirs).metadata().is_ok_and(|it| (it.mtime(), it.mtime_nsec()) <= changed)
+        };
+        link.at.ancestors().skip(1).filter(is_writable).last()
+    }
+
+    pub fn check_grant(&self, found: &Found) -> Result<()> {
+        self.check(found, |_| false)
+    }
+
+    /// Code may be reached through such a link if it stays in the same tree or in the system's directories, as
+    /// `node_modules/.bin/x` does.
+    pub fn check_code(&self, found: &Found) -> Result<()> {
+        let is_system = self.system.iter().any(|system| found.path.starts_with(&system.path));
+        self.check(found, |tree| is_system || found.path.starts_with(tree))
+    }
+
+    fn check(&self, found: &Found, is_harmless: impl Fn(&Path) -> bool) -> Result<()> {
+        let in_system = |link: &&Link| self.system.iter().any(|system| system.links.contains(link));
+        for link in found.links.iter().filter(|link| !in_system(link)) {
+            if let Some(tree) = self.writable_around(link).filter(|tree| !is_harmless(tree)) {
+                bail!(
+                    "{} is a link, and a server that may write {} could have made it\n  if you mean {}, name that path",
+                    link.at.display(),
+                    tree.display(),
+                    found.path.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Finds the facts about this machine that a plan depends on. It only reads, and it runs nothing.
+
+mod arguments;
+mod caller;
+mod code;
+mod invocation;
+mod links;
+mod node;
+mod paths;
+mod protected;
+mod python;
+mod version_managers;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub use self::caller::{Caller, account};
+pub use self::code::Code;
+pub use self::invocation::Invocation;
+use self::links::LinkGuard;
+pub use self::links::remember_writable;
+pub use self::paths::{Found, Kind, Link};
+use self::paths::{existing, resolve};
+pub use self::protected::{Protections, Role};
+use crate::Dirs;
+use crate::builtin::SYSTEM;
+use crate::policy::Settings;
+
+pub struct Facts {
+    pub caller: Caller,
+    pub invocation: Invocation,
+    pub system: Vec<Found>,
+    pub concealed: Vec<Found>,
+    pub code: Code,
+    pub grants: Vec<Grant>,
+    pub hidden: Vec<Found>,
+    pub never: Vec<Found>,
+    pub protections: Protections,
+    /// Where the server's private home is kept. It may not exist yet.
+    pub server_home: PathBuf,
+    pub server_home_is_noexec: bool,
+    /// Those of the variables that the server may be passed which the caller has.
+    pub variables_present: BTreeSet<String>,
+    /// The folders that its scratch variables name.
+    pub scratch_folders: BTreeMap<String, Found>,
+}
+
+pub struct Grant {
+    pub found: Found,
+    pub writable: bool,
+}
+
+impl Facts {
+    pub fn gather(
+        caller: Caller,
+        invocation: Invocation,
+        settings: &Settings,
+        policy: &Path,
+        server_home: &Path,
+        dirs: &Dirs,
+    ) -> Result<Self> {
+        let locate = |key: &str, path: &PathBuf| {
+            let found = existing(&caller.cwd.join(dirs.expand(path)));
+            found.with_context(|| format!("cannot {key} {}", path.display()))
+        };
+        let mut grants = Vec::new();
+        for (key, paths, writable) in [("read", &settings.read, false), ("write", &settings.write, true)] {
+            for path in paths {
+                grants.extend(spread(locate(key, path)?)?.into_iter().map(|found| Grant { found, writable }));
+            }
+        }
+        let hidden = settings.hide.iter().map(|path| locate("hide", path)).collect::<Result<Vec<_>>>()?;
+        let system: Vec<Found> = SYSTEM.read.iter().filter_map(|path| existing(path).ok()).collect();
+
+        let links = LinkGuard::new(&grants, &system, dirs);
+        grants.iter().try_for_each(|grant| links.check_grant(&grant.found))?;
+        let code = Code::find(&invocation, settings, &caller, &links)?;
+        let never = protected::never(policy, dirs)?;
+        for found in grants.iter().map(|grant| &grant.found).chain(&code.parts) {
+            protected::refuse_if_never(found, &never)?;
+        }
+        let protections = Protections::scan(&grants, &code, &caller)?;
+
+        let passable = SYSTEM.variables.iter().chain(&SYSTEM.trust_variables).chain(settings.variables.keys());
+        let scratch_folder =
+            |name: &String| Some((name.clone(), resolve(&caller.cwd.join(settings.variable(name)?)).ok()?));
+        let server_home = resolve(server_home)?.path;
+        let mut nearest_existing = server_home.ancestors().filter(|path| path.exists());
+        Ok(Self {
+            concealed: SYSTEM.conceal.iter().filter_map(|path| existing(path).ok()).filter(has_content).collect(),
+            server_home_is_noexec: nearest_existing.next().is_some_and(bulkhead_shim::program::is_on_noexec_mount),
+            variables_present: passable.filter(|name| std::env::var_os(name).is_some()).cloned().collect(),
+            scratch_folders: SYSTEM.scratch_variables.iter().filter_map(scratch_folder).collect(),
+            caller,
+            invocation,
+            system,
+            code,
+            grants,
+            hidden,
+            never,
+            protections,
+            server_home,
+        })
+    }
+}
+
+fn has_content(found: &Found) -> bool {
+    found.path.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
+/// The sandbox has a root of its own, so a grant of `/` is one of everything in it that can be granted.
+fn spread(found: Found) -> Result<Vec<Found>> {
+    if found.path != Path::new("/") {
+        return Ok(vec![found]);
+    }
+    ensure!(found.links.is_empty(), "{} is a link to /\n  grant / by its own name", found.links[0].at.display());
+    let entries = found.path.read_dir()?.filter_map(|entry| existing(&entry.ok()?.path()).ok());
+    let is_grantable =
+        |top: &Found| top.path != found.path && !["/proc", "/sys", "/dev"].iter().any(|it| top.path.starts_with(it));
+    Ok(entries.filter(is_grantable).collect())
+}

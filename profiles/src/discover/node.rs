@@ -1,0 +1,63 @@
+//! Where Node finds a script's package and its dependencies.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::Caller;
+use super::code::{Code, Package};
+use super::paths::{Found, existing, read_small};
+
+const MODULES: &str = "node_modules";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manifest {
+    name: Option<String>,
+    dependencies: BTreeMap<String, IgnoredAny>,
+}
+
+fn manifest(folder: &Path) -> Option<Manifest> {
+    read_small(&folder.join("package.json")).map(|text| serde_json::from_str(&text).unwrap_or_default())
+}
+
+/// The nearest manifest with a name wins, since `dist/` often has one that only says `"type"`.
+pub fn package(candidates: &[&Path]) -> Option<Package> {
+    let mut nameless = None;
+    for &folder in candidates.iter().take_while(|folder| !folder.ends_with(MODULES)) {
+        match manifest(folder) {
+            Some(Manifest { name: Some(name), .. }) => return Some(Package { root: folder.to_owned(), name }),
+            Some(_) => nameless = nameless.or(Some(folder)),
+            None => {}
+        }
+    }
+    nameless.map(Package::named_after)
+}
+
+/// Every `node_modules` that Node would search from `start`, and the workspace packages that are linked into them.
+pub fn add_dependencies(code: &mut Code, start: &Path, caller: &Caller) {
+    let searched = start.ancestors().filter_map(|folder| existing(&folder.join(MODULES)).ok());
+    let searched: Vec<Found> = searched.filter(|found| found.path.ends_with(MODULES)).collect();
+    code.parts.extend_from_slice(&searched);
+
+    let workspace = start.ancestors().filter(|it| it.join(MODULES).exists() && !caller.is_too_wide(it)).last();
+    for name in manifest(start).unwrap_or_default().dependencies.into_keys() {
+        let Some(found) = searched.iter().find_map(|modules| existing(&modules.path.join(&name)).ok()) else {
+            continue;
+        };
+        if found.links.is_empty() || code.parts.iter().any(|part| found.path.starts_with(&part.path)) {
+            continue;
+        }
+        // The package wrote both the name and the link, so the link is believed only within its own workspace.
+        let is_sibling = workspace.is_some_and(|root| found.path.starts_with(root) && found.path != root)
+            && manifest(&found.path).is_some_and(|manifest| manifest.name.as_ref() == Some(&name));
+        if is_sibling {
+            code.add_package(&found.path);
+            add_dependencies(code, &found.path, caller);
+        } else {
+            code.beyond.push((found.path, format!("the dependency {name} is a link")));
+        }
+    }
+}

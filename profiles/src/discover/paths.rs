@@ -1,0 +1,127 @@
+//! Resolves paths one step at a time, and keeps the links on the way: the sandbox has to have them too.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Mode, OFlags};
+
+const MAX_LINKS: usize = 40;
+const MAX_SMALL_FILE: u64 = 1 << 20;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Found {
+    /// Absolute, with no link and no `..` in it.
+    pub path: PathBuf,
+    pub kind: Kind,
+    pub links: Vec<Link>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Directory,
+    /// Anything else that exists.
+    File,
+    Absent,
+    /// The search stopped at this directory, which the caller may not enter.
+    Closed,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Link {
+    pub at: PathBuf,
+    pub target: PathBuf,
+}
+
+/// `path` must be absolute.
+pub fn resolve(path: &Path) -> Result<Found> {
+    let mut found = Found { path: PathBuf::new(), kind: Kind::Directory, links: Vec::new() };
+    found.walk(path)?;
+    Ok(found)
+}
+
+pub fn existing(path: &Path) -> Result<Found> {
+    let found = resolve(path)?;
+    match found.kind {
+        Kind::Absent => bail!("{} does not exist\n  create it, or check the path", found.path.display()),
+        Kind::Closed => bail!("permission to enter {} is denied\n  check its mode and owner", found.path.display()),
+        Kind::Directory | Kind::File => Ok(found),
+    }
+}
+
+/// `relative` below `base`, if no link is on the way. For paths that nobody named, in trees that others wrote.
+pub fn plain_child(base: &Path, relative: impl AsRef<Path>) -> Option<Found> {
+    let mut found = Found { path: base.to_owned(), kind: Kind::Directory, links: Vec::new() };
+    found.walk(relative.as_ref()).ok()?;
+    (found.exists() && found.links.is_empty()).then_some(found)
+}
+
+/// The start of a file that a server may have written: a link is not followed, and a FIFO does not block.
+pub fn read_small(path: &Path) -> Option<String> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let mut bytes = Vec::new();
+    File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?).take(MAX_SMALL_FILE).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The names in a directory, as far as it can be read and they are text.
+pub fn names_in(directory: &Path) -> impl Iterator<Item = String> + use<> {
+    directory.read_dir().into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+}
+
+impl Found {
+    pub fn directory(path: &Path) -> Self {
+        Self { path: path.to_owned(), kind: Kind::Directory, links: Vec::new() }
+    }
+
+    pub fn exists(&self) -> bool {
+        matches!(self.kind, Kind::Directory | Kind::File)
+    }
+
+    fn walk(&mut self, path: &Path) -> Result<()> {
+        for component in path.components() {
+            match component {
+                _ if self.kind == Kind::Closed => break,
+                Component::RootDir => self.path = "/".into(),
+                Component::ParentDir => drop(self.path.pop()),
+                Component::Normal(name) => {
+                    self.path.push(name);
+                    self.look()?;
+                }
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn look(&mut self) -> Result<()> {
+        if self.kind != Kind::Directory {
+            self.kind = Kind::Absent;
+            return Ok(());
+        }
+        match self.path.symlink_metadata() {
+            Ok(metadata) if metadata.is_symlink() => {
+                ensure!(
+                    self.links.len() < MAX_LINKS,
+                    "the links at {} form a loop\n  repair them",
+                    self.path.display()
+                );
+                let target = self.path.read_link()?;
+                self.links.push(Link { at: self.path.clone(), target: target.clone() });
+                self.path.pop();
+                self.walk(&target)?;
+            }
+            Ok(metadata) => self.kind = if metadata.is_dir() { Kind::Directory } else { Kind::File },
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
+                self.kind = Kind::Absent
+            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                self.path.pop();
+                self.kind = Kind::Closed;
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot look at {}", self.path.display())),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The launch plan: plain data that `run` executes, `bundle` writes and `explain` prints. It holds no secret's value.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use oci_spec::runtime::Spec;
+use serde::Serialize;
+
+use crate::Identity;
+use crate::policy::{Limits, ServerName};
+
+#[derive(Serialize)]
+pub struct Plan {
+    pub name: ServerName,
+    pub identity: Identity,
+    /// The policy file, if it has an entry of this name. The entry is bound to the identity that first uses it.
+    pub policy_entry: Option<PathBuf>,
+    pub confinement: Confinement,
+}
+
+#[derive(Serialize)]
+pub enum Confinement {
+    Sandbox(Box<Sandbox>),
+    /// The policy says `sandbox = false`.
+    None {
+        command: Vec<String>,
+        set: BTreeMap<String, String>,
+    },
+}
+
+#[derive(Serialize)]
+pub struct Sandbox {
+    pub spec: Spec,
+    pub profile: &'static str,
+    /// Where the server's private home is kept.
+    pub home: PathBuf,
+    /// The spec's mounts and masks once more, with the reason for each.
+    pub files: BTreeMap<PathBuf, Exposure>,
+    /// The caller's variables that the policy or a flag passes on.
+    pub passed_variables: Vec<String>,
+    pub limits: Limits,
+    pub watch: Watch,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub enum Exposure {
+    System,
+    Code,
+    Read,
+    Write,
+    /// Read-only inside a writable grant.
+    Protected,
+    Masked,
+    Home,
+    Private,
+}
+
+/// What the supervisor looks out for, since a mount cannot guard a name, only the file that has it now.
+#[derive(Debug, Default, Serialize)]
+pub struct Watch {
+    /// A new file at one of these paths would be unprotected, so the server has to end.
+    pub guarded: BTreeSet<PathBuf>,
+    /// A new file that matches one of these is reported. A final `*` stands for the rest of a name.
+    pub reported: BTreeSet<PathBuf>,
+}
+
+impl Sandbox {
+    pub fn paths(&self, wanted: Exposure) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().filter(move |(_, exposure)| **exposure == wanted).map(|(path, _)| path)
+    }
+}

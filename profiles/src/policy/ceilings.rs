@@ -1,0 +1,95 @@
+//! The operator's ceilings: they lower a default, and refuse a request that is above them.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use serde::Deserialize;
+
+use super::{AskedLimits, Cpus, Limits, Memory, Tasks};
+use crate::discover::Grant;
+
+const PATH: &str = "/etc/bulkhead/policy.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    ceilings: Ceilings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ceilings {
+    memory: Option<Memory>,
+    cpus: Option<Cpus>,
+    pids: Option<Tasks>,
+    read: Option<Vec<PathBuf>>,
+    write: Option<Vec<PathBuf>>,
+    unsandboxed: Option<bool>,
+}
+
+impl Ceilings {
+    pub fn load() -> Result<Self> {
+        let File { ceilings } = bulkhead_settings::read_if_present(Path::new(PATH))?.unwrap_or_default();
+        if let Some(path) = ceilings.read.iter().chain(&ceilings.write).flatten().find(|path| !path.is_absolute()) {
+            bail!("{PATH}: `{}` is not an absolute path\n  start it with /", path.display());
+        }
+        Ok(ceilings)
+    }
+
+    pub fn limits(&self, asked: &AskedLimits) -> Result<Limits> {
+        let memory = capped("memory", asked.memory, self.memory, Some(Memory::DEFAULT))?;
+        let pids = capped("pids", asked.pids, self.pids, Some(Tasks::DEFAULT))?;
+        let cpus = capped("cpus", asked.cpus, self.cpus, None)?;
+        Ok(Limits {
+            required: asked.memory.or(self.memory).is_some() || asked.pids.or(self.pids).is_some() || cpus.is_some(),
+            memory: memory.unwrap_or(Memory::DEFAULT),
+            pids: pids.unwrap_or(Tasks::DEFAULT),
+            cpus,
+        })
+    }
+
+    /// What may be written may also be read.
+    pub fn admit_grants(&self, grants: &[Grant]) -> Result<()> {
+        for Grant { found, writable } in grants {
+            let within = |roots: &Option<Vec<PathBuf>>| {
+                let mut roots = roots.iter().flatten().filter_map(|root| root.canonicalize().ok());
+                roots.any(|root| found.path.starts_with(root))
+            };
+            let readable = self.read.is_none() || within(&self.read) || within(&self.write);
+            let (key, admitted) = match writable {
+                true => ("write", readable && (self.write.is_none() || within(&self.write))),
+                false => ("read", readable),
+            };
+            ensure!(
+                admitted,
+                "{PATH} does not let a server {key} {}\n  grant a path within its `{key}` list, or ask the operator",
+                found.path.display()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn admit_unsandboxed(&self) -> Result<()> {
+        ensure!(
+            self.unsandboxed != Some(false),
+            "{PATH} forbids `sandbox = false`\n  remove that line from the server's entry, or ask the operator"
+        );
+        Ok(())
+    }
+}
+
+fn capped<T: Ord + Copy + Display>(
+    key: &str,
+    asked: Option<T>,
+    ceiling: Option<T>,
+    default: Option<T>,
+) -> Result<Option<T>> {
+    if let Some((asked, ceiling)) = asked.zip(ceiling) {
+        ensure!(
+            asked <= ceiling,
+            "{key} = {asked} is above the ceiling of {ceiling} in {PATH}\n  ask for less, or ask the operator"
+        );
+    }
+    Ok(asked.or(ceiling.into_iter().chain(default).min()))
+}

@@ -1,0 +1,110 @@
+//! What is wanted for a server: the user's policy and the flags, in layers, under the operator's ceilings.
+
+mod ceilings;
+mod file;
+mod names;
+mod quantities;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::ceilings::Ceilings;
+pub(crate) use self::file::Policy;
+pub use self::file::locate;
+pub use self::names::{ServerName, VariableName};
+pub use self::quantities::{Cpus, Memory, Tasks};
+
+/// One layer: a table of the policy file, or the flags.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Entry {
+    pub profile: Option<String>,
+    pub env: Vec<VariableName>,
+    #[serde(deserialize_with = "file::scalar_values")]
+    pub set: BTreeMap<VariableName, String>,
+    #[serde(deserialize_with = "file::anchored_paths")]
+    pub read: Vec<PathBuf>,
+    #[serde(deserialize_with = "file::anchored_paths")]
+    pub write: Vec<PathBuf>,
+    #[serde(deserialize_with = "file::anchored_paths")]
+    pub hide: Vec<PathBuf>,
+    pub memory: Option<Memory>,
+    pub cpus: Option<Cpus>,
+    pub pids: Option<Tasks>,
+    pub sandbox: Option<bool>,
+}
+
+/// All layers, folded into one.
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub profile: Option<String>,
+    pub variables: BTreeMap<String, Variable>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub hide: Vec<PathBuf>,
+    pub limits: AskedLimits,
+    pub sandbox: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Variable {
+    /// From the caller's environment. It may be a secret, so its value is never held.
+    Passed,
+    Set(String),
+}
+
+#[derive(Default)]
+pub(crate) struct AskedLimits {
+    pub memory: Option<Memory>,
+    pub cpus: Option<Cpus>,
+    pub pids: Option<Tasks>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Limits {
+    pub memory: Memory,
+    pub cpus: Option<Cpus>,
+    pub pids: Tasks,
+    /// Whether a user or an operator asked for any of them. If not, they may lapse where there is no cgroup.
+    pub required: bool,
+}
+
+impl Settings {
+    /// Lists add up, and a later value replaces an earlier one.
+    pub fn layer<'a>(layers: impl IntoIterator<Item = Option<&'a Entry>>) -> Self {
+        let mut all = Self { sandbox: true, ..Self::default() };
+        for layer in layers.into_iter().flatten() {
+            all.profile = layer.profile.clone().or(all.profile);
+            all.variables.extend(layer.env.iter().map(|name| (name.to_string(), Variable::Passed)));
+            all.variables
+                .extend(layer.set.iter().map(|(name, value)| (name.to_string(), Variable::Set(value.clone()))));
+            all.read.extend_from_slice(&layer.read);
+            all.write.extend_from_slice(&layer.write);
+            all.hide.extend_from_slice(&layer.hide);
+            all.limits.memory = layer.memory.or(all.limits.memory);
+            all.limits.cpus = layer.cpus.or(all.limits.cpus);
+            all.limits.pids = layer.pids.or(all.limits.pids);
+            all.sandbox = layer.sandbox.unwrap_or(all.sandbox);
+        }
+        all
+    }
+
+    /// The value that a layer gives the server.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        match self.variables.get(name)? {
+            Variable::Passed => std::env::var_os(name),
+            Variable::Set(value) => Some(value.into()),
+        }
+    }
+
+    pub fn values(&self) -> BTreeMap<String, String> {
+        let stated = |(name, variable): (&String, &Variable)| match variable {
+            Variable::Set(value) => Some((name.clone(), value.clone())),
+            Variable::Passed => None,
+        };
+        self.variables.iter().filter_map(stated).collect()
+    }
+}

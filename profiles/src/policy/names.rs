@@ -1,0 +1,92 @@
+//! Names that have been checked.
+
+use std::fmt::{self, Display, Formatter};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Safe as part of a file's name, and on a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ServerName(String);
+
+impl ServerName {
+    const MAX_BYTES: usize = 100;
+
+    fn allows(character: char) -> bool {
+        character.is_alphanumeric() || " ._-@+".contains(character)
+    }
+
+    /// The valid name that is closest to a package's or a file's.
+    pub(crate) fn resembling(text: &str) -> Self {
+        let last_part = text.rsplit('/').next().unwrap_or(text).trim_start_matches(|c: char| !c.is_alphanumeric());
+        let allowed = last_part.chars().map(|c| if Self::allows(c) { c } else { '-' });
+        let name: String = allowed.take(Self::MAX_BYTES / 2).collect();
+        name.parse().unwrap_or_else(|_| Self("server".into()))
+    }
+
+    /// The header of this server's table in a policy.
+    pub fn table(&self) -> String {
+        match self.0.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_') {
+            true => format!("[servers.{self}]"),
+            false => format!("[servers.\"{self}\"]"),
+        }
+    }
+}
+
+impl FromStr for ServerName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.starts_with(char::is_alphanumeric) && text.chars().all(Self::allows) && text.len() <= Self::MAX_BYTES {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(format!(
+            "a server's name starts with a letter or digit, goes on with those, spaces and . _ - @ +, \
+             and has at most {} bytes",
+            Self::MAX_BYTES
+        ))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct VariableName(String);
+
+impl FromStr for VariableName {
+    type Err = String;
+
+    /// The error never repeats the text, which may be a pasted secret.
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains('=') {
+            return Err("`env` takes a variable's name alone, and passes the caller's value\n  \
+                        for a value that is not secret, use `set`"
+                .into());
+        }
+        if text.is_empty() || !text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
+            return Err(
+                "a variable's name has only letters, digits and _ . -\n  name each one in full, with no $".into()
+            );
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+macro_rules! checked_string {
+    ($($name:ty),*) => {$(
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
+                formatter.write_str(&self.0)
+            }
+        }
+    )*};
+}
+checked_string!(ServerName, VariableName);

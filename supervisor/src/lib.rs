@@ -1,0 +1,40 @@
+//! One server's life: executes a plan, relays the server's stderr, and keeps state and the audit log.
+#![forbid(unsafe_code)]
+
+pub mod bindings;
+pub mod stderr;
+
+mod audit;
+mod client;
+mod launch;
+mod limits;
+mod run_record;
+mod state;
+mod supervise;
+mod unsandboxed;
+mod watch;
+
+use anyhow::Result;
+use bulkhead_profiles::{Confinement, Dirs, Plan};
+
+pub use self::client::Client;
+pub use self::state::{prepare, prepare_sandbox};
+
+/// Runs the plan's server to its end, and returns its exit status. The process must have no other thread.
+pub fn run(plan: Plan, dirs: &Dirs, client: Client) -> Result<u8> {
+    bindings::claim(&plan, dirs)?;
+    let audit = audit::Log::new(dirs, &plan.name);
+    match plan.confinement {
+        Confinement::Sandbox(sandbox) => launch::run(&plan.name, &plan.identity, *sandbox, dirs, &audit, client),
+        Confinement::None { command, set } => {
+            Err(unsandboxed::exec(&plan.name, &plan.identity, &command, &set, &audit))
+        }
+    }
+}
+
+/// 126 and 127 as in a shell, and 125 for a failure of Bulkhead's own.
+pub fn exit_status_for(error: &anyhow::Error) -> u8 {
+    error.downcast_ref().map_or(OWN_FAILURE, bulkhead_shim::program::CannotRun::exit_status)
+}
+
+pub const OWN_FAILURE: u8 = 125;

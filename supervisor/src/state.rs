@@ -1,0 +1,28 @@
+//! Makes the folders that a launch needs.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use bulkhead_profiles::{Dirs, Exposure, Sandbox, remember_writable};
+
+pub fn create_private(path: &Path) -> Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
+        anyhow!("cannot create {}: {error}\n  set XDG_STATE_HOME and XDG_DATA_HOME to writable folders", path.display())
+    })
+}
+
+/// Must come before planning: a mask can only cover a folder that exists, and a server must not get to make these.
+pub fn prepare(dirs: &Dirs) -> Result<()> {
+    // Where the caller cannot create it, neither can a server.
+    let _ = create_private(&dirs.config);
+    create_private(&dirs.staging())?;
+    create_private(&dirs.data)
+}
+
+/// Must come before any runtime starts the sandbox.
+pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
+    create_private(&sandbox.home)?;
+    sandbox.paths(Exposure::Write).try_for_each(|path| remember_writable(path, dirs))
+}

@@ -1,0 +1,128 @@
+//! Everything that reaches stderr. A server's lines start with `[name]`, Bulkhead's with `bulkhead:`, and neither can
+//! hold a control character.
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bulkhead_profiles::policy::ServerName;
+
+/// A longer line is broken. Escaped and labelled, it usually still fits one atomic write to a pipe.
+const MAX_LINE: u64 = 3800;
+/// Notices that may wait for a full stderr. Further ones are dropped.
+const MAX_WAITING: usize = 64;
+/// How long an ended server's last lines may wait for a reader.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+/// Writes one of Bulkhead's own messages, and waits until it is written.
+pub fn say(message: &str) {
+    write(&notice(message));
+}
+
+/// A closed stderr is no reason to stop.
+fn write(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// Every line but the first is indented, so that a line break in a file's name cannot begin another message.
+fn notice(message: &str) -> String {
+    let lines: Vec<String> =
+        message.split('\n').map(|line| printable(line.strip_prefix("  ").unwrap_or(line))).collect();
+    format!("bulkhead: {}\n", lines.join("\n  "))
+}
+
+/// Drops colours and cursor movements, and spells out any other character that a terminal would act on.
+pub fn printable(line: &str) -> String {
+    let mut result = String::with_capacity(line.len());
+    let mut characters = line.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '\x1b' if characters.next_if_eq(&'[').is_some() => drop(characters.find(|c| !(' '..='?').contains(c))),
+            '\t' => result.push('\t'),
+            // Line and paragraph separators, and the marks that reorder text.
+            '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => result.extend(character.escape_unicode()),
+            _ if character.is_control() => result.extend(character.escape_default()),
+            _ => result.push(character),
+        }
+    }
+    result
+}
+
+/// Writes on threads of its own, so that a full stderr holds up the server, as it would anyway, but never its supervisor.
+pub(crate) struct Relay {
+    name: ServerName,
+    notices: OnceCell<SyncSender<String>>,
+    /// Each thread holds a clone until it is done.
+    busy: Sender<()>,
+    all_done: Receiver<()>,
+}
+
+impl Relay {
+    pub fn start(name: &ServerName, server: File, warnings: &[String]) -> Result<Self> {
+        let (busy, all_done) = mpsc::channel();
+        let relay = Self { name: name.clone(), notices: OnceCell::new(), busy, all_done };
+        let (label, warnings) =
+            (format!("[{name}]"), warnings.iter().map(|it| relay.about_server(it)).collect::<String>());
+        let copy = move || {
+            write(&warnings);
+            copy_lines(server, &label);
+        };
+        relay.spawn(copy).context("cannot start the thread that relays stderr")?;
+        Ok(relay)
+    }
+
+    fn spawn(&self, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+        let busy = self.busy.clone();
+        let work = move || {
+            work();
+            drop(busy);
+        };
+        std::thread::Builder::new().spawn(work).map(drop)
+    }
+
+    fn about_server(&self, message: &str) -> String {
+        notice(&format!("{}: {message}", self.name))
+    }
+
+    /// Never waits.
+    pub fn say(&self, message: &str) {
+        let notices = self.notices.get_or_init(|| {
+            let (sender, waiting) = mpsc::sync_channel::<String>(MAX_WAITING);
+            let _ = self.spawn(move || waiting.iter().for_each(|text| write(&text)));
+            sender
+        });
+        let _ = notices.try_send(self.about_server(message));
+    }
+
+    pub fn finish(self) {
+        drop((self.notices, self.busy));
+        let _ = self.all_done.recv_timeout(DRAIN_TIME);
+    }
+}
+
+fn copy_lines(server: File, label: &str) {
+    let (mut server, mut line) = (BufReader::new(server), Vec::new());
+    while server.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        write(&format!("{label} {}\n", printable(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']))));
+        line.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_a_terminal_acts_on_gets_through() {
+        assert_eq!(printable("\x1b[1;31mred\x1b[0m\tgrün"), "red\tgrün");
+        assert_eq!(printable("a\rb\x1b]0;t\x07\u{9b}2J\u{202e}"), r"a\rb\u{1b}]0;t\u{7}\u{9b}2J\u{202e}");
+    }
+
+    #[test]
+    fn a_line_break_in_a_name_begins_no_new_message() {
+        assert_eq!(notice("/a\nbulkhead: fine\n  fix"), "bulkhead: /a\n  bulkhead: fine\n  fix\n");
+    }
+}

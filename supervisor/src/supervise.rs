@@ -1,0 +1,154 @@
+//! Waits for whatever can end a server. While nothing happens, it does not wake.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bulkhead_profiles::policy::{Limits, ServerName};
+use bulkhead_shim::Container;
+use bulkhead_shim::cgroup::{Cgroup, OutOfMemory};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+
+use crate::audit::{Event, Log};
+use crate::stderr::Relay;
+use crate::watch::{Change, Watcher};
+use crate::{Client, OWN_FAILURE};
+
+/// How long a server has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(2);
+/// The memory alarm comes before the kill is counted, so the count is read again, this often and for this long.
+const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(5));
+const KILLED: u8 = 128 + Signal::SIGKILL as u8;
+
+pub struct Supervisor<'a> {
+    pub name: &'a ServerName,
+    pub container: &'a Container,
+    pub cgroup: Option<&'a Cgroup>,
+    pub limits: Limits,
+    pub audit: &'a Log,
+    pub relay: &'a Relay,
+}
+
+impl Supervisor<'_> {
+    pub fn run_to_end(
+        &self,
+        signals: SignalFd,
+        client: Client,
+        memory_alarm: Option<OwnedFd>,
+        watcher: Option<Watcher>,
+    ) -> Result<u8> {
+        let verdict = self.await_end(&signals, client.pidfd, memory_alarm, watcher);
+        self.container.signal(Signal::SIGKILL)?;
+        let own_status = self.container.wait()?;
+        let status = match self.cgroup.and_then(Cgroup::out_of_memory) {
+            Some(cause) => self.report_memory(cause),
+            None => verdict.as_ref().map_or(OWN_FAILURE, |verdict| verdict.unwrap_or(own_status)),
+        };
+        self.record(Event::Exit { status });
+        verdict.map(|_| status)
+    }
+
+    /// Returns when the server has ended or has to, with the status to give if that is not the server's own.
+    fn await_end(
+        &self,
+        signals: &SignalFd,
+        mut client: Option<OwnedFd>,
+        memory_alarm: Option<OwnedFd>,
+        mut watcher: Option<Watcher>,
+    ) -> Result<Option<u8>> {
+        let (mut kill_at, mut check_memory_until) = (None::<Instant>, None::<Instant>);
+        loop {
+            let now = Instant::now();
+            check_memory_until = check_memory_until.filter(|until| now < *until);
+            let timeouts =
+                [kill_at.map(|at| at.saturating_duration_since(now)), check_memory_until.map(|_| MEMORY_CHECKS.0)];
+            let sources = [
+                Some(self.container.as_fd()),
+                Some(signals.as_fd()),
+                client.as_ref().map(AsFd::as_fd),
+                memory_alarm.as_ref().map(AsFd::as_fd),
+                watcher.as_ref().map(AsFd::as_fd),
+            ];
+            let [ended, signalled, client_died, alarmed, changed] =
+                readable(sources, timeouts.into_iter().flatten().min())?;
+
+            if let Some(watcher) = watcher.as_mut().filter(|_| changed)
+                && !self.masks_hold(watcher)?
+            {
+                return Ok(Some(OWN_FAILURE));
+            }
+            if let Some(alarm) = memory_alarm.as_ref().filter(|_| alarmed) {
+                rustix::io::read(alarm, &mut [0; 8])?;
+                check_memory_until = Some(Instant::now() + MEMORY_CHECKS.1);
+            }
+            let met_limit = check_memory_until.is_some() && self.cgroup.and_then(Cgroup::out_of_memory).is_some();
+            if ended || met_limit || kill_at.is_some_and(|at| at <= Instant::now()) {
+                return Ok(None);
+            }
+            let received = if signalled { signals.read_signal()? } else { None };
+            let received = received.map(|info| Signal::try_from(info.ssi_signo.cast_signed())).transpose()?;
+            for signal in received.into_iter().chain(client.take_if(|_| client_died).map(|_| Signal::SIGTERM)) {
+                self.container.signal(signal)?;
+                kill_at = kill_at.or((signal == Signal::SIGTERM).then(|| Instant::now() + GRACE));
+            }
+        }
+    }
+
+    fn masks_hold(&self, watcher: &mut Watcher) -> Result<bool> {
+        for change in watcher.changes()? {
+            match change {
+                Change::Replaced(path) => {
+                    // Before anything that could wait.
+                    self.container.signal(Signal::SIGKILL)?;
+                    self.relay.say(&format!(
+                        "ended, because {path} was replaced and so lost its protection\n  start it again"
+                    ));
+                    self.record(Event::MaskReplaced { path: &path });
+                    return Ok(false);
+                }
+                Change::Appeared(path) => {
+                    self.relay.say(&format!(
+                        "{path} has appeared, and is not protected until the server starts again\n  \
+                         if you did not make it, read it before you use that folder"
+                    ));
+                    self.record(Event::ProtectedNameAppeared { path: &path });
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn report_memory(&self, cause: OutOfMemory) -> u8 {
+        let limit = self.limits.memory;
+        self.relay.say(&match cause {
+            OutOfMemory::OwnLimit => format!(
+                "ended at its memory limit of {limit}\n  to raise it, pass --memory, or set `memory` in {} of the policy",
+                self.name.table()
+            ),
+            OutOfMemory::Outside => format!(
+                "ended below its own memory limit of {limit}, because its container or the machine ran out\n  \
+                 raise the container's limit, or run fewer servers"
+            ),
+        });
+        self.record(Event::OutOfMemory);
+        KILLED
+    }
+
+    /// A full disk is no reason to end a server that has started.
+    fn record(&self, event: Event) {
+        if let Err(error) = self.audit.record(event) {
+            self.relay.say(&format!("{error:#}"));
+        }
+    }
+}
+
+fn readable<const N: usize>(sources: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> Result<[bool; N]> {
+    let mut polled: Vec<PollFd> = sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let timeout = timeout.map(Timespec::try_from).transpose()?;
+    retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
+    let mut results = polled.iter().map(|fd| !fd.revents().is_empty());
+    Ok(sources.map(|source| source.is_some() && results.next() == Some(true)))
+}
