@@ -24,4 +24,5 @@ mod sys;
 
 pub use bundle::Bundle;
 pub use container::{Container, FORWARDED_SIGNALS, LaunchOptions};
+pub use rootfs::root::Root;
 pub use rootfs::tree::DetachedTree;

@@ -7,8 +7,8 @@ use bulkhead_shim::cgroup::{Cgroup, Parent};
 
 use crate::run_record::{RunRecord, cgroup_name};
 
-const FIX: &str = "in Docker, use `--runtime bulkhead`; under systemd, put \
-                   `systemd-run --user --scope --quiet -p Delegate=yes` before the command";
+const FIX: &str = "in Docker, use `--runtime bulkhead`; elsewhere, run it in a systemd login on cgroup v2, or in a \
+                   cgroup that is delegated to this user";
 
 /// Fields are dropped in order: the record outlives the cgroup.
 pub struct Accommodation {
@@ -18,7 +18,8 @@ pub struct Accommodation {
 
 /// If default limits lapse, they leave the spec and a warning joins the sandbox's.
 pub fn accommodate(sandbox: &mut Sandbox, name: &ServerName, run: &str, dirs: &Dirs) -> Result<Accommodation> {
-    let (parent, cgroup_name) = (Parent::find(), cgroup_name(run));
+    let cgroup_name = cgroup_name(run);
+    let parent = Parent::find(&cgroup_name);
     let planned = parent.as_ref().map(|parent| parent.children(&cgroup_name)).unwrap_or_default();
     let record = RunRecord::create(dirs, run, name, planned)?;
 

@@ -3,6 +3,7 @@
 mod limits;
 mod membership;
 mod parent;
+mod systemd;
 
 use std::fmt::Display;
 use std::fs::{self, File};

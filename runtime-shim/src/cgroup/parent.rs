@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{CONTROLLERS, Membership, write};
+use super::{CONTROLLERS, Membership, systemd, write};
 
 /// Where the hook mounts a container's subtree: the directory itself on v2, one for each controller on v1.
 pub const DELEGATED: &str = "/run/bulkhead/cgroup";
@@ -17,7 +17,8 @@ pub enum Parent {
 }
 
 impl Parent {
-    pub fn find() -> Result<Self> {
+    /// May move the calling process, into a scope called `name` or a leaf of its own cgroup.
+    pub fn find(name: &str) -> Result<Self> {
         let delegated = Path::new(DELEGATED);
         if delegated.exists() {
             return Ok(match delegated.join("cgroup.controllers").exists() {
@@ -31,8 +32,10 @@ impl Parent {
             return Ok(Self::per_controller(directory_of));
         }
         let unified = own.into_iter().find(Membership::is_unified).context("no cgroup file system is mounted")?;
-        vacate(&unified.directory)?;
-        Ok(Self::Unified(unified.directory))
+        // Where systemd will not give a scope, the caller may still have been given this cgroup.
+        let directory = systemd::enter_delegated_scope(name).unwrap_or(unified.directory);
+        vacate(&directory)?;
+        Ok(Self::Unified(directory))
     }
 
     fn per_controller(directory_of: impl Fn(&str) -> Option<PathBuf>) -> Self {

@@ -1,7 +1,7 @@
 //! Builds the container's file tree and moves into it.
 
 mod mount;
-mod root;
+pub mod root;
 pub mod tree;
 
 use std::os::fd::{AsFd, OwnedFd};

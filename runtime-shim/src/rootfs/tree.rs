@@ -32,3 +32,10 @@ impl DetachedTree {
         Ok(move_mount(&self.0, "", target, "", flags)?)
     }
 }
+
+/// Takes what `fsmount` returned.
+impl From<OwnedFd> for DetachedTree {
+    fn from(mount: OwnedFd) -> Self {
+        Self(mount)
+    }
+}

@@ -1,0 +1,109 @@
+//! The edits to a container's config: small, pure, and each harmless to repeat.
+
+pub mod environment;
+
+mod capabilities;
+mod nesting;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::policy::Policy;
+use crate::secrets::Secrets;
+use crate::{apparmor, seccomp};
+
+const DEFAULT_OWNER: u32 = 1000;
+
+/// Paths on the host that the config has to name.
+pub struct Host {
+    pub hook: PathBuf,
+    pub record: PathBuf,
+    /// Set if nesting is on.
+    pub launcher: Option<PathBuf>,
+}
+
+pub struct Edited {
+    pub rootfs: PathBuf,
+    pub owner: u32,
+    pub secrets: Secrets,
+}
+
+pub fn container(config: &mut Value, policy: &Policy, host: &Host) -> Result<Edited> {
+    let rootfs = config["root"]["path"].as_str().context("config.json has no `root.path`")?.into();
+    ensure!(config["linux"].is_object() && config["process"].is_object(), "config.json needs `linux` and `process`");
+    refuse_unconfinable(config)?;
+
+    let dropped = capabilities::to_be_dropped(&config["process"], policy);
+    let secrets = process(&mut config["process"], policy)?;
+    seccomp::withdraw_allowances(&mut config["linux"], &dropped)?;
+    nesting::protect_proc(&mut config["linux"])?;
+    if let Some(launcher) = &host.launcher {
+        seccomp::allow_nesting(&mut config["linux"])?;
+        nesting::add_mounts(config, launcher)?;
+    }
+    for stage in ["prestart", "poststop"] {
+        // With an environment of its own, the hook inherits none.
+        let hook =
+            json!({ "path": host.hook, "args": ["bulkhead-hook", stage, host.record], "env": ["PATH=/usr/bin"] });
+        add_once(list(object(config, "hooks")?, stage)?, hook);
+    }
+    let owner = policy.user.or(Some(uid(&config["process"])).filter(|uid| *uid != 0)).unwrap_or(DEFAULT_OWNER);
+    Ok(Edited { rootfs, owner, secrets })
+}
+
+/// For the container's first process, and for each that `exec` adds. Returns the secrets that it took out.
+pub fn process(process: &mut Value, policy: &Policy) -> Result<Secrets> {
+    capabilities::restrict(process, policy)?;
+    if policy.nesting {
+        apparmor::replace_default(process);
+        environment::extend_path(process, nesting::BINARIES)?;
+    }
+    environment::take_secrets(process, &policy.secrets)
+}
+
+fn refuse_unconfinable(config: &Value) -> Result<()> {
+    let allows_all =
+        |rule: &Value| rule["allow"] == true && rule["type"].as_str().is_none_or(|kind| matches!(kind, "" | "a"));
+    ensure!(
+        !items(&config["linux"]["resources"]["devices"]).any(allows_all),
+        "a privileged container has the host's devices, and cannot be confined\n  remove --privileged"
+    );
+    let has_namespace = |kind: &str| items(&config["linux"]["namespaces"]).any(|namespace| namespace["type"] == kind);
+    ensure!(has_namespace("mount"), "the container has no mount namespace\n  add one to `linux.namespaces`");
+    ensure!(!has_namespace("user"), "a container in a user namespace is not supported\n  start it with --userns=host");
+    Ok(())
+}
+
+fn uid(process: &Value) -> u32 {
+    process["user"]["uid"].as_u64().and_then(|uid| uid.try_into().ok()).unwrap_or(0)
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// The object at `key` of an object, made if it is absent.
+pub fn object<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Value> {
+    if parent[key].is_null() {
+        parent[key] = json!({});
+    }
+    Some(&mut parent[key]).filter(|value| value.is_object()).with_context(|| format!("`{key}` must be a JSON object"))
+}
+
+/// The list at `key` of an object, made if it is absent.
+pub fn list<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Vec<Value>> {
+    if parent[key].is_null() {
+        parent[key] = json!([]);
+    }
+    parent[key].as_array_mut().with_context(|| format!("`{key}` must be a JSON list"))
+}
+
+pub fn add_once(list: &mut Vec<Value>, item: Value) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}

@@ -1,0 +1,68 @@
+//! The prestart hook. The runtime has made the container's mounts, but none of the image's code has run.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bulkhead_shim::Root;
+use bulkhead_shim::extension::NodeKind;
+use bulkhead_shim::program::Format;
+use nix::sched::{CloneFlags, setns};
+use rustix::fs::ResolveFlags;
+use serde::Deserialize;
+
+use crate::record::{Running, Store};
+use crate::subtree;
+
+#[derive(Deserialize)]
+struct State {
+    pid: u32,
+}
+
+pub fn run(store: &Store) -> Result<()> {
+    let secrets = store.take_secrets()?;
+    let mut record = store.load()?;
+    let State { pid } = serde_json::from_reader(std::io::stdin().lock()).context("stdin holds no OCI state")?;
+    let nesting = record.policy.nesting;
+    let cgroups = if nesting { subtree::create(pid, record.owner)? } else { Vec::new() };
+    let cgroup_mounts = subtree::mounts(&cgroups)?;
+    let launcher = nesting.then(|| record.policy.launcher()).transpose()?;
+
+    let secrets_device = in_mount_namespace_of(pid, || {
+        // The container has not moved into its root yet, so every path in it is resolved by `Root`, and never by the kernel's `/`.
+        let root = Root::new(
+            File::open(&record.rootfs).context("cannot open the container's root")?.into(),
+            ResolveFlags::empty(),
+        );
+        launcher.map_or(Ok(()), |launcher| check_loader(&launcher, &root))?;
+        for (place, tree) in cgroup_mounts {
+            root.create_with_parents(&place, &NodeKind::Directory)?;
+            tree.attach_to(root.open(&place)?).context("cannot mount the cgroup subtree")?;
+        }
+        secrets.mount(&root, record.owner).context("cannot mount the secrets")
+    })?;
+    if record.starts_at_once {
+        subtree::settle(&cgroups)?;
+    }
+    record.running = Some(Running { pid, secrets_device, cgroups });
+    store.save(&record)
+}
+
+fn in_mount_namespace_of<T>(pid: u32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (own, containers) = (File::open("/proc/self/ns/mnt")?, File::open(format!("/proc/{pid}/ns/mnt"))?);
+    setns(containers, CloneFlags::CLONE_NEWNS).context("cannot enter the container's mount namespace")?;
+    let result = work();
+    setns(own, CloneFlags::CLONE_NEWNS).context("cannot leave the container's mount namespace")?;
+    result
+}
+
+fn check_loader(launcher: &Path, root: &Root) -> Result<()> {
+    let Format::Elf { loader: Some(loader) } = Format::of(launcher)? else { return Ok(()) };
+    ensure!(
+        root.open_if_present(&loader)?.is_some(),
+        "{} is linked dynamically, and the image lacks its loader {}\n  install a static build of Bulkhead",
+        launcher.display(),
+        loader.display()
+    );
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! The secrets that left the environment, and their tmpfs in the container.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use bulkhead_shim::extension::NodeKind;
+use bulkhead_shim::{DetachedTree, Root};
+use rustix::fs::{
+    Dir, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, fchmod, fchown, fstat, fstatfs, openat, openat2,
+};
+use rustix::io::Errno;
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount, fsopen};
+
+use crate::record::{Record, digest};
+
+pub const FOLDER: &str = "/run/secrets";
+const MAX_ENTRIES: usize = 1000;
+
+/// Values by name. It has no `Debug` and no `Display`, and only this module can reach a value.
+#[derive(Default)]
+pub struct Secrets(BTreeMap<String, String>);
+
+impl Secrets {
+    pub fn insert(&mut self, name: &str, value: String) {
+        self.0.insert(name.to_owned(), value);
+    }
+
+    pub fn digests(&self) -> BTreeMap<String, String> {
+        self.0.iter().map(|(name, value)| (name.clone(), digest(value))).collect()
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec(&self.0)?)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        // The parser's own error could quote a value.
+        serde_json::from_slice(bytes).map(Self).ok().context("the handed-over secrets are damaged")
+    }
+
+    /// Covers the container's `/run/secrets` with a tmpfs that holds the secrets and whatever was there before.
+    /// Returns its device.
+    pub fn mount(&self, root: &Root, owner: u32) -> Result<u64> {
+        root.create_with_parents(Path::new(FOLDER), &NodeKind::Directory)?;
+        let target = root.open(Path::new(FOLDER))?;
+        refuse_odd_place(&target, root)?;
+        let earlier = earlier_entries(&target)?;
+
+        let tmpfs = new_tmpfs().context("cannot make a tmpfs")?;
+        for (name, value) in &self.0 {
+            ensure!(
+                !earlier.iter().any(|(it, ..)| it == name.as_str()),
+                "{name} is both a variable and a file in {FOLDER}\n  remove one"
+            );
+            write_secret(&tmpfs, name, value, owner)?;
+        }
+        DetachedTree::from(tmpfs.try_clone()?).attach_to(&target)?;
+        let inside = Root::new(tmpfs, ResolveFlags::NO_SYMLINKS);
+        for (name, kind, tree) in earlier {
+            let path = Path::new("/").join(name);
+            inside.create(&path, &kind)?;
+            tree.attach_to(inside.open(&path)?)?;
+        }
+        Ok(fstat(&inside)?.st_dev)
+    }
+}
+
+/// The image may have a link here. It cannot lead out of the container, but it could lead onto its root or its /proc.
+fn refuse_odd_place(target: &OwnedFd, root: &Root) -> Result<()> {
+    const SYSFS_MAGIC: rustix::fs::FsWord = 0x6265_6572;
+    let (place, top) = (fstat(target)?, fstat(root)?);
+    let is_kernels = [rustix::fs::PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(target)?.f_type);
+    ensure!(
+        FileType::from_raw_mode(place.st_mode) == FileType::Directory
+            && !is_kernels
+            && (place.st_dev, place.st_ino) != (top.st_dev, top.st_ino),
+        "the image's {FOLDER} is a file, or a link to a place that cannot be covered\n  make it a folder"
+    );
+    Ok(())
+}
+
+/// Each entry as a bind mount. A link is bound as the link that it is, and never followed.
+fn earlier_entries(folder: &OwnedFd) -> Result<Vec<(std::ffi::OsString, NodeKind, DetachedTree)>> {
+    let listing = Dir::new(openat(folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)?;
+    let mut entries = Vec::new();
+    for entry in listing {
+        let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
+        if name == "." || name == ".." {
+            continue;
+        }
+        ensure!(entries.len() < MAX_ENTRIES, "{FOLDER} has more than {MAX_ENTRIES} entries\n  move some into a folder");
+        let source = openat(folder, &name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+        let is_folder = FileType::from_raw_mode(fstat(&source)?.st_mode) == FileType::Directory;
+        entries.push((
+            name,
+            if is_folder { NodeKind::Directory } else { NodeKind::MountPoint },
+            DetachedTree::copy_of(source)?,
+        ));
+    }
+    Ok(entries)
+}
+
+fn new_tmpfs() -> rustix::io::Result<OwnedFd> {
+    let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", "bulkhead-secrets"), ("mode", "755"), ("size", "4m"), ("nr_inodes", "4096")] {
+        fsconfig_set_string(&context, key, value)?;
+    }
+    fsconfig_create(&context)?;
+    let attributes =
+        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+/// The group is root's, because root has lost DAC_OVERRIDE.
+fn write_secret(folder: impl AsFd, name: &str, value: &str, owner: u32) -> std::io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(openat(folder, name, flags, Mode::empty())?);
+    file.write_all(value.as_bytes())?;
+    fchown(&file, Some(Uid::from_raw(owner)), Some(Gid::ROOT))?;
+    Ok(fchmod(&file, Mode::RUSR | Mode::RGRP)?)
+}
+
+/// Gives each value that `docker exec -e` brought a file of its own, `NAME.1` and so on, and returns those files by name.
+pub fn deliver_new(secrets: &Secrets, record: &Record) -> Result<Vec<(String, String)>> {
+    let is_new = |(name, value): &(&String, &String)| record.secret_digests.get(*name) != Some(&digest(value));
+    let deliver = |(name, value): (&String, &String)| {
+        let file = running_tmpfs(record).and_then(|folder| find_or_write(&folder, name, value, record.owner));
+        Ok((name.clone(), file.with_context(|| format!("cannot put {name} into the container's {FOLDER}"))?))
+    };
+    secrets.0.iter().filter(is_new).map(deliver).collect()
+}
+
+/// The container has been running, and may have put anything at that path. Only the hook's own tmpfs will do.
+fn running_tmpfs(record: &Record) -> Result<OwnedFd> {
+    let running = record.running.as_ref().context("the container is not running")?;
+    let root = rustix::fs::open(format!("/proc/{}/root", running.pid), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let folder = Root::new(root, ResolveFlags::empty()).open(Path::new(FOLDER))?;
+    ensure!(
+        fstat(&folder)?.st_dev == running.secrets_device,
+        "it is no longer the hook's tmpfs\n  restart the container"
+    );
+    Ok(folder)
+}
+
+fn find_or_write(folder: &OwnedFd, name: &str, value: &str, owner: u32) -> Result<String> {
+    for file in (1..=MAX_ENTRIES).map(|number| format!("{name}.{number}")) {
+        match write_secret(folder, &file, value, owner) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::EXIST) => {}
+            other => return Ok(other.map(|()| file)?),
+        }
+        let (flags, mut content) = (OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, String::new());
+        let opened = openat2(folder, &file, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV);
+        let read = opened.map(|it| File::from(it).take(value.len() as u64 + 1).read_to_string(&mut content));
+        if matches!(read, Ok(Ok(_))) && content == value {
+            return Ok(file);
+        }
+    }
+    bail!("it has had {MAX_ENTRIES} values already\n  restart the container")
+}

@@ -1,0 +1,92 @@
+//! The cgroup subtree that the agent's user may manage. It lies below the container's limits:
+//!
+//! ```text
+//! <the engine's cgroup>/    the limits, out of the container's reach
+//!     bulkhead/             owned by the agent's user, and mounted at /run/bulkhead/cgroup
+//!         agent/            the container's own processes
+//!         bulkhead-<run>/   one for each server
+//! ```
+//!
+//! The leaf matters even without servers: in a user namespace, root can mount the cgroup that it is in, and write its limits.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bulkhead_shim::DetachedTree;
+use bulkhead_shim::cgroup::{self, CONTROLLERS, DELEGATED, Membership};
+
+const SUBTREE: &str = "bulkhead";
+pub const LEAF: &str = "bulkhead/agent";
+
+/// Found in `/proc`, because the systemd driver and crun both put the cgroup elsewhere than `cgroupsPath` reads.
+pub fn create(pid: u32, owner: u32) -> Result<Vec<Membership>> {
+    let own = Membership::of("self")?;
+    let mut cgroups = Membership::of(&pid.to_string())?;
+    // Where the runtime leaves a hierarchy alone, the container is still in the engine's own cgroup.
+    cgroups.retain(|cgroup| !own.contains(cgroup));
+    ensure!(
+        delegated(&cgroups).next().is_some(),
+        "the container has no cgroup of its own\n  give it one, or turn `nesting` off"
+    );
+    for cgroup in &cgroups {
+        for (parent, child) in
+            [("", SUBTREE), (SUBTREE, LEAF)].map(|(a, b)| (cgroup.directory.join(a), cgroup.directory.join(b)))
+        {
+            fs::create_dir_all(&child).with_context(|| format!("cannot create {}", child.display()))?;
+            // A new v1 cpuset is empty, and takes no process.
+            for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|_| cgroup.has("cpuset")) {
+                cgroup::write(&child, file, fs::read_to_string(parent.join(file))?)?;
+            }
+        }
+    }
+    for (cgroup, _) in delegated(&cgroups) {
+        let subtree = cgroup.directory.join(SUBTREE);
+        hand_over(&subtree, owner, 0o775)?;
+        // On v2, to move between two cgroups takes write access to this file in their common parent.
+        if cgroup.is_unified() {
+            hand_over(&subtree.join("cgroup.procs"), owner, 0o664)?;
+        }
+    }
+    Ok(cgroups)
+}
+
+/// The group is root's, because root has lost DAC_OVERRIDE.
+fn hand_over(path: &Path, owner: u32, mode: u32) -> Result<()> {
+    chown(path, Some(owner), Some(0))
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+        .with_context(|| format!("cannot give {} to the agent's user", path.display()))
+}
+
+/// The hierarchies that have the controllers for a server's limits, each with its place in the container.
+fn delegated(cgroups: &[Membership]) -> impl Iterator<Item = (&Membership, PathBuf)> {
+    let v1 = |name| Some((cgroups.iter().find(|cgroup| cgroup.has(name))?, Path::new(DELEGATED).join(name)));
+    let v2 = cgroups.iter().find(|cgroup| cgroup.is_unified()).filter(|_| v1("memory").is_none());
+    CONTROLLERS
+        .into_iter()
+        .filter(move |_| v2.is_none())
+        .filter_map(v1)
+        .chain(v2.map(|cgroup| (cgroup, DELEGATED.into())))
+}
+
+/// The mounts to attach in the container. They must be taken while the host's mounts are in view.
+pub fn mounts(cgroups: &[Membership]) -> Result<Vec<(PathBuf, DetachedTree)>> {
+    let copy = |cgroup: &Membership| DetachedTree::copy_of(File::open(cgroup.directory.join(SUBTREE))?);
+    delegated(cgroups).map(|(cgroup, place)| Ok((place, copy(cgroup)?))).collect()
+}
+
+/// Moves the waiting container into the leaf. Any earlier, and the engine would take the leaf for the container's
+/// cgroup, and report no limit.
+pub fn settle(cgroups: &[Membership]) -> Result<()> {
+    for cgroup in cgroups {
+        for pid in fs::read_to_string(cgroup.directory.join("cgroup.procs"))?.lines() {
+            cgroup::write(&cgroup.directory.join(LEAF), "cgroup.procs", pid)?;
+        }
+    }
+    for (cgroup, _) in delegated(cgroups).filter(|(cgroup, _)| cgroup.is_unified()) {
+        cgroup::enable_controllers(&cgroup.directory)?;
+        cgroup::enable_controllers(&cgroup.directory.join(SUBTREE))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! The runtime wrapper: edits what the engine asked for, then becomes the real runtime.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use crate::files::{self, Lifetime};
+use crate::policy::Policy;
+use crate::record::{Record, Store};
+use crate::runtime_args::{Globals, Verb};
+use crate::{apparmor, edits, secrets, subtree};
+
+/// Returns only if it fails.
+pub fn hand_over(args: &[String]) -> anyhow::Error {
+    let (globals, words) = match Globals::parse(args) {
+        Ok(parsed) => parsed,
+        Err(error) => return error,
+    };
+    let error = match prepare(&globals, words) {
+        Ok(mut runtime) => anyhow::Error::new(runtime.exec()).context("cannot start the real runtime"),
+        Err(error) => error,
+    };
+    log(&globals, &error);
+    error
+}
+
+fn prepare(globals: &Globals, words: &[String]) -> Result<Command> {
+    let store = |id: &str| Store::of(&globals.root, id);
+    let mut words = words.to_vec();
+    let runtime = match Verb::parse(&words)? {
+        Verb::Create { id, bundle, starts } => create(&store(&id), &bundle, starts, globals)?,
+        Verb::Start { id } => {
+            let record = store(&id).load()?;
+            subtree::settle(&record.running.context("the prestart hook has not run")?.cgroups)?;
+            record.runtime
+        }
+        Verb::Exec { id, process } => {
+            let record = store(&id).load()?;
+            exec(&record, &process)?;
+            if record.policy.nesting {
+                words.splice(1..1, ["--cgroup".to_owned(), subtree::LEAF.to_owned()]);
+            }
+            record.runtime
+        }
+        Verb::Other => match words.iter().skip(1).map(|word| store(word)).find_map(|it| Some((it.load().ok()?, it))) {
+            Some((record, store)) => {
+                // No poststop hook runs for a container whose creation failed early, and its secrets are still here.
+                if words[0] == "delete" && record.running.is_none() {
+                    store.remove()?;
+                }
+                record.runtime
+            }
+            // A broken policy must not stop the engine from cleaning up.
+            None => Policy::load(globals.host_policy.as_deref()).unwrap_or_default().runtime()?,
+        },
+    };
+    let mut command = Command::new(runtime);
+    command.args(&globals.passed_on).args(words);
+    Ok(command)
+}
+
+fn create(store: &Store, bundle: &Path, starts_at_once: bool, globals: &Globals) -> Result<PathBuf> {
+    let policy = Policy::load(globals.host_policy.as_deref())?;
+    let runtime = policy.runtime()?;
+    let is_alive = |pid: u32| Path::new("/proc").join(pid.to_string()).exists();
+    let in_use = store.load().is_ok_and(|record| record.running.is_some_and(|running| is_alive(running.pid)));
+    ensure!(!in_use, "a container with this id already exists\n  delete it first");
+
+    let path = bundle.join("config.json");
+    let mut config = files::read_object(&path)?;
+    let host = edits::Host {
+        hook: std::env::current_exe()?,
+        record: store.folder.clone(),
+        launcher: policy.nesting.then(|| policy.launcher()).transpose()?,
+    };
+    let edited = edits::container(&mut config, &policy, &host)?;
+    apparmor::check_loaded(&config["process"])?;
+    let record = Record {
+        rootfs: bundle.canonicalize()?.join(edited.rootfs),
+        owner: edited.owner,
+        secret_digests: edited.secrets.digests(),
+        running: None,
+        runtime,
+        starts_at_once,
+        policy,
+    };
+    store.create(&record, &edited.secrets)?;
+    files::replace(&path, &serde_json::to_vec(&config)?, Lifetime::Transient).inspect_err(|_| drop(store.remove()))?;
+    Ok(record.runtime)
+}
+
+/// `docker exec` brings the container's original environment, capabilities and AppArmor profile back.
+fn exec(record: &Record, path: &Path) -> Result<()> {
+    let mut process = files::read_object(path)?;
+    let moved = edits::process(&mut process, &record.policy)?;
+    for (name, file) in secrets::deliver_new(&moved, record)? {
+        edits::environment::point_to(&mut process, &name, &file)?;
+    }
+    files::replace(path, &serde_json::to_vec(&process)?, Lifetime::Transient)
+}
+
+/// containerd shows its user the last error in this log, and not stderr.
+fn log(globals: &Globals, error: &anyhow::Error) {
+    let message = format!("bulkhead-hook: {error:#}").replace("\n  ", "; ");
+    let line = if globals.log_is_json { json!({ "level": "error", "msg": message }).to_string() } else { message };
+    if let Some(Ok(mut file)) =
+        globals.log.as_ref().map(|path| std::fs::File::options().append(true).create(true).open(path))
+    {
+        let _ = file.write_all(format!("{line}\n").as_bytes());
+    }
+}
