@@ -7,6 +7,7 @@ mod apparmor;
 mod edits;
 mod files;
 mod install;
+mod mounts;
 mod policy;
 mod prestart;
 mod record;

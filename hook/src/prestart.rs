@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_shim::Root;
-use bulkhead_shim::extension::NodeKind;
+
 use bulkhead_shim::program::Format;
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::ResolveFlags;
 use serde::Deserialize;
 
 use crate::record::{Running, Store};
-use crate::subtree;
+use crate::{mounts, subtree};
 
 #[derive(Deserialize)]
 struct State {
@@ -34,10 +34,9 @@ pub fn run(store: &Store) -> Result<()> {
             File::open(&record.rootfs).context("cannot open the container's root")?.into(),
             ResolveFlags::empty(),
         );
-        launcher.map_or(Ok(()), |launcher| check_loader(&launcher, &root))?;
-        for (place, tree) in cgroup_mounts {
-            root.create_with_parents(&place, &NodeKind::Directory)?;
-            tree.attach_to(root.open(&place)?).context("cannot mount the cgroup subtree")?;
+        if let Some(launcher) = launcher {
+            check_loader(&launcher, &root)?;
+            mounts::for_nesting(&root, cgroup_mounts).context("cannot prepare the container for sandboxes")?;
         }
         secrets.mount(&root, record.owner).context("cannot mount the secrets")
     })?;

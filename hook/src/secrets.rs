@@ -11,12 +11,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_shim::extension::NodeKind;
 use bulkhead_shim::{DetachedTree, Root};
-use rustix::fs::{
-    Dir, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, fchmod, fchown, fstat, fstatfs, openat, openat2,
-};
+use rustix::fs::{Dir, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, fchmod, fchown, fstat, openat, openat2};
 use rustix::io::Errno;
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount, fsopen};
 
+use crate::mounts;
 use crate::record::{Record, digest};
 
 pub const FOLDER: &str = "/run/secrets";
@@ -47,12 +45,9 @@ impl Secrets {
     /// Covers the container's `/run/secrets` with a tmpfs that holds the secrets and whatever was there before.
     /// Returns its device.
     pub fn mount(&self, root: &Root, owner: u32) -> Result<u64> {
-        root.create_with_parents(Path::new(FOLDER), &NodeKind::Directory)?;
-        let target = root.open(Path::new(FOLDER))?;
-        refuse_odd_place(&target, root)?;
-        let earlier = earlier_entries(&target)?;
-
-        let tmpfs = new_tmpfs().context("cannot make a tmpfs")?;
+        let folder = mounts::folder_to_cover(root, FOLDER)?;
+        let earlier = earlier_entries(&folder)?;
+        let tmpfs = mounts::cover_with_tmpfs(&folder)?;
         for (name, value) in &self.0 {
             ensure!(
                 !earlier.iter().any(|(it, ..)| it == name.as_str()),
@@ -60,29 +55,11 @@ impl Secrets {
             );
             write_secret(&tmpfs, name, value, owner)?;
         }
-        DetachedTree::from(tmpfs.try_clone()?).attach_to(&target)?;
-        let inside = Root::new(tmpfs, ResolveFlags::NO_SYMLINKS);
         for (name, kind, tree) in earlier {
-            let path = Path::new("/").join(name);
-            inside.create(&path, &kind)?;
-            tree.attach_to(inside.open(&path)?)?;
+            mounts::attach(tree, &tmpfs, &Path::new("/").join(name), &kind)?;
         }
-        Ok(fstat(&inside)?.st_dev)
+        Ok(fstat(&tmpfs)?.st_dev)
     }
-}
-
-/// The image may have a link here. It cannot lead out of the container, but it could lead onto its root or its /proc.
-fn refuse_odd_place(target: &OwnedFd, root: &Root) -> Result<()> {
-    const SYSFS_MAGIC: rustix::fs::FsWord = 0x6265_6572;
-    let (place, top) = (fstat(target)?, fstat(root)?);
-    let is_kernels = [rustix::fs::PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(target)?.f_type);
-    ensure!(
-        FileType::from_raw_mode(place.st_mode) == FileType::Directory
-            && !is_kernels
-            && (place.st_dev, place.st_ino) != (top.st_dev, top.st_ino),
-        "the image's {FOLDER} is a file, or a link to a place that cannot be covered\n  make it a folder"
-    );
-    Ok(())
 }
 
 /// Each entry as a bind mount. A link is bound as the link that it is, and never followed.
@@ -104,17 +81,6 @@ fn earlier_entries(folder: &OwnedFd) -> Result<Vec<(std::ffi::OsString, NodeKind
         ));
     }
     Ok(entries)
-}
-
-fn new_tmpfs() -> rustix::io::Result<OwnedFd> {
-    let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for (key, value) in [("source", "bulkhead-secrets"), ("mode", "755"), ("size", "4m"), ("nr_inodes", "4096")] {
-        fsconfig_set_string(&context, key, value)?;
-    }
-    fsconfig_create(&context)?;
-    let attributes =
-        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-    fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
 }
 
 /// The group is root's, because root has lost DAC_OVERRIDE.

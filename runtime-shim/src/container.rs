@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use rustix::fs::{FileType, fstat};
@@ -63,7 +63,7 @@ impl Container {
         let unified = options.cgroup.and_then(Cgroup::unified_directory);
         let pidfd = sys::spawn(namespaces, unified, move || {
             let walls = sys::close_range(launchers_end, launchers_end)
-                .map_err(Into::into)
+                .context("cannot close the launcher's descriptors")
                 .and_then(|()| setup::build_walls(&config, options, &theirs));
             init::run(walls, &config, theirs)
         })

@@ -95,8 +95,10 @@ pub fn restore_default_action(signal: Signal) -> io::Result<()> {
 }
 
 /// Adds `attributes` to the mount whose root is `mount`. It never clears one.
+/// The mount also becomes private, so that no mount which lacks them can propagate into it later.
 pub fn restrict_mount(mount: BorrowedFd, attributes: MountAttrFlags, recursive: bool) -> io::Result<()> {
-    let request = libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (attr_set, propagation) = (attributes.bits().into(), libc::MS_PRIVATE);
+    let request = libc::mount_attr { attr_set, attr_clr: 0, propagation, userns_fd: 0 };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_raw_fd(), size_of_val(&request));
     // SAFETY: the path and `request` outlive the call, and `size` is that of `request`.

@@ -3,7 +3,7 @@
 pub mod environment;
 
 mod capabilities;
-mod nesting;
+mod mounts;
 #[cfg(test)]
 mod tests;
 
@@ -40,10 +40,10 @@ pub fn container(config: &mut Value, policy: &Policy, host: &Host) -> Result<Edi
     let dropped = capabilities::to_be_dropped(&config["process"], policy);
     let secrets = process(&mut config["process"], policy)?;
     seccomp::withdraw_allowances(&mut config["linux"], &dropped)?;
-    nesting::protect_proc(&mut config["linux"])?;
+    mounts::protect_proc(&mut config["linux"])?;
     if let Some(launcher) = &host.launcher {
         seccomp::allow_nesting(&mut config["linux"])?;
-        nesting::add_mounts(config, launcher)?;
+        mounts::add_launcher(config, launcher)?;
     }
     for stage in ["prestart", "poststop"] {
         // With an environment of its own, the hook inherits none.
@@ -60,7 +60,7 @@ pub fn process(process: &mut Value, policy: &Policy) -> Result<Secrets> {
     capabilities::restrict(process, policy)?;
     if policy.nesting {
         apparmor::replace_default(process);
-        environment::extend_path(process, nesting::BINARIES)?;
+        environment::extend_path(process, mounts::BINARIES)?;
     }
     environment::take_secrets(process, &policy.secrets)
 }

@@ -119,5 +119,5 @@ fn spread(found: Found) -> Result<Vec<Found>> {
     let entries = found.path.read_dir()?.filter_map(|entry| existing(&entry.ok()?.path()).ok());
     let is_grantable =
         |top: &Found| top.path != found.path && !["/proc", "/sys", "/dev"].iter().any(|it| top.path.starts_with(it));
-    Ok(entries.filter(is_grantable).collect())
+    Ok(entries.filter(is_grantable).filter(|top| top.kind == Kind::File || top.path.read_dir().is_ok()).collect())
 }

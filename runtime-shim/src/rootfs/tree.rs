@@ -12,11 +12,17 @@ pub struct DetachedTree(OwnedFd);
 
 impl DetachedTree {
     pub fn copy_of(source: impl AsFd) -> io::Result<Self> {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE
-            | OpenTreeFlags::OPEN_TREE_CLOEXEC
-            | OpenTreeFlags::AT_EMPTY_PATH
-            | OpenTreeFlags::AT_RECURSIVE;
-        Ok(Self(open_tree(source, "", flags)?))
+        Self::copy(source, OpenTreeFlags::AT_RECURSIVE)
+    }
+
+    /// Leaves out the mounts below `source`.
+    pub fn copy_of_top(source: impl AsFd) -> io::Result<Self> {
+        Self::copy(source, OpenTreeFlags::empty())
+    }
+
+    fn copy(source: impl AsFd, depth: OpenTreeFlags) -> io::Result<Self> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+        Ok(Self(open_tree(source, "", flags | depth)?))
     }
 
     /// Adds `attributes` to every mount in the tree.

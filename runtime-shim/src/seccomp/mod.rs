@@ -14,7 +14,8 @@ impl Filter {
         compile::program(profile).map(Self).context("the seccomp profile")
     }
 
-    pub(crate) fn load(&self) -> Result<()> {
+    /// Applies to the calling thread, which must have set no_new_privs.
+    pub fn load(&self) -> Result<()> {
         crate::sys::load_seccomp_filter(&self.0)
             .context("cannot load the seccomp filter, which needs a kernel with CONFIG_SECCOMP_FILTER")
     }

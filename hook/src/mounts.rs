@@ -1,0 +1,69 @@
+//! The mounts that the prestart hook makes. The runtime is not asked to make them: some versions of runc follow a
+//! link in the image when they create the mount point of a procfs.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bulkhead_shim::extension::NodeKind;
+use bulkhead_shim::{DetachedTree, Root};
+use rustix::fs::{FileType, PROC_SUPER_MAGIC, ResolveFlags, fstat, fstatfs};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount, fsopen};
+
+const OWN_FOLDER: &str = "/run/bulkhead";
+
+/// Opens a folder of the container that is about to be covered, and makes it if need be. The image may have a link on
+/// the way. That cannot lead out of the container, but it could lead onto its root or its /proc.
+pub fn folder_to_cover(root: &Root, path: &str) -> Result<OwnedFd> {
+    const SYSFS_MAGIC: rustix::fs::FsWord = 0x6265_6572;
+    root.create_with_parents(Path::new(path), &NodeKind::Directory)?;
+    let folder = root.open(Path::new(path))?;
+    let (place, top) = (fstat(&folder)?, fstat(root)?);
+    ensure!(
+        FileType::from_raw_mode(place.st_mode) == FileType::Directory
+            && ![PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(&folder)?.f_type)
+            && (place.st_dev, place.st_ino) != (top.st_dev, top.st_ino),
+        "the image's {path} is a file, or a link to a place that cannot be covered\n  make it a folder"
+    );
+    Ok(folder)
+}
+
+/// Returns the new, empty tmpfs.
+pub fn cover_with_tmpfs(folder: &OwnedFd) -> Result<Root> {
+    let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", "bulkhead"), ("mode", "755"), ("size", "4m"), ("nr_inodes", "4096")] {
+        fsconfig_set_string(&context, key, value)?;
+    }
+    fsconfig_create(&context)?;
+    let attributes =
+        MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    let tmpfs = fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?;
+    DetachedTree::from(tmpfs.try_clone()?).attach_to(folder)?;
+    Ok(Root::new(tmpfs, ResolveFlags::NO_SYMLINKS))
+}
+
+pub fn attach(tree: DetachedTree, within: &Root, path: &Path, kind: &NodeKind) -> Result<()> {
+    within.create_with_parents(path, kind)?;
+    tree.attach_to(within.open(path)?).with_context(|| format!("cannot mount {}", path.display()))
+}
+
+/// `cgroups` are the subtree's mounts, each with its path in the container.
+pub fn for_nesting(root: &Root, cgroups: Vec<(PathBuf, DetachedTree)>) -> Result<()> {
+    // The kernel lets a sandbox mount a procfs only if one that has no masks is mounted somewhere. It passes that one's
+    // read-only flag on for good, which is what keeps the host's /proc/sys out of reach.
+    let proc = root.open(Path::new("/proc"))?;
+    ensure!(
+        fstatfs(&proc)?.f_type == PROC_SUPER_MAGIC,
+        "the container has no /proc\n  mount one, or turn `nesting` off"
+    );
+    let unmasked = DetachedTree::copy_of_top(proc)?.restricted(MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+    let folder = folder_to_cover(root, OWN_FOLDER)?;
+    attach(unmasked, &cover_with_tmpfs(&folder)?, Path::new("/proc"), &NodeKind::Directory)?;
+
+    // A second tmpfs puts it out of sight.
+    let visible = cover_with_tmpfs(&folder)?;
+    for (place, tree) in cgroups {
+        attach(tree, &visible, &Path::new("/").join(place.strip_prefix(OWN_FOLDER)?), &NodeKind::Directory)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+# Shared by the scripts that set a machine up. Sourced from the repository's root.
+# shellcheck shell=bash
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Each argument is PROGRAM:PACKAGE. Installs the Debian packages whose program is missing.
+need() {
+    local pair missing=()
+    for pair in "$@"; do
+        PATH=$PATH:/usr/sbin:/sbin command -v "${pair%%:*}" > /dev/null || missing+=("${pair#*:}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if ! command -v apt-get > /dev/null; then
+        echo "Install what Debian calls: ${missing[*]}" >&2
+        return 1
+    fi
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Runs a command as root, apart from the rest of the machine. Under systemd that takes a delegated cgroup.
+isolated() {
+    local scope=()
+    [ ! -d /run/systemd/system ] || scope=(systemd-run --scope --quiet --property Delegate=yes)
+    as_root "${scope[@]}" tests/bed/isolate "$@"
+}

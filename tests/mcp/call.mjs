@@ -1,0 +1,17 @@
+// Usage: node call.mjs CALL COMMAND [ARG]...
+// Starts an MCP server with the official SDK, calls a tool, and prints the result as one line of JSON.
+// CALL is {"name": ..., "arguments": ...}, or - for one such call on each line of stdin.
+import { createInterface } from "node:readline";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+
+const [call, command, ...args] = process.argv.slice(2);
+const patient = { timeout: 300_000 };
+const client = new Client({ name: "bulkhead-tests", version: "1" });
+await client.connect(new StdioClientTransport({ command, args, env: process.env }), patient);
+for await (const line of call === "-" ? createInterface({ input: process.stdin }) : [call]) {
+  const result = await client.callTool(JSON.parse(line), undefined, patient);
+  console.log(JSON.stringify(result));
+  process.exitCode ||= result.isError ? 1 : 0;
+}
+await client.close();

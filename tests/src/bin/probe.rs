@@ -1,0 +1,84 @@
+//! The tests' payload, for what a shell cannot do. Everything that it does is bounded.
+
+use std::hint::black_box;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use bulkhead_shim::seccomp::Filter;
+use serde_json::json;
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["syscall", ref numbers @ ..] => {
+            let numbers = numbers.iter().map(|number| number.parse()).collect::<Result<Vec<i64>, _>>()?;
+            println!("{}", raw::errno_of(&numbers));
+        }
+        #[cfg(target_arch = "x86_64")]
+        ["i386"] => anyhow::ensure!(raw::i386_getpid() > 0, "the 32-bit ABI is closed"),
+        ["hog", mebibytes] => drop(black_box(vec![1_u8; mebibytes.parse::<usize>()? << 20])),
+        ["forks", most] => forks(most.parse()?)?,
+        ["spin", seconds] => spin(Duration::from_secs(seconds.parse()?))?,
+        ["without", call, program, ref args @ ..] => {
+            let rule = json!({ "names": [call], "action": "SCMP_ACT_ERRNO" });
+            rustix::thread::set_no_new_privs(true)?;
+            Filter::compile(&serde_json::from_value(
+                json!({ "defaultAction": "SCMP_ACT_ALLOW", "syscalls": [rule] }),
+            )?)?
+            .load()?;
+            bail!(Command::new(program).args(args).exec());
+        }
+        _ => bail!(
+            "usage: probe syscall NUMBER [ARG]... | i386 | hog MIB | forks N | spin SECONDS | without CALL COMMAND..."
+        ),
+    }
+    Ok(())
+}
+
+/// Prints how many children it could have at once, and keeps them until stdin ends.
+fn forks(most: usize) -> Result<()> {
+    let start = |_| Command::new("sleep").arg("600").stdin(Stdio::null()).stdout(Stdio::null()).spawn().ok();
+    let children: Vec<_> = (0..most).map_while(start).collect();
+    println!("{}", children.len());
+    std::io::stdin().read_line(&mut String::new())?;
+    for mut child in children {
+        child.kill()?;
+        child.wait()?;
+    }
+    Ok(())
+}
+
+/// Prints a line when it starts, and at the end the percentage of a CPU that it got.
+fn spin(duration: Duration) -> Result<()> {
+    let used = || {
+        Ok::<_, anyhow::Error>(Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime))?)
+    };
+    println!("spinning");
+    let (start, before) = (Instant::now(), used()?);
+    while start.elapsed() < duration {}
+    println!("{}", (used()? - before).as_millis() * 100 / start.elapsed().as_millis());
+    Ok(())
+}
+
+#[expect(unsafe_code, reason = "a probe of the seccomp filter has to make raw calls")]
+mod raw {
+    /// 0 if the call succeeded.
+    pub fn errno_of(numbers: &[i64]) -> i32 {
+        let at = |index: usize| numbers.get(index).copied().unwrap_or(0);
+        // SAFETY: the tests pass no valid pointer, and the process only prints and exits afterwards.
+        let result = unsafe { libc::syscall(at(0), at(1), at(2), at(3), at(4), at(5), at(6)) };
+        if result < 0 { nix::errno::Errno::last_raw() } else { 0 }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn i386_getpid() -> i32 {
+        let mut result = 20;
+        // SAFETY: getpid touches no memory, and the registers that this entry may clobber are declared.
+        unsafe {
+            std::arch::asm!("int 0x80", inout("eax") result, out("r8") _, out("r9") _, out("r10") _, out("r11") _)
+        };
+        result
+    }
+}

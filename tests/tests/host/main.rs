@@ -1,0 +1,15 @@
+//! Bulkhead on a host, without Docker.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod bundle;
+mod code;
+mod end;
+mod escape;
+mod files;
+mod hook;
+mod identity;
+mod kernel;
+mod main_job;
+mod policy;
+mod start;
+mod streams;
