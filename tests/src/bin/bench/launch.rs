@@ -1,0 +1,72 @@
+//! What a launch costs in time, and an idle server in memory.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::{command, interleaved, output};
+
+const ROUNDS: usize = 101;
+/// Lets the kernel finish tearing one sandbox down before the next is timed.
+const PAUSE: Duration = Duration::from_millis(30);
+
+pub fn report(home: &Path) -> Result<()> {
+    // crun refuses a machine that mounts both versions of cgroups. The mounts are the test bed's own.
+    let _ = rustix::mount::unmount("/sys/fs/cgroup/unified", rustix::mount::UnmountFlags::DETACH);
+    output(command(home, "bulkhead bundle bundle -- /usr/bin/true"))?;
+    let contenders = [
+        ("bare", "/usr/bin/true"),
+        // An explicit limit, so that the launch fails if it cannot have its cgroup.
+        ("bulkhead run", "bulkhead run --memory 1G -- /usr/bin/true"),
+        (
+            "bubblewrap, no seccomp or cgroup",
+            "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/lib /lib \
+             --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp /usr/bin/true",
+        ),
+        ("crun, same bundle, no cgroup", "crun --cgroup-manager=disabled run --bundle bundle bench"),
+        ("crun, same bundle", "crun run --bundle bundle bench"),
+        ("runc, same bundle", "runc run --bundle bundle bench"),
+    ];
+    let medians = interleaved(&contenders, ROUNDS, |(_, line)| {
+        std::thread::sleep(PAUSE);
+        let (command, start) = (command(home, line), Instant::now());
+        output(command)?;
+        Ok(start.elapsed().as_secs_f64() * 1000.0)
+    })?;
+    println!("Launch of `true`, start to exit: medians of {ROUNDS} interleaved rounds");
+    for ((name, _), median) in contenders.iter().zip(&medians) {
+        println!("  {name:<36}{median:>7.2} ms   bulkhead takes {:.2} times as long", medians[1] / median);
+    }
+
+    println!("Added memory (PSS of supervisor and init) for each idle server");
+    for count in [1, 20] {
+        println!("  with {count:>2} running{:>28.2} MiB", idle_memory(home, count)?);
+    }
+    Ok(())
+}
+
+fn idle_memory(home: &Path, count: u32) -> Result<f64> {
+    let start = |_| -> Result<Child> {
+        let mut server = command(home, "bulkhead run -- cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        writeln!(server.stdin.as_ref().context("no stdin")?)?;
+        BufReader::new(server.stdout.as_mut().context("no stdout")?).read_line(&mut String::new())?;
+        Ok(server)
+    };
+    let servers = (0..count).map(start).collect::<Result<Vec<_>>>()?;
+    let mut kibibytes = 0.0;
+    for supervisor in servers.iter().map(|server| server.id().to_string()) {
+        let init = output(command(home, &format!("pgrep -P {supervisor}")))?;
+        for pid in [supervisor.as_str(), init.trim()] {
+            let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+            let pss = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).context("no Pss")?;
+            kibibytes += pss.trim_end_matches("kB").trim().parse::<f64>()?;
+        }
+    }
+    for mut server in servers {
+        server.wait()?;
+    }
+    Ok(kibibytes / 1024.0 / f64::from(count))
+}
