@@ -56,12 +56,14 @@ pub fn spec(facts: &Facts, view: &View, env: &[String], limits: Limits, root: &P
 }
 
 fn mount(path: &Path, area: Area, facts: &Facts, limits: Limits) -> Mount {
-    const READ_ONLY_BIND: &str = "rbind ro rro nosuid nodev";
     const WRITABLE_BIND: &str = "rbind nosuid nodev";
     // A tmpfs counts against the memory limit. The size bounds it where there is no cgroup.
     let temporary = format!("nosuid nodev mode=1777 size={}", limits.memory.0);
     let (kind, source, options) = match area {
-        Area::Bind { why, .. } => ("bind", Some(path), if why.is_writable() { WRITABLE_BIND } else { READ_ONLY_BIND }),
+        Area::Bind { why, .. } if why.is_writable() => ("bind", Some(path), WRITABLE_BIND),
+        Area::Bind { is_directory: true, .. } => ("bind", Some(path), "rbind ro rro nosuid nodev"),
+        // crun refuses `rro` on a file.
+        Area::Bind { .. } => ("bind", Some(path), "rbind ro nosuid nodev"),
         Area::Home => ("bind", Some(facts.server_home.as_path()), WRITABLE_BIND),
         Area::Empty => ("tmpfs", None, "ro nosuid nodev mode=755"),
         Area::Temporary => ("tmpfs", None, temporary.as_str()),
