@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use bulkhead_profiles::policy::{Cpus, Entry, Memory, ServerName, Tasks, VariableName};
+use bulkhead_egress::Rule;
+use bulkhead_profiles::policy::{Cpus, Entry, Memory, Port, ServerName, Tasks, VariableName};
 use bulkhead_profiles::{Dirs, Plan, Request};
 
 #[derive(clap::Args)]
@@ -32,6 +33,15 @@ pub struct ServerFlags {
     /// Mask a path that the server could otherwise see
     #[arg(long, value_name = "PATH")]
     hide: Vec<PathBuf>,
+    /// Let the server reach a host: api.github.com, db.example.com:5432, *.example.com, localhost:8080, *
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<String>,
+    /// Take a host or range out of what is allowed, on every port unless one is given
+    #[arg(long, value_name = "RULE")]
+    deny: Vec<String>,
+    /// Forward this port of the caller's 127.0.0.1 to the server's
+    #[arg(long, value_name = "PORT")]
+    listen: Vec<Port>,
     /// Limit memory, swap included [default: 1G]
     #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
     memory: Option<Memory>,
@@ -57,6 +67,9 @@ impl ServerFlags {
                 .context("--set takes KEY=VALUE\n  to pass on the caller's value, use --env KEY")?;
             Ok((variable("--set", name)?, value.to_owned()))
         };
+        let rules = |flag: &'static str, texts: &[String]| -> Result<Vec<Rule>> {
+            texts.iter().map(|text| text.parse().map_err(anyhow::Error::msg).context(flag)).collect()
+        };
         let flags = Entry {
             profile: self.profile,
             env: self.env.iter().map(|name| variable("--env", name)).collect::<Result<_>>()?,
@@ -64,6 +77,9 @@ impl ServerFlags {
             read: self.read,
             write: self.write,
             hide: self.hide,
+            allow: rules("--allow", &self.allow)?,
+            deny: rules("--deny", &self.deny)?,
+            listen: self.listen,
             memory: self.memory,
             cpus: self.cpus,
             pids: self.pids,

@@ -22,7 +22,7 @@ pub use self::dirs::Dirs;
 pub use self::discover::remember_writable;
 use self::discover::{Caller, Facts, Invocation};
 pub use self::identity::{Identity, digest};
-pub use self::plan::{Confinement, Exposure, Plan, Sandbox, Watch};
+pub use self::plan::{Confinement, Exposure, Network, Plan, Sandbox, Watch};
 use self::policy::{Ceilings, Entry, Policy, ServerName, Settings};
 
 /// What a command line asks for.
@@ -61,10 +61,11 @@ pub fn plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
         let facts = Facts::gather(caller, invocation, &settings, &policy.path, &home, dirs)?;
         ceilings.admit_grants(&facts.grants)?;
         let limits = ceilings.limits(&settings.limits)?;
-        Confinement::Sandbox(Box::new(compile::sandbox(&facts, &settings, limits, &dirs.staging())?))
+        let rules = ceilings.rules(&settings.rules)?;
+        Confinement::Sandbox(Box::new(compile::sandbox(&facts, &settings, limits, rules, &dirs.staging())?))
     } else {
         ceilings.admit_unsandboxed()?;
         Confinement::None { command: request.command.clone(), set: settings.values() }
     };
-    Ok(Plan { policy_entry: entry.map(|_| policy.path.clone()), name, identity, confinement })
+    Ok(Plan { has_policy_entry: entry.is_some(), policy: policy.path, name, identity, confinement })
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use bulkhead_egress::Rules;
 use oci_spec::runtime::Spec;
 use serde::Serialize;
 
@@ -13,8 +14,10 @@ use crate::policy::{Limits, ServerName};
 pub struct Plan {
     pub name: ServerName,
     pub identity: Identity,
-    /// The policy file, if it has an entry of this name. The entry is bound to the identity that first uses it.
-    pub policy_entry: Option<PathBuf>,
+    /// The policy file in effect, which may not exist.
+    pub policy: PathBuf,
+    /// Whether it has an entry of this name. An entry is bound to the identity that first uses it.
+    pub has_policy_entry: bool,
     pub confinement: Confinement,
 }
 
@@ -38,6 +41,7 @@ pub struct Sandbox {
     pub files: BTreeMap<PathBuf, Exposure>,
     /// The caller's variables that the policy or a flag passes on.
     pub passed_variables: Vec<String>,
+    pub network: Network,
     pub limits: Limits,
     pub watch: Watch,
     pub warnings: Vec<String>,
@@ -54,6 +58,13 @@ pub enum Exposure {
     Masked,
     Home,
     Private,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Network {
+    pub rules: Rules,
+    /// The ports of the caller's loopback that lead to the server's.
+    pub listen: BTreeSet<u16>,
 }
 
 /// What the supervisor looks out for, since a mount cannot guard a name, only the file that has it now.

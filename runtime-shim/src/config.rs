@@ -10,7 +10,7 @@ use oci_spec::runtime::{Linux, LinuxIdMapping, LinuxNamespaceType, Process, Spec
 use rustix::process::{getegid, geteuid};
 
 use crate::Bundle;
-use crate::extension::{Extension, FileRule};
+use crate::extension::{Extension, FileRule, Interception};
 use crate::privileges::IdMap;
 use crate::rootfs::Layout;
 use crate::seccomp::Filter;
@@ -20,6 +20,7 @@ pub struct Config {
     pub uid: IdMap,
     pub gid: IdMap,
     pub hostname: Option<String>,
+    pub interception: Option<Interception>,
     pub layout: Layout,
     pub landlock: Option<Vec<FileRule>>,
     pub seccomp: Option<Filter>,
@@ -55,6 +56,7 @@ impl Config {
             command: command(process, &extension.pass_env)?,
             layout: Layout::new(bundle, linux, extension.skeleton, extension.pinned_links)?,
             landlock: extension.landlock,
+            interception: extension.interception,
             init: extension.init,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use rustix::fs::{FileType, fstat};
@@ -12,7 +12,8 @@ use rustix::process::{WaitId, WaitIdOptions, pidfd_send_signal, waitid};
 use crate::cgroup::Cgroup;
 use crate::config::Config;
 use crate::diagnosis::{self, Step};
-use crate::handshake::Channel;
+use crate::handshake::{Channel, Order, Report};
+use crate::network::Intercepted;
 use crate::{Bundle, init, setup, sys};
 
 /// The signals that init passes on to its child.
@@ -34,16 +35,16 @@ pub struct LaunchOptions<'a> {
     pub stderr: Option<OwnedFd>,
 }
 
-/// A running container. It is killed when this is dropped, and by the kernel when the launcher dies.
+/// A container. It is killed when this is dropped, and by the kernel when the launcher dies.
 pub struct Container {
     pidfd: OwnedFd,
+    /// Until it has started.
+    channel: Option<Channel>,
 }
 
 impl Container {
-    /// Returns once the bundle's program runs behind every wall. The calling process must have no other thread.
-    ///
-    /// If the program itself is at fault, the error is a [`crate::program::CannotRun`].
-    pub fn launch(bundle: &Bundle, options: LaunchOptions) -> Result<Self> {
+    /// Returns at once, while the walls are being built. The calling process must have no other thread.
+    pub fn create(bundle: &Bundle, options: LaunchOptions) -> Result<Self> {
         let config = Config::new(bundle)?;
         let has_limits = bundle.spec.linux().as_ref().is_some_and(|linux| linux.resources().is_some());
         ensure!(!has_limits || options.cgroup.is_some(), "the config has `linux.resources`, but no cgroup was made");
@@ -69,9 +70,29 @@ impl Container {
         })
         .map_err(|error| diagnosis::explain(Step::Namespaces, error))?;
 
-        let container = Self { pidfd };
-        ours.await_start()?;
-        Ok(container)
+        Ok(Self { pidfd, channel: Some(ours) })
+    }
+
+    /// Returns once the program runs behind every wall, with the sockets that the config's interception asks for.
+    ///
+    /// If the program itself is at fault, the error is a [`crate::program::CannotRun`].
+    pub fn start(&mut self) -> Result<Option<Intercepted>> {
+        let channel = self.channel.take().context("the container has started already")?;
+        // If the child has failed, this does too, and the child's report says why.
+        let _ = channel.send(&Order::Start, &[]);
+        let (mut sockets, mut is_executing) = (Vec::new(), false);
+        loop {
+            match channel.receive()? {
+                Some((Report::Sockets, received)) => sockets = received,
+                Some((Report::Executing, _)) => is_executing = true,
+                Some((Report::Started, _)) => break,
+                Some((Report::SetupFailed(message), _)) => bail!(message),
+                Some((Report::CannotRun(cause), _)) => bail!(cause),
+                None if is_executing => break,
+                None => bail!("the sandbox was killed while it started\n  if it has a memory limit, raise it"),
+            }
+        }
+        Ok(Intercepted::new(sockets, channel))
     }
 
     /// Signals the container's first process. One that has already ended is no error.

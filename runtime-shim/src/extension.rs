@@ -22,6 +22,15 @@ pub struct Extension {
     pub pinned_links: Vec<PathBuf>,
     /// When set, Landlock denies every file access but these.
     pub landlock: Option<Vec<FileRule>>,
+    /// When set, every address is local in the network namespace, and the launcher gets sockets on these ports.
+    pub interception: Option<Interception>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Interception {
+    pub udp_port: u16,
+    pub tcp_ports: Vec<u16>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

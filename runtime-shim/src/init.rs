@@ -1,20 +1,23 @@
-//! The container's first process, once the walls stand: it starts the program, forwards signals and reaps.
+//! The container's first process, once the walls stand: it starts the program, forwards signals, reaps, and makes
+//! sockets for the launcher.
 
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, execve};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, wait};
 
 use crate::config::{Command, Config};
-use crate::handshake::{Channel, Report};
+use crate::handshake::{Channel, Order, Report};
 use crate::program::{self, CannotRun};
-use crate::{FORWARDED_SIGNALS, sys};
+use crate::{FORWARDED_SIGNALS, network, sys};
 
 const FAILED: u8 = 125;
 
@@ -30,13 +33,10 @@ pub fn hold_signals() -> Result<()> {
 /// Returns the container's exit status.
 pub fn run(walls: Result<()>, config: &Config, launcher: Channel) -> u8 {
     match walls.and_then(|()| start(config, &launcher)) {
-        Ok((child, signals)) => {
-            drop(launcher);
-            supervise(child, &signals).unwrap_or(FAILED)
-        }
+        Ok((child, signals)) => supervise(child, &signals, &launcher).unwrap_or(FAILED),
         Err(error) => {
             // If this fails the launcher is gone, and nobody is left to tell.
-            let _ = launcher.send(&error.into());
+            let _ = launcher.send(&Report::from(error), &[]);
             FAILED
         }
     }
@@ -50,8 +50,9 @@ fn start(config: &Config, launcher: &Channel) -> Result<(Pid, SignalFd)> {
     let cannot_run = |errno: nix::Error| CannotRun::after_exec(&path, &errno.into());
     // Rust ignores SIGPIPE, and the program would inherit that.
     sys::restore_default_action(Signal::SIGPIPE)?;
-    launcher.send(&Report::Ready)?;
+    ensure!(matches!(launcher.receive()?, Some((Order::Start, _))), "the launcher has given up");
     if !config.init {
+        launcher.send(&Report::Executing, &[])?;
         SigSet::empty().thread_set_mask()?;
         let Err(errno) = execve(&c_path, args, env);
         return Err(cannot_run(errno).into());
@@ -64,6 +65,7 @@ fn start(config: &Config, launcher: &Channel) -> Result<(Pid, SignalFd)> {
     let child = posix_spawn(c_path.as_c_str(), &actions, &attributes, args, env).map_err(cannot_run)?;
     // The peer must see the end of a stream as soon as the program closes it.
     sys::close_range(0, 2)?;
+    launcher.send(&Report::Started, &[])?;
     Ok((child, signals))
 }
 
@@ -80,8 +82,19 @@ fn locate(command: &Command) -> Result<PathBuf, CannotRun> {
     found.next().ok_or_else(|| CannotRun::not_on_path(name))
 }
 
-fn supervise(child: Pid, signals: &SignalFd) -> Result<u8> {
+fn supervise(child: Pid, signals: &SignalFd, launcher: &Channel) -> Result<u8> {
+    let mut sources = vec![PollFd::new(signals, PollFlags::IN), PollFd::new(launcher, PollFlags::IN)];
     loop {
+        retry_on_intr(|| poll(&mut sources, None))?;
+        if sources[0].revents().is_empty() {
+            match launcher.receive()? {
+                Some((Order::MakeSocket { ipv6 }, _)) => {
+                    launcher.send(&Report::Sockets, network::tcp_socket(ipv6).ok().as_slice())?
+                }
+                _ => sources.truncate(1),
+            }
+            continue;
+        }
         let Some(info) = signals.read_signal()? else { continue };
         let signal = Signal::try_from(info.ssi_signo.cast_signed())?;
         if signal == Signal::SIGCHLD {

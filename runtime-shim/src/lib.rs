@@ -1,6 +1,6 @@
 //! A small OCI runtime, as a library. It knows nothing of MCP or policy.
 //!
-//! [`Bundle`] is what to run, [`Container::launch`] runs it, and `setup::build_walls` names every step between the two.
+//! [`Bundle`] is what to run, a [`Container`] runs it, and `setup::build_walls` names every step between the two.
 //! What a bundle asks for and this runtime lacks is refused by name, never ignored.
 
 pub mod cgroup;
@@ -24,5 +24,6 @@ mod sys;
 
 pub use bundle::Bundle;
 pub use container::{Container, FORWARDED_SIGNALS, LaunchOptions};
+pub use network::{Intercepted, SocketMaker};
 pub use rootfs::root::Root;
 pub use rootfs::tree::DetachedTree;

@@ -1,5 +1,6 @@
 //! The audit log: one JSON object a line. It holds no argument and no variable's value.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -7,9 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use bulkhead_egress::HostTraffic;
 use bulkhead_profiles::policy::{Limits, ServerName};
-use bulkhead_profiles::{Dirs, Identity};
+use bulkhead_profiles::{Dirs, Identity, Network};
 use serde::Serialize;
+
+use crate::stderr::Notices;
 
 /// At this size the log replaces `audit.1.jsonl`, and a new one begins.
 const ROTATE_AT: u64 = 8 << 20;
@@ -22,6 +26,7 @@ pub enum Event<'a> {
         read: Vec<&'a PathBuf>,
         write: Vec<&'a PathBuf>,
         env: &'a [String],
+        network: &'a Network,
         limits: Option<LimitFigures>,
     },
     Unsandboxed {
@@ -34,8 +39,15 @@ pub enum Event<'a> {
     ProtectedNameAppeared {
         path: &'a str,
     },
+    Denied {
+        host: Option<String>,
+        port: Option<u16>,
+        reason: &'static str,
+    },
+    DenialsMuted,
     Exit {
         status: u8,
+        traffic: BTreeMap<String, HostTraffic>,
     },
 }
 
@@ -63,6 +75,7 @@ struct Record<'a> {
     event: Event<'a>,
 }
 
+#[derive(Clone)]
 pub struct Log {
     path: PathBuf,
     server: ServerName,
@@ -75,6 +88,13 @@ impl Log {
             path: dirs.state.join("audit.jsonl"),
             server: server.clone(),
             run: format!("{:016x}", fastrand::u64(..)),
+        }
+    }
+
+    /// A full disk is no reason to end a server that has started.
+    pub fn record_or_say(&self, event: Event, notices: &Notices) {
+        if let Err(error) = self.record(event) {
+            notices.say(&format!("{error:#}"));
         }
     }
 

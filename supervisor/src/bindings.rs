@@ -20,7 +20,10 @@ fn file(name: &ServerName, policy: &Path, dirs: &Dirs) -> PathBuf {
 
 /// Fails if the plan's policy entry is bound to another identity. Otherwise says whether it is bound yet.
 pub fn check(plan: &Plan, dirs: &Dirs) -> Result<bool> {
-    let Some(policy) = &plan.policy_entry else { return Ok(false) };
+    if !plan.has_policy_entry {
+        return Ok(false);
+    }
+    let policy = &plan.policy;
     let path = file(&plan.name, policy, dirs);
     let stored = match std::fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -44,12 +47,11 @@ pub fn check(plan: &Plan, dirs: &Dirs) -> Result<bool> {
 
 /// As [`check`], and binds an entry that is free.
 pub fn claim(plan: &Plan, dirs: &Dirs) -> Result<()> {
-    let Some(policy) = &plan.policy_entry else { return Ok(()) };
-    if check(plan, dirs)? {
+    if !plan.has_policy_entry || check(plan, dirs)? {
         return Ok(());
     }
     create_private(&folder(dirs))?;
-    let path = file(&plan.name, policy, dirs);
+    let path = file(&plan.name, &plan.policy, dirs);
     let write = || -> Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder(dirs))?;
         draft.write_all(&serde_json::to_vec(&plan.identity)?)?;

@@ -1,10 +1,10 @@
 //! A sandboxed server, from its plan to its exit status.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use bulkhead_profiles::policy::ServerName;
-use bulkhead_profiles::{Dirs, Exposure, Identity, Sandbox};
+use bulkhead_profiles::{Dirs, Exposure, Plan, Sandbox};
 use bulkhead_shim::{Bundle, Container, FORWARDED_SIGNALS, LaunchOptions};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -14,52 +14,53 @@ use crate::audit::{Event, Log};
 use crate::stderr::Relay;
 use crate::supervise::Supervisor;
 use crate::watch::Watcher;
-use crate::{Client, limits, run_record, state};
+use crate::{Client, exit_status_for, gate, limits, run_record, state};
 
-pub fn run(
-    name: &ServerName,
-    identity: &Identity,
-    mut sandbox: Sandbox,
-    dirs: &Dirs,
-    audit: &Log,
-    client: Client,
-) -> Result<u8> {
+pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Client) -> Result<u8> {
     // From here on a signal waits for the server, so that it does not leave a cgroup behind.
     let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
     forwarded.thread_block()?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
 
-    state::prepare_sandbox(&sandbox, dirs)?;
-    let accommodation = limits::accommodate(&mut sandbox, name, &audit.run, dirs)?;
+    state::prepare_sandbox(sandbox, dirs)?;
+    let mut bundle = Bundle { directory: dirs.staging(), spec: sandbox.spec.clone() };
+    let accommodation = limits::accommodate(&mut bundle.spec, sandbox.limits, &plan.name, &audit.run, dirs)?;
     let cgroup = accommodation.cgroup.as_ref();
+    let watcher = Watcher::start(&sandbox.watch)?;
+    let (from_server, to_relay) = pipe_with(PipeFlags::CLOEXEC)?;
+    let mut container = Container::create(&bundle, LaunchOptions { cgroup, stderr: Some(to_relay) })?;
+
+    // All this happens while the child builds its walls, and leaves nothing in its memory.
+    release_streams().context("cannot let go of stdin and stdout")?;
     let memory_alarm = cgroup.map(|cgroup| cgroup.memory_alarm()).transpose()?.flatten();
-    let watcher = Watcher::start(std::mem::take(&mut sandbox.watch))?;
+    let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&accommodation.notice).cloned().collect();
+    let outside = gate::Outside::prepare(&sandbox.network, &mut warnings)?;
+    let relay = Relay::start(&plan.name, from_server.into(), &warnings)?;
     audit.record(Event::Start {
-        identity,
+        identity: &plan.identity,
         read: sandbox.paths(Exposure::Read).collect(),
         write: sandbox.paths(Exposure::Write).collect(),
         env: &sandbox.passed_variables,
+        network: &sandbox.network,
         limits: cgroup.map(|_| sandbox.limits.into()),
     })?;
 
-    let (from_server, to_relay) = pipe_with(PipeFlags::CLOEXEC)?;
-    let Sandbox { spec, limits, warnings, .. } = sandbox;
-    let launched = Container::launch(
-        &Bundle { directory: dirs.staging(), spec },
-        LaunchOptions { cgroup, stderr: Some(to_relay) },
-    );
-    let container =
-        launched.inspect_err(|error| drop(audit.record(Event::Exit { status: crate::exit_status_for(error) })))?;
-    release_streams().context("cannot let go of stdin and stdout")?;
-    let relay = Relay::start(name, from_server.into(), &warnings)?;
-    run_record::sweep(dirs);
-
-    let supervisor = Supervisor { name, container: &container, cgroup, limits, audit, relay: &relay };
-    let status = supervisor.run_to_end(signals, client, memory_alarm, watcher);
+    let mut traffic = BTreeMap::new();
+    let outcome = container.start().and_then(|inside| {
+        let gate = outside.open(inside.context("the sandbox has no network")?, plan, relay.notices(), audit)?;
+        run_record::sweep(dirs);
+        let (container, notices) = (&container, relay.notices());
+        let supervisor = Supervisor { name: &plan.name, container, cgroup, limits: sandbox.limits, audit, notices };
+        let status = supervisor.run_to_end(signals, client, memory_alarm, watcher);
+        traffic = gate.finish();
+        status
+    });
+    let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
+    audit.record_or_say(Event::Exit { status, traffic }, relay.notices());
     // The relay finishes only once nothing is left to write to it.
     drop(container);
     relay.finish();
-    status
+    outcome
 }
 
 /// The client must see the end of stdout when the server closes it, and the other way round.

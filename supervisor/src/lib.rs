@@ -1,4 +1,4 @@
-//! One server's life: executes a plan, relays the server's stderr, and keeps state and the audit log.
+//! One server's life: executes a plan, runs its gate, relays the server's stderr, and keeps state and the audit log.
 #![forbid(unsafe_code)]
 
 pub mod bindings;
@@ -6,6 +6,7 @@ pub mod stderr;
 
 mod audit;
 mod client;
+mod gate;
 mod launch;
 mod limits;
 mod run_record;
@@ -21,14 +22,12 @@ pub use self::client::Client;
 pub use self::state::{prepare, prepare_sandbox};
 
 /// Runs the plan's server to its end, and returns its exit status. The process must have no other thread.
-pub fn run(plan: Plan, dirs: &Dirs, client: Client) -> Result<u8> {
-    bindings::claim(&plan, dirs)?;
+pub fn run(plan: &Plan, dirs: &Dirs, client: Client) -> Result<u8> {
+    bindings::claim(plan, dirs)?;
     let audit = audit::Log::new(dirs, &plan.name);
-    match plan.confinement {
-        Confinement::Sandbox(sandbox) => launch::run(&plan.name, &plan.identity, *sandbox, dirs, &audit, client),
-        Confinement::None { command, set } => {
-            Err(unsandboxed::exec(&plan.name, &plan.identity, &command, &set, &audit))
-        }
+    match &plan.confinement {
+        Confinement::Sandbox(sandbox) => launch::run(plan, sandbox, dirs, &audit, client),
+        Confinement::None { command, set } => Err(unsandboxed::exec(&plan.name, &plan.identity, command, set, &audit)),
     }
 }
 

@@ -1,10 +1,10 @@
 //! Everything that reaches stderr. A server's lines start with `[name]`, Bulkhead's with `bulkhead:`, and neither can
 //! hold a control character.
 
-use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -53,27 +53,44 @@ pub fn printable(line: &str) -> String {
 
 /// Writes on threads of its own, so that a full stderr holds up the server, as it would anyway, but never its supervisor.
 pub(crate) struct Relay {
+    notices: Notices,
+    all_done: Receiver<()>,
+}
+
+/// Says things about one server, from any thread, and never waits.
+#[derive(Clone)]
+pub(crate) struct Notices {
     name: ServerName,
-    notices: OnceCell<SyncSender<String>>,
+    /// Its thread is started by the first notice.
+    queue: Arc<OnceLock<SyncSender<String>>>,
     /// Each thread holds a clone until it is done.
     busy: Sender<()>,
-    all_done: Receiver<()>,
 }
 
 impl Relay {
     pub fn start(name: &ServerName, server: File, warnings: &[String]) -> Result<Self> {
         let (busy, all_done) = mpsc::channel();
-        let relay = Self { name: name.clone(), notices: OnceCell::new(), busy, all_done };
-        let (label, warnings) =
-            (format!("[{name}]"), warnings.iter().map(|it| relay.about_server(it)).collect::<String>());
+        let notices = Notices { name: name.clone(), queue: Arc::default(), busy };
+        let (label, warnings) = (format!("[{name}]"), warnings.iter().map(|it| notices.format(it)).collect::<String>());
         let copy = move || {
             write(&warnings);
             copy_lines(server, &label);
         };
-        relay.spawn(copy).context("cannot start the thread that relays stderr")?;
-        Ok(relay)
+        notices.spawn(copy).context("cannot start the thread that relays stderr")?;
+        Ok(Self { notices, all_done })
     }
 
+    pub fn notices(&self) -> &Notices {
+        &self.notices
+    }
+
+    pub fn finish(self) {
+        drop(self.notices);
+        let _ = self.all_done.recv_timeout(DRAIN_TIME);
+    }
+}
+
+impl Notices {
     fn spawn(&self, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
         let busy = self.busy.clone();
         let work = move || {
@@ -83,23 +100,17 @@ impl Relay {
         std::thread::Builder::new().spawn(work).map(drop)
     }
 
-    fn about_server(&self, message: &str) -> String {
+    fn format(&self, message: &str) -> String {
         notice(&format!("{}: {message}", self.name))
     }
 
-    /// Never waits.
     pub fn say(&self, message: &str) {
-        let notices = self.notices.get_or_init(|| {
+        let queue = self.queue.get_or_init(|| {
             let (sender, waiting) = mpsc::sync_channel::<String>(MAX_WAITING);
             let _ = self.spawn(move || waiting.iter().for_each(|text| write(&text)));
             sender
         });
-        let _ = notices.try_send(self.about_server(message));
-    }
-
-    pub fn finish(self) {
-        drop((self.notices, self.busy));
-        let _ = self.all_done.recv_timeout(DRAIN_TIME);
+        let _ = queue.try_send(self.format(message));
     }
 }
 

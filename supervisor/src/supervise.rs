@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
 use crate::audit::{Event, Log};
-use crate::stderr::Relay;
+use crate::stderr::Notices;
 use crate::watch::{Change, Watcher};
 use crate::{Client, OWN_FAILURE};
 
@@ -29,7 +29,7 @@ pub struct Supervisor<'a> {
     pub cgroup: Option<&'a Cgroup>,
     pub limits: Limits,
     pub audit: &'a Log,
-    pub relay: &'a Relay,
+    pub notices: &'a Notices,
 }
 
 impl Supervisor<'_> {
@@ -43,12 +43,8 @@ impl Supervisor<'_> {
         let verdict = self.await_end(&signals, client.pidfd, memory_alarm, watcher);
         self.container.signal(Signal::SIGKILL)?;
         let own_status = self.container.wait()?;
-        let status = match self.cgroup.and_then(Cgroup::out_of_memory) {
-            Some(cause) => self.report_memory(cause),
-            None => verdict.as_ref().map_or(OWN_FAILURE, |verdict| verdict.unwrap_or(own_status)),
-        };
-        self.record(Event::Exit { status });
-        verdict.map(|_| status)
+        let out_of_memory = self.cgroup.and_then(Cgroup::out_of_memory).map(|cause| self.report_memory(cause));
+        Ok(out_of_memory.or(verdict?).unwrap_or(own_status))
     }
 
     /// Returns when the server has ended or has to, with the status to give if that is not the server's own.
@@ -103,14 +99,14 @@ impl Supervisor<'_> {
                 Change::Replaced(path) => {
                     // Before anything that could wait.
                     self.container.signal(Signal::SIGKILL)?;
-                    self.relay.say(&format!(
+                    self.notices.say(&format!(
                         "ended, because {path} was replaced and so lost its protection\n  start it again"
                     ));
                     self.record(Event::MaskReplaced { path: &path });
                     return Ok(false);
                 }
                 Change::Appeared(path) => {
-                    self.relay.say(&format!(
+                    self.notices.say(&format!(
                         "{path} has appeared, and is not protected until the server starts again\n  \
                          if you did not make it, read it before you use that folder"
                     ));
@@ -123,7 +119,7 @@ impl Supervisor<'_> {
 
     fn report_memory(&self, cause: OutOfMemory) -> u8 {
         let limit = self.limits.memory;
-        self.relay.say(&match cause {
+        self.notices.say(&match cause {
             OutOfMemory::OwnLimit => format!(
                 "ended at its memory limit of {limit}\n  to raise it, pass --memory, or set `memory` in {} of the policy",
                 self.name.table()
@@ -137,11 +133,8 @@ impl Supervisor<'_> {
         KILLED
     }
 
-    /// A full disk is no reason to end a server that has started.
     fn record(&self, event: Event) {
-        if let Err(error) = self.audit.record(event) {
-            self.relay.say(&format!("{error:#}"));
-        }
+        self.audit.record_or_say(event, self.notices);
     }
 }
 

@@ -17,17 +17,17 @@ pub enum Change {
     Appeared(String),
 }
 
-pub struct Watcher {
+pub struct Watcher<'a> {
     inotify: Inotify,
     /// One folder can have several paths.
     folders: HashMap<WatchDescriptor, Vec<PathBuf>>,
-    watch: Watch,
+    watch: &'a Watch,
     reported: BTreeSet<PathBuf>,
 }
 
-impl Watcher {
+impl<'a> Watcher<'a> {
     /// Must come before the mounts are made, so that no replacement falls between the two.
-    pub fn start(watch: Watch) -> Result<Option<Self>> {
+    pub fn start(watch: &'a Watch) -> Result<Option<Self>> {
         let wanted: BTreeSet<&Path> =
             watch.guarded.iter().chain(&watch.reported).filter_map(|path| path.parent()).collect();
         if wanted.is_empty() {
@@ -84,7 +84,7 @@ impl Watcher {
     }
 }
 
-impl AsFd for Watcher {
+impl AsFd for Watcher<'_> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.inotify.as_fd()
     }

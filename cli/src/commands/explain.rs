@@ -1,7 +1,7 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
-use bulkhead_profiles::{Confinement, Dirs, Exposure, Plan, Sandbox};
+use bulkhead_profiles::{Confinement, Dirs, Exposure, Network, Plan, Sandbox};
 use bulkhead_shim::extension::Extension;
 use bulkhead_supervisor::{bindings, stderr};
 
@@ -32,9 +32,9 @@ pub fn execute(server: Args) -> Result<()> {
 
 fn about(plan: &Plan, is_bound: bool) -> Vec<Section> {
     let binding = if is_bound { "bound to this identity" } else { "not bound yet" };
-    let entry = match &plan.policy_entry {
-        Some(policy) => format!("{} in {}, {binding}", plan.name.table(), policy.display()),
-        None => format!("no {} entry", plan.name.table()),
+    let entry = match plan.has_policy_entry {
+        true => format!("{} in {}, {binding}", plan.name.table(), plan.policy.display()),
+        false => format!("no {} in {}", plan.name.table(), plan.policy.display()),
     };
     vec![
         ("name", vec![plan.name.to_string()]),
@@ -62,9 +62,17 @@ fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
         ("home", home),
         ("private", vec![paths(Exposure::Private).join(" ")]),
         ("variables", variables),
-        ("network", vec!["a loopback of its own, and nothing else".into()]),
+        ("network", network(&sandbox.network)),
         ("limits", vec![format!("{} of memory, {} tasks, {cpus}{lapse}", limits.memory, limits.pids)]),
         ("kernel", vec!["no capabilities, no_new_privs, a seccomp allowlist, Landlock where the kernel has it".into()]),
         ("warnings", sandbox.warnings.clone()),
     ])
+}
+
+fn network(Network { rules, listen }: &Network) -> Vec<String> {
+    let mut lines = vec!["a loopback of its own".to_owned()];
+    lines.extend(rules.allow.iter().map(|rule| format!("allow {rule}")));
+    lines.extend(rules.deny.iter().map(|rule| format!("deny {rule}")));
+    lines.extend(listen.iter().map(|port| format!("listen on the caller's 127.0.0.1:{port}")));
+    lines
 }

@@ -9,6 +9,5 @@ pub fn execute(server: Args) -> Result<u8> {
     let dirs = Dirs::find()?;
     bulkhead_supervisor::prepare(&dirs)?;
     let plan = server.plan(&dirs)?;
-    let name = plan.name.to_string();
-    bulkhead_supervisor::run(plan, &dirs, client).context(name)
+    bulkhead_supervisor::run(&plan, &dirs, client).with_context(|| plan.name.to_string())
 }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bulkhead_egress::PROXY_VARIABLES;
+
 use super::files::Files;
 use super::view::{Area, Reason};
 use crate::builtin::SYSTEM;
@@ -27,6 +29,11 @@ pub fn compose(facts: &Facts, settings: &Settings, files: &Files) -> Environment
     for (name, variable) in &settings.variables {
         if matches!(variable, Variable::Passed) && !facts.variables_present.contains(name) {
             environment.warnings.push(format!("{name} is not set, so the server does not get it"));
+            continue;
+        }
+        let is_proxy = PROXY_VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name));
+        if is_proxy && matches!(variable, Variable::Passed) {
+            environment.warnings.push(format!("{name} is not passed on: the gate uses that proxy for the server"));
             continue;
         }
         if let Some(folder) = facts.scratch_folders.get(name).filter(|folder| !files.view.lets_write(&folder.path)) {

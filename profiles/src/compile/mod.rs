@@ -9,16 +9,18 @@ mod view;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use bulkhead_shim::extension::Extension;
+use anyhow::{Result, bail, ensure};
+use bulkhead_egress::{DNS_PORT, Rules};
+use bulkhead_shim::extension::{Extension, Interception};
 
 use self::view::View;
 use crate::discover::{Facts, Role};
 use crate::policy::{Limits, Settings};
-use crate::{Sandbox, Watch};
+use crate::{Network, Sandbox, Watch};
 
 /// `root` is an empty directory, over which the runtime builds the sandbox's own.
-pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, root: &Path) -> Result<Sandbox> {
+pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, rules: Rules, root: &Path) -> Result<Sandbox> {
+    let network = Network { rules, listen: settings.listen.clone() };
     let files = files::arrange(facts);
     let view = &files.view;
     let environment = environment::compose(facts, settings, &files);
@@ -31,6 +33,7 @@ pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, root: &Path) 
         skeleton: Some(skeleton::nodes(&files, &facts.caller, &folders)),
         pinned_links: view.pinned_links.iter().cloned().collect(),
         landlock: Some(spec::landlock_rules(view)),
+        interception: Some(interception(&network)?),
     };
     extension.attach_to(&mut spec)?;
     Ok(Sandbox {
@@ -39,10 +42,25 @@ pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, root: &Path) 
         home: facts.server_home.clone(),
         files: view.exposures(),
         passed_variables: environment.passed.into_iter().filter(|name| settings.variables.contains_key(name)).collect(),
+        network,
         limits,
         watch: watch(facts, view),
         warnings: environment.warnings.into_iter().chain(file_warnings(facts, view)).collect(),
     })
+}
+
+/// DNS is there even with no rules, so that a denial can be explained.
+fn interception(network: &Network) -> Result<Interception> {
+    const MAX_PORTS: usize = 200;
+    let mut ports = network.rules.ports();
+    ensure!(ports.len() <= MAX_PORTS, "the rules name {} ports\n  name at most {MAX_PORTS}", ports.len());
+    if let Some(port) = ports.intersection(&network.listen).next() {
+        bail!(
+            "port {port} is both allowed and listened on, and a server cannot bind an allowed port\n  give it another to listen on"
+        );
+    }
+    ports.insert(DNS_PORT);
+    Ok(Interception { udp_port: DNS_PORT, tcp_ports: ports.into_iter().collect() })
 }
 
 fn watch(facts: &Facts, view: &View) -> Watch {

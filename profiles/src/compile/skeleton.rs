@@ -33,12 +33,14 @@ fn is_ours_to_make(view: &View, path: &Path) -> bool {
 }
 
 /// The real ones list the machine's users and hosts.
-fn etc(Caller { uid, gid, user, hostname, .. }: &Caller, home: &Path) -> [(&'static str, String); 4] {
+fn etc(Caller { uid, gid, user, hostname, .. }: &Caller, home: &Path) -> [(&'static str, String); 5] {
     let home = home.display();
     [
         ("passwd", format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n")),
         ("group", format!("{user}:x:{gid}:\nnogroup:x:65534:\n")),
         ("hosts", format!("127.0.0.1 localhost {hostname}\n::1 localhost\n")),
+        // The gate applies the caller's search domains, and may take as long as the caller's resolver.
+        ("resolv.conf", "nameserver 127.0.0.53\nsearch .\noptions timeout:10 attempts:1\n".into()),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
     ]
 }

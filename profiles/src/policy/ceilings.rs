@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
+use bulkhead_egress::{Rule, Rules};
 use serde::Deserialize;
 
 use super::{AskedLimits, Cpus, Limits, Memory, Tasks};
@@ -25,6 +26,8 @@ pub struct Ceilings {
     pids: Option<Tasks>,
     read: Option<Vec<PathBuf>>,
     write: Option<Vec<PathBuf>>,
+    allow: Option<Vec<Rule>>,
+    deny: Vec<Rule>,
     unsandboxed: Option<bool>,
 }
 
@@ -68,6 +71,16 @@ impl Ceilings {
             );
         }
         Ok(())
+    }
+
+    pub fn rules(&self, asked: &Rules) -> Result<Rules> {
+        for rule in &asked.allow {
+            ensure!(
+                self.allow.as_ref().is_none_or(|ceilings| ceilings.iter().any(|ceiling| ceiling.includes(rule))),
+                "{PATH} does not let a server reach {rule}\n  allow a host within its `allow` list, or ask the operator"
+            );
+        }
+        Ok(Rules { allow: asked.allow.clone(), deny: [asked.deny.as_slice(), &self.deny].concat() })
     }
 
     pub fn admit_unsandboxed(&self) -> Result<()> {

@@ -5,17 +5,18 @@ mod file;
 mod names;
 mod quantities;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use bulkhead_egress::{Rule, Rules};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::ceilings::Ceilings;
 pub(crate) use self::file::Policy;
 pub use self::file::locate;
 pub use self::names::{ServerName, VariableName};
-pub use self::quantities::{Cpus, Memory, Tasks};
+pub use self::quantities::{Cpus, Memory, Port, Tasks};
 
 /// One layer: a table of the policy file, or the flags.
 #[derive(Default, Deserialize)]
@@ -31,6 +32,9 @@ pub struct Entry {
     pub write: Vec<PathBuf>,
     #[serde(deserialize_with = "file::anchored_paths")]
     pub hide: Vec<PathBuf>,
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    pub listen: Vec<Port>,
     pub memory: Option<Memory>,
     pub cpus: Option<Cpus>,
     pub pids: Option<Tasks>,
@@ -45,6 +49,8 @@ pub(crate) struct Settings {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
+    pub rules: Rules,
+    pub listen: BTreeSet<u16>,
     pub limits: AskedLimits,
     pub sandbox: bool,
 }
@@ -84,6 +90,9 @@ impl Settings {
             all.read.extend_from_slice(&layer.read);
             all.write.extend_from_slice(&layer.write);
             all.hide.extend_from_slice(&layer.hide);
+            all.rules.allow.extend_from_slice(&layer.allow);
+            all.rules.deny.extend_from_slice(&layer.deny);
+            all.listen.extend(layer.listen.iter().map(|port| port.0));
             all.limits.memory = layer.memory.or(all.limits.memory);
             all.limits.cpus = layer.cpus.or(all.limits.cpus);
             all.limits.pids = layer.pids.or(all.limits.pids);

@@ -1,4 +1,4 @@
-//! Amounts of memory, CPU and tasks. A flag and a policy key are parsed by the same code.
+//! Amounts of memory, CPU and tasks, and ports. A flag and a policy key are parsed by the same code.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
@@ -109,6 +109,21 @@ impl Display for Tasks {
     }
 }
 
+/// A port for a server to bind.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Port(pub u16);
+
+impl FromStr for Port {
+    type Err = String;
+
+    /// A lower one takes a capability.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let port = text.trim().parse().ok().filter(|port| *port >= 1024);
+        port.map(Self).ok_or_else(|| format!("`{text}` is not a port that a server can bind: write 1024 to 65535"))
+    }
+}
+
 /// A TOML string, number or boolean, as text.
 #[derive(Deserialize)]
 #[serde(from = "AnyScalar")]
@@ -145,7 +160,7 @@ macro_rules! from_scalar {
         }
     )*};
 }
-from_scalar!(Memory, Cpus, Tasks);
+from_scalar!(Memory, Cpus, Tasks, Port);
 
 #[cfg(test)]
 mod tests {

@@ -12,6 +12,8 @@ fn main() -> Result<ExitCode> {
     let name = format!("run-bundle-{}", std::process::id());
     let resources = bundle.spec.linux().as_ref().and_then(|linux| linux.resources().as_ref());
     let cgroup = resources.map(|resources| Cgroup::create(&Parent::find(&name)?, &name, resources)).transpose()?;
-    let container = Container::launch(&bundle, LaunchOptions { cgroup: cgroup.as_ref(), ..LaunchOptions::default() })?;
+    let mut container =
+        Container::create(&bundle, LaunchOptions { cgroup: cgroup.as_ref(), ..LaunchOptions::default() })?;
+    container.start()?;
     Ok(container.wait()?.into())
 }

@@ -1,0 +1,163 @@
+//! One connection from the server: decides where it may go, connects there, and relays.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+
+use super::bounds::{self, Slot};
+use super::dial::{self, LOOPBACK};
+use super::names::FRESH;
+use super::relay::{self, Onward};
+use super::{DNS_PORT, State, dns, inspect, upstream};
+use crate::rules::{HTTP, HTTPS, Opening};
+use crate::{Cause, Host, Hostname, Refusal};
+
+/// Where a connection has been allowed to go.
+enum Destination {
+    Address(IpAddr),
+    Localhost,
+    /// To the name's own addresses, whichever the server dialled.
+    Name(Hostname),
+}
+
+pub async fn handle(state: &State, stream: TcpStream, unsent: Slot) {
+    // Every address is local in the sandbox, so this end of the connection has the one that was dialled.
+    let Ok(local) = stream.local_addr() else { return };
+    let dialled = SocketAddr::new(local.ip().to_canonical(), local.port());
+    let refuse = |host, cause| {
+        relay::reset(&stream);
+        state.refuse(Refusal { host: Some(host), port: Some(dialled.port()), cause });
+    };
+    let destination = match decide(state, &stream, dialled).await {
+        Ok(destination) => destination,
+        Err(Some(_)) if dialled.port() == DNS_PORT => return drop((unsent, dns::serve_tcp(state, stream).await)),
+        Err(Some((host, cause))) => return refuse(host, cause),
+        Err(None) => return,
+    };
+    let host = match &destination {
+        Destination::Name(name) => Host::Name(name.clone()),
+        Destination::Address(_) | Destination::Localhost => Host::Address(dialled.ip()),
+    };
+    // Boxed, so that a connection does not carry the room for it for the rest of its life.
+    let connecting = Box::pin(connect(state, &stream, &destination, dialled));
+    let silent = || Cause::Unreachable(format!("no answer within {} seconds", bounds::CONNECT_TIME.as_secs()));
+    match tokio::time::timeout(bounds::CONNECT_TIME, connecting).await.unwrap_or_else(|_| Err(silent())) {
+        Ok(onward) => relay::run(state, &stream, onward, &state.traffic.of(Some(&host)), Some(unsent)).await,
+        Err(cause) => refuse(host, cause),
+    }
+}
+
+/// An error with no cause means that the client has gone.
+async fn decide(state: &State, stream: &TcpStream, dialled: SocketAddr) -> Result<Destination, Option<(Host, Cause)>> {
+    let (address, port) = (dialled.ip(), dialled.port());
+    let by_address = |cause| (Host::Address(address), cause);
+    let is_any_public = match state.rules.check_address(address, port, |it| state.names.is_own(it)) {
+        Ok(Opening::Literal) => return Ok(Destination::Address(address)),
+        Ok(Opening::Localhost) => return Ok(Destination::Localhost),
+        Ok(Opening::AnyPublic) => true,
+        Err(Cause::NoRule) => false,
+        Err(cause) => return Err(Some(by_address(cause))),
+    };
+    let remembered = state.names.behind(address, port, &state.rules);
+    if remembered.is_none() && !is_any_public {
+        return Err(Some(by_address(Cause::NoRule)));
+    }
+    let by_memory = remembered.map_or(Destination::Address(address), Destination::Name);
+    if ![HTTP, HTTPS].contains(&port) {
+        return Ok(by_memory);
+    }
+    // Many sites share an address, so here it does not say which of them is meant.
+    match inspect::requested_host(state, stream, port).await.map_err(|cause| cause.map(by_address))? {
+        Some(Host::Name(name)) => match state.rules.check_name(&name, port) {
+            Ok(()) => Ok(Destination::Name(name)),
+            Err(cause) => Err(Some((Host::Name(name), cause))),
+        },
+        _ if is_any_public => Ok(by_memory),
+        _ => Err(Some(by_address(Cause::NoName))),
+    }
+}
+
+async fn connect(
+    state: &State,
+    client: &TcpStream,
+    destination: &Destination,
+    dialled: SocketAddr,
+) -> Result<Onward, Cause> {
+    let port = dialled.port();
+    let host = match destination {
+        Destination::Localhost => return connect_to_localhost(state, dialled).await,
+        Destination::Address(address) => Host::Address(*address),
+        Destination::Name(name) => Host::Name(name.clone()),
+    };
+    let proxy = state.proxies.for_host(&host, port);
+    let patience = if proxy.is_some() { bounds::LOOKUP_TIME_BEHIND_PROXY } else { bounds::LOOKUP_TIME };
+    let addresses = |max_age| current_addresses(state, &host, dialled, max_age, patience);
+    let known = addresses(FRESH).await?;
+
+    let Some(proxy) = proxy else {
+        let failure = match dial::first_to_answer(&known, port).await {
+            Ok(stream) => return Ok(stream.into()),
+            Err(failure) => failure,
+        };
+        // The host may have moved since it was looked up.
+        let moved: Vec<IpAddr> =
+            addresses(Duration::ZERO).await?.into_iter().filter(|it| !known.contains(it)).collect();
+        return if moved.is_empty() {
+            Err(failure)
+        } else {
+            dial::first_to_answer(&moved, port).await.map(Onward::from)
+        };
+    };
+    // On another port it may be HTTPS, which would use the proxy, or a database, which would not.
+    if ![HTTP, HTTPS].contains(&port)
+        && let Ok(Ok(stream)) =
+            tokio::time::timeout(bounds::DIRECT_TIME_BEHIND_PROXY, dial::first_to_answer(&known, port)).await
+    {
+        return Ok(stream.into());
+    }
+    upstream::connect(state, client, proxy, &host, port).await
+}
+
+/// A service may listen on either of the two, whichever the server's library chose for `localhost`.
+async fn connect_to_localhost(state: &State, dialled: SocketAddr) -> Result<Onward, Cause> {
+    let is_twin = |it: &IpAddr| LOOPBACK.contains(&dialled.ip()) && *it != dialled.ip();
+    let is_allowed = |it: &IpAddr| state.rules.check_address(*it, dialled.port(), |_| true).is_ok();
+    let addresses: Vec<IpAddr> =
+        [dialled.ip()].into_iter().chain(LOOPBACK.into_iter().filter(is_twin).filter(is_allowed)).collect();
+    dial::first_to_answer(&addresses, dialled.port()).await.map(Onward::from)
+}
+
+/// Vetted, with the one that was dialled first. None if the name does not resolve here.
+async fn current_addresses(
+    state: &State,
+    host: &Host,
+    dialled: SocketAddr,
+    max_age: Duration,
+    patience: Duration,
+) -> Result<Vec<IpAddr>, Cause> {
+    let name = match host {
+        Host::Address(address) => return Ok(vec![*address]),
+        Host::Name(name) => name,
+    };
+    let Ok(found) = state.names.entry(name, &state.rules).look_up(max_age, patience).await else {
+        return Ok(Vec::new());
+    };
+    let mut addresses = state.vetted(name, &found, &[dialled.port()])?;
+    addresses.sort_by_key(|address| *address != dialled.ip());
+    Ok(addresses)
+}
+
+impl State {
+    /// Those of `found` that `name` may lead to on any of `ports`. If there is none, the reason for the last.
+    pub(super) fn vetted(&self, name: &Hostname, found: &[IpAddr], ports: &[u16]) -> Result<Vec<IpAddr>, Cause> {
+        let mut objection = Cause::NoRule;
+        let mut passes = |address: &IpAddr| {
+            let mut verdicts =
+                ports.iter().rev().map(|port| self.rules.vet(name, *address, *port, |it| self.names.is_own(it)));
+            verdicts.any(|verdict| verdict.map_err(|cause| objection = cause).is_ok())
+        };
+        let vetted: Vec<IpAddr> = found.iter().copied().filter(&mut passes).collect();
+        if vetted.is_empty() { Err(objection) } else { Ok(vetted) }
+    }
+}

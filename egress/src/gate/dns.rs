@@ -1,0 +1,135 @@
+//! Answers the server's DNS queries. No query is passed on: an allowed name is looked up anew, and only for addresses.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, sendmsg};
+use simple_dns::rdata::RData;
+use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::{TcpStream, UdpSocket};
+
+use super::names::{FRESH, Failure};
+use super::{State, bounds};
+use crate::{Cause, Host, Hostname, Refusal};
+
+/// More than a query with the longest name needs.
+const MAX_QUERY: usize = 512;
+
+/// Who asked, and which address they asked. The answer has to come from that one.
+struct Asker(SockaddrIn, libc::in_pktinfo);
+
+pub async fn serve_udp(state: Rc<State>, socket: UdpSocket) {
+    let socket = Rc::new(socket);
+    loop {
+        let Ok((query, Asker(asker, asked))) = socket.async_io(Interest::READABLE, || receive(&socket)).await else {
+            continue;
+        };
+        let (state, socket) = (state.clone(), socket.clone());
+        tokio::task::spawn_local(async move {
+            if let Some(reply) = reply_to(&state, &query).await {
+                let source = [ControlMessage::Ipv4PacketInfo(&asked)];
+                let _ = sendmsg(socket.as_raw_fd(), &[IoSlice::new(&reply)], &source, MsgFlags::empty(), Some(&asker));
+            }
+        });
+        // Lets that task take its place among the queries, or be refused, before the next is read.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn receive(socket: &UdpSocket) -> io::Result<(Vec<u8>, Asker)> {
+    let (mut query, mut control) = ([0; MAX_QUERY], nix::cmsg_space!(libc::in_pktinfo));
+    let mut buffers = [IoSliceMut::new(&mut query)];
+    let message = recvmsg(socket.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty())?;
+    let (Some(asker), Some(ControlMessageOwned::Ipv4PacketInfo(asked))) = (message.address, message.cmsgs()?.next())
+    else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let length = message.bytes;
+    Ok((query[..length].to_vec(), Asker(asker, asked)))
+}
+
+pub async fn serve_tcp(state: &State, mut stream: TcpStream) -> Option<()> {
+    loop {
+        let read = async {
+            let length = usize::from(stream.read_u16().await.ok()?);
+            let mut query = vec![0; Some(length).filter(|length| *length <= MAX_QUERY)?];
+            stream.read_exact(&mut query).await.ok().map(|_| query)
+        };
+        let query = tokio::time::timeout(bounds::HANDSHAKE_TIME, read).await.ok()??;
+        let reply = reply_to(state, &query).await?;
+        stream.write_all(&[&u16::try_from(reply.len()).ok()?.to_be_bytes(), reply.as_slice()].concat()).await.ok()?;
+    }
+}
+
+async fn reply_to(state: &State, query: &[u8]) -> Option<Vec<u8>> {
+    let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    let ([question], OPCODE::StandardQuery) = (query.questions.as_slice(), query.opcode()) else {
+        *reply.rcode_mut() = RCODE::NotImplemented;
+        return reply.build_bytes_vec().ok();
+    };
+    reply.questions.push(question.clone());
+    let record = |address: IpAddr| match (question.qtype, address) {
+        (QTYPE::TYPE(TYPE::A), IpAddr::V4(address)) => Some(RData::A(address.into())),
+        (QTYPE::TYPE(TYPE::AAAA), IpAddr::V6(address)) => Some(RData::AAAA(address.into())),
+        _ => None,
+    };
+    let wants_addresses = matches!(question.qtype, QTYPE::TYPE(TYPE::A | TYPE::AAAA));
+    match addresses(state, &question.qname, wants_addresses).await {
+        Ok(addresses) => {
+            let ttl = FRESH.as_secs().try_into().ok()?;
+            let records = addresses.into_iter().filter_map(record);
+            reply.answers.extend(records.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, ttl, data)));
+        }
+        Err(Failure::NoSuchName) => *reply.rcode_mut() = RCODE::NameError,
+        Err(Failure::NoAnswer) => *reply.rcode_mut() = RCODE::ServerFailure,
+    }
+    reply.build_bytes_vec_compressed().ok()
+}
+
+/// A label may hold any byte, even a dot, which would read as two labels once they are joined.
+fn hostname(name: &Name) -> Option<Hostname> {
+    let labels = name.as_bytes().map(|label| str::from_utf8(label).ok().filter(|label| !label.contains('.')));
+    labels.collect::<Option<Vec<_>>>()?.join(".").parse().ok()
+}
+
+/// A refusal looks like a name that does not exist, on which clients give up at once.
+async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<IpAddr>, Failure> {
+    let name = hostname(name);
+    let refuse = |port, cause| {
+        state.refuse(Refusal { host: name.clone().map(Host::Name), port, cause });
+        Failure::NoSuchName
+    };
+    let name = name.as_ref().ok_or_else(|| refuse(None, Cause::NoName))?;
+    // Libraries look their own addresses up in reverse, which no rule could allow.
+    if name.as_str().ends_with(".arpa") && !wanted {
+        return Err(Failure::NoSuchName);
+    }
+    // Clients that do not read the hosts file ask for this too.
+    if name.as_str() == "localhost" {
+        return Ok(super::dial::LOOPBACK.into());
+    }
+    let ports = state.rules.ports_of(name).map_err(|cause| refuse(None, cause))?;
+    if !wanted {
+        return Ok(Vec::new());
+    }
+    let _slot = state.queries.take().map_err(|cause| {
+        state.refuse(Refusal { host: None, port: None, cause });
+        Failure::NoAnswer
+    })?;
+
+    let entry = state.names.entry(name, &state.rules);
+    let is_proxied = ports.iter().any(|port| state.proxies.for_host(&Host::Name(name.clone()), *port).is_some());
+    let patience = if is_proxied { bounds::LOOKUP_TIME_BEHIND_PROXY } else { bounds::LOOKUP_TIME };
+    let addresses = match entry.look_up(FRESH, patience).await {
+        Ok(found) => state.vetted(name, &found, &ports).map_err(|cause| refuse(Some(ports[0]), cause))?,
+        Err(_) if is_proxied => vec![state.names.stand_in(&entry)],
+        Err(failure) => return Err(failure),
+    };
+    entry.hand_out(&addresses);
+    Ok(addresses)
+}

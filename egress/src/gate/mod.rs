@@ -1,0 +1,218 @@
+//! The running gate: one thread, which sleeps while the server is quiet.
+
+mod bounds;
+mod connection;
+mod dial;
+mod dns;
+mod inspect;
+mod inward;
+mod names;
+mod relay;
+mod upstream;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::watch;
+use tokio::task::{LocalSet, spawn_local};
+
+use self::bounds::{Slot, Slots};
+use self::names::Names;
+use crate::report::Limiter;
+use crate::traffic::Traffic;
+use crate::{Cause, HostTraffic, Proxies, Refusal, Report, Rules};
+
+pub const DNS_PORT: u16 = 53;
+
+/// Makes an unconnected TCP socket in the sandbox's network, for IPv6 if its argument is true. It may block.
+pub type InnerSocketMaker = Arc<dyn Fn(bool) -> io::Result<OwnedFd> + Send + Sync>;
+
+pub struct Config {
+    pub rules: Rules,
+    pub proxies: Proxies,
+    /// Called on the gate's thread, so it must not wait.
+    pub report: Box<dyn Fn(Report) + Send>,
+}
+
+pub struct Sockets {
+    /// In the sandbox, on every address: one for DNS, and one for each allowed port.
+    pub listeners: Vec<std::net::TcpListener>,
+    /// In the sandbox, on every IPv4 address.
+    pub dns: std::net::UdpSocket,
+    /// In the caller's network. Each is forwarded to the same port in the sandbox.
+    pub inward: Vec<std::net::TcpListener>,
+    pub inner_socket: InnerSocketMaker,
+}
+
+pub struct Gate {
+    thread: JoinHandle<()>,
+    stop: watch::Sender<bool>,
+    traffic: Arc<Traffic>,
+}
+
+/// What the gate's tasks share.
+struct State {
+    rules: Rules,
+    proxies: Proxies,
+    names: Names,
+    buffers: relay::Buffers,
+    connections: Slots,
+    handshakes: Slots,
+    queries: Slots,
+    /// Held for as long as there may be bytes from the server that have not been passed on.
+    unsent: Slots,
+    traffic: Arc<Traffic>,
+    limiter: RefCell<Limiter>,
+    report: Box<dyn Fn(Report) + Send>,
+}
+
+impl Gate {
+    pub fn start(config: Config, sockets: Sockets) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .max_blocking_threads(bounds::LOOKUPS + 1)
+            .build()?;
+        let sockets = {
+            let _context = runtime.enter();
+            Registered::new(sockets).context("cannot take over the sandbox's sockets")?
+        };
+        let (stop, stopping) = watch::channel(false);
+        let traffic = Arc::<Traffic>::default();
+        let shared = traffic.clone();
+        let thread = std::thread::Builder::new().name("gate".into()).spawn(move || {
+            crate::sys::use_only_built_in_name_services();
+            LocalSet::new().block_on(&runtime, serve(Rc::new(State::new(config, shared)), sockets, stopping));
+            // A lookup cannot be cancelled, and nobody waits for it any more.
+            runtime.shutdown_background();
+        });
+        Ok(Self { thread: thread.context("cannot start the gate's thread")?, stop, traffic })
+    }
+
+    /// The figures so far, by host.
+    pub fn traffic(&self) -> BTreeMap<String, HostTraffic> {
+        self.traffic.snapshot()
+    }
+
+    /// For when the server has ended. What it wrote last is still delivered. Returns the final figures.
+    pub fn finish(self) -> BTreeMap<String, HostTraffic> {
+        let _ = self.stop.send(true);
+        let _ = self.thread.join();
+        self.traffic.snapshot()
+    }
+}
+
+impl State {
+    fn new(Config { rules, proxies, report }: Config, traffic: Arc<Traffic>) -> Self {
+        Self {
+            rules,
+            proxies,
+            names: Names::default(),
+            buffers: relay::Buffers::default(),
+            connections: Slots::new(bounds::connections(), "open connections"),
+            handshakes: Slots::new(bounds::HANDSHAKES, "unfinished handshakes"),
+            queries: Slots::new(bounds::QUERIES, "lookups at once"),
+            unsent: Slots::new(usize::MAX, "connections"),
+            traffic,
+            limiter: RefCell::default(),
+            report,
+        }
+    }
+
+    fn refuse(&self, refusal: Refusal) {
+        if !matches!(refusal.cause, Cause::Unreachable(_)) {
+            self.traffic.of(refusal.host.as_ref()).denials.add(1);
+        }
+        if let Some(report) = self.limiter.borrow_mut().admit(refusal, Instant::now()) {
+            (self.report)(report);
+        }
+    }
+
+    /// A place among the open connections. Without one, the connection is reset.
+    fn admit(&self, stream: &TcpStream) -> Option<Slot> {
+        let refused = |cause: &Cause| {
+            relay::reset(stream);
+            self.refuse(Refusal { host: None, port: None, cause: cause.clone() });
+        };
+        self.connections.take().inspect_err(refused).ok()
+    }
+}
+
+struct Registered {
+    listeners: Vec<TcpListener>,
+    dns: UdpSocket,
+    inward: Vec<TcpListener>,
+    inner_socket: InnerSocketMaker,
+}
+
+impl Registered {
+    fn new(sockets: Sockets) -> io::Result<Self> {
+        let register = |listener: std::net::TcpListener| {
+            // Accepted sockets inherit both.
+            relay::tune(&listener)?;
+            listener.set_nonblocking(true)?;
+            TcpListener::from_std(listener)
+        };
+        sockets.dns.set_nonblocking(true)?;
+        nix::sys::socket::setsockopt(&sockets.dns, nix::sys::socket::sockopt::Ipv4PacketInfo, &true)?;
+        Ok(Self {
+            listeners: sockets.listeners.into_iter().map(register).collect::<io::Result<_>>()?,
+            dns: UdpSocket::from_std(sockets.dns)?,
+            inward: sockets.inward.into_iter().map(register).collect::<io::Result<_>>()?,
+            inner_socket: sockets.inner_socket,
+        })
+    }
+}
+
+async fn serve(state: Rc<State>, sockets: Registered, stopping: watch::Receiver<bool>) {
+    spawn_local(dns::serve_udp(state.clone(), sockets.dns));
+    for listener in sockets.inward {
+        spawn_local(inward::serve(state.clone(), listener, sockets.inner_socket.clone()));
+    }
+    let accepting: Vec<_> =
+        sockets.listeners.into_iter().map(|it| spawn_local(accept(state.clone(), it, stopping.clone()))).collect();
+    for task in accepting {
+        let _ = task.await;
+    }
+    let _ = tokio::time::timeout(bounds::DRAIN_TIME, state.unsent.all_free()).await;
+}
+
+async fn accept(state: Rc<State>, listener: TcpListener, mut stopping: watch::Receiver<bool>) {
+    let handle = |stream: TcpStream| {
+        if let Some((slot, unsent)) = state.admit(&stream).zip(state.unsent.take().ok()) {
+            let state = state.clone();
+            spawn_local(async move {
+                connection::handle(&state, stream, unsent).await;
+                drop(slot);
+            });
+        }
+    };
+    loop {
+        tokio::select! {
+            stream = next_connection(&listener) => handle(stream),
+            _ = stopping.changed() => break,
+        }
+    }
+    // A server may connect, write and exit before its connection has been accepted.
+    let flags = rustix::net::SocketFlags::NONBLOCK | rustix::net::SocketFlags::CLOEXEC;
+    while let Ok(socket) = rustix::net::accept_with(&listener, flags) {
+        let _ = TcpStream::from_std(socket.into()).map(handle);
+    }
+}
+
+async fn next_connection(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
+            // Out of descriptors or memory, which another try at once would not change.
+            Err(_) => tokio::time::sleep(bounds::PAUSE).await,
+        }
+    }
+}

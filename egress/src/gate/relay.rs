@@ -1,0 +1,195 @@
+//! Moves bytes between two connections. An idle or stalled connection holds no buffer of its own.
+
+use std::cell::RefCell;
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::net::{RecvFlags, Shutdown, recv, shutdown, sockopt};
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+use super::State;
+use super::bounds::Slot;
+use crate::traffic::{Counter, Counters};
+
+/// Pipes count against a quota that all of the user's processes share, so a stalled server gets to hold only these.
+const PIPES: usize = 4;
+const PIPE_BYTES: usize = 512 * 1024;
+const COPY_BYTES: usize = 64 * 1024;
+/// The server's own keep-alive probes end at the gate.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
+
+/// The connection that a server's connection is relayed to.
+pub struct Onward {
+    pub stream: TcpStream,
+    /// How many bytes may be passed to it.
+    pub allowance: usize,
+}
+
+impl From<TcpStream> for Onward {
+    fn from(stream: TcpStream) -> Self {
+        Self { stream, allowance: usize::MAX }
+    }
+}
+
+pub fn tune(socket: impl AsFd) -> io::Result<()> {
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    sockopt::set_socket_keepalive(&socket, true)?;
+    Ok(sockopt::set_tcp_keepidle(&socket, KEEP_ALIVE)?)
+}
+
+/// Makes the close of `stream` an error to its peer, and not an orderly end.
+pub fn reset(stream: &TcpStream) {
+    let _ = sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}
+
+/// Drops bytes that have been peeked at.
+pub fn discard(stream: &TcpStream, mut length: usize) -> io::Result<()> {
+    // With this flag TCP copies nothing, and the buffer only gives the length.
+    let mut unused = [std::mem::MaybeUninit::uninit(); COPY_BYTES];
+    while length > 0 {
+        match recv(stream, &mut unused[..length.min(COPY_BYTES)], RecvFlags::TRUNC)?.1 {
+            0 => return Err(ErrorKind::UnexpectedEof.into()),
+            dropped => length -= dropped,
+        }
+    }
+    Ok(())
+}
+
+/// `unsent` is held until the client has nothing more to send.
+pub async fn run(state: &State, client: &TcpStream, onward: Onward, counters: &Counters, unsent: Option<Slot>) {
+    counters.connections.add(1);
+    let outbound = async {
+        let outcome = pump(&state.buffers, client, &onward.stream, onward.allowance, &counters.sent).await;
+        drop(unsent);
+        outcome
+    };
+    let inbound = pump(&state.buffers, &onward.stream, client, usize::MAX, &counters.received);
+    if tokio::try_join!(outbound, inbound).is_err() {
+        reset(client);
+        reset(&onward.stream);
+    }
+}
+
+enum Broken {
+    Source,
+    Sink,
+}
+
+/// One direction. It fails if its source does. If its sink fails, the other direction still has to deliver what the
+/// sink sent last, such as the error that it hung up with.
+async fn pump(
+    buffers: &Buffers,
+    from: &TcpStream,
+    to: &TcpStream,
+    mut allowance: usize,
+    counter: &Counter,
+) -> Result<(), ()> {
+    let mut is_bulk = false;
+    while allowance > 0 {
+        from.readable().await.map_err(drop)?;
+        let moved = match is_bulk.then(|| buffers.lend_pipe()).flatten() {
+            Some(pipe) => pipe.carry(from, to, allowance).await,
+            None => buffers.copy(from, to, allowance).await,
+        };
+        match moved {
+            Ok(None) => {}
+            Ok(Some(0)) => {
+                let _ = shutdown(to, Shutdown::Write);
+                return Ok(());
+            }
+            Ok(Some(length)) => {
+                counter.add(length);
+                allowance -= length;
+                is_bulk |= length == COPY_BYTES;
+                tokio::task::consume_budget().await;
+            }
+            Err(Broken::Sink) => return Ok(()),
+            Err(Broken::Source) => return Err(()),
+        }
+    }
+    Ok(())
+}
+
+/// `None` if there was nothing to move after all, and 0 at the end of the stream.
+type Moved = Result<Option<usize>, Broken>;
+
+fn unless_blocked<T>(result: io::Result<T>, broken: Broken) -> Result<Option<T>, Broken> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        other => other.map(Some).map_err(|_| broken),
+    }
+}
+
+/// What all connections share.
+#[derive(Default)]
+pub struct Buffers {
+    bytes: RefCell<Vec<u8>>,
+    idle_pipes: RefCell<Vec<(OwnedFd, OwnedFd)>>,
+    lent_pipes: std::cell::Cell<usize>,
+}
+
+impl Buffers {
+    /// Shows `look` up to `most` of the bytes that are waiting in `stream`, and leaves them there.
+    pub fn peek<T>(&self, stream: &TcpStream, most: usize, look: impl FnOnce(&[u8]) -> io::Result<T>) -> io::Result<T> {
+        let mut bytes = self.bytes.borrow_mut();
+        bytes.resize(COPY_BYTES, 0);
+        let (length, _) = recv(stream, &mut bytes[..most.min(COPY_BYTES)], RecvFlags::PEEK)?;
+        look(&bytes[..length])
+    }
+
+    /// Takes from the source only what the sink has accepted, so nothing is ever left over to keep.
+    async fn copy(&self, from: &TcpStream, to: &TcpStream, most: usize) -> Moved {
+        to.writable().await.map_err(|_| Broken::Sink)?;
+        let pass_on = |bytes: &[u8]| Ok(if bytes.is_empty() { Ok(0) } else { to.try_write(bytes) });
+        let peeked = from.try_io(Interest::READABLE, || self.peek(from, most, pass_on));
+        let Some(written) = unless_blocked(peeked, Broken::Source)? else { return Ok(None) };
+        let length = unless_blocked(written, Broken::Sink)?;
+        discard(from, length.unwrap_or(0)).map_err(|_| Broken::Source)?;
+        Ok(length)
+    }
+
+    fn lend_pipe(&self) -> Option<LentPipe<'_>> {
+        let create = || {
+            let ends =
+                (self.lent_pipes.get() < PIPES).then(|| pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK))?.ok()?;
+            // If the quota refuses, it works at its usual size.
+            let _ = fcntl_setpipe_size(&ends.1, PIPE_BYTES);
+            Some(ends)
+        };
+        let ends = self.idle_pipes.borrow_mut().pop().or_else(create)?;
+        self.lent_pipes.set(self.lent_pipes.get() + 1);
+        Some(LentPipe { buffers: self, ends: Some(ends), held: 0 })
+    }
+}
+
+struct LentPipe<'a> {
+    buffers: &'a Buffers,
+    ends: Option<(OwnedFd, OwnedFd)>,
+    held: usize,
+}
+
+impl LentPipe<'_> {
+    /// Moves pages, and copies nothing.
+    async fn carry(mut self, from: &TcpStream, to: &TcpStream, most: usize) -> Moved {
+        let Some((exit, entrance)) = &self.ends else { return Ok(None) };
+        let fill = || Ok(splice(from, None, entrance, None, most.min(PIPE_BYTES), SpliceFlags::NONBLOCK)?);
+        let length = unless_blocked(from.try_io(Interest::READABLE, fill), Broken::Source)?;
+        self.held = length.unwrap_or(0);
+        while self.held > 0 {
+            let drain = || Ok(splice(exit, None, to, None, self.held, SpliceFlags::NONBLOCK)?);
+            self.held -= to.async_io(Interest::WRITABLE, drain).await.map_err(|_| Broken::Sink)?;
+        }
+        Ok(length)
+    }
+}
+
+impl Drop for LentPipe<'_> {
+    fn drop(&mut self) {
+        self.buffers.lent_pipes.set(self.buffers.lent_pipes.get() - 1);
+        // One that still holds bytes must never serve another connection.
+        self.buffers.idle_pipes.borrow_mut().extend(self.ends.take().filter(|_| self.held == 0));
+    }
+}

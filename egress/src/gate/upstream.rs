@@ -1,0 +1,112 @@
+//! Goes through the caller's proxy. The server never speaks to it, and never sees its password.
+
+use std::io;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::inspect::MAX_HEADERS;
+use super::relay::{self, Onward};
+use super::{State, bounds, dial, names};
+use crate::proxy::Proxy;
+use crate::rules::HTTP;
+use crate::{Cause, Host};
+
+const MAX_ANSWER: usize = 8 * 1024;
+
+pub async fn connect(
+    state: &State,
+    client: &TcpStream,
+    proxy: &Proxy,
+    host: &Host,
+    port: u16,
+) -> Result<Onward, Cause> {
+    let failed =
+        |why: &dyn std::fmt::Display| Cause::Unreachable(format!("the proxy {}:{}: {why}", proxy.host, proxy.port));
+    let addresses = match &proxy.host {
+        Host::Address(address) => vec![*address],
+        Host::Name(name) => names::resolve(name).await.unwrap_or_default(),
+    };
+    let mut stream = dial::first_to_answer(&addresses, proxy.port).await.map_err(|cause| match cause {
+        Cause::Unreachable(why) => failed(&why),
+        other => other,
+    })?;
+    let peeked = |bytes: &[u8]| Ok(PlainRequest::read(bytes, host, proxy));
+    let plain = (port == HTTP).then(|| state.buffers.peek(client, bounds::HANDSHAKE_BYTES, peeked).ok()?).flatten();
+    let outcome = match plain {
+        Some(request) => request.send(client, &mut stream).await,
+        None => tunnel(&mut stream, proxy, host, port).await.map(|()| usize::MAX),
+    };
+    Ok(Onward { allowance: outcome.map_err(|error| failed(&error))?, stream })
+}
+
+async fn tunnel(stream: &mut TcpStream, proxy: &Proxy, host: &Host, port: u16) -> io::Result<()> {
+    let request = format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{}\r\n", proxy.authorization);
+    stream.write_all(request.as_bytes()).await?;
+    // Byte by byte, because what follows the answer is the host's.
+    let mut answer = Vec::new();
+    while !answer.ends_with(b"\r\n\r\n") && answer.len() < MAX_ANSWER {
+        answer.push(stream.read_u8().await?);
+    }
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut response = httparse::Response::new(&mut headers);
+    match response.parse(&answer).ok().filter(httparse::Status::is_complete).and(response.code) {
+        Some(200..300) => Ok(()),
+        Some(407) => Err(io::Error::other("it wants another user and password (407)")),
+        Some(status) => Err(io::Error::other(format!("it answered {status}"))),
+        None => Err(io::Error::other("its answer is not HTTP")),
+    }
+}
+
+/// Many proxies tunnel only to 443, so a request on port 80 is put to them as a request. They would take whatever
+/// follows it for another, to any host, so only one of a known length can go this way, and nothing after it.
+struct PlainRequest {
+    head: Vec<u8>,
+    original_length: usize,
+    body_length: usize,
+}
+
+impl PlainRequest {
+    fn read(bytes: &[u8], host: &Host, proxy: &Proxy) -> Option<Self> {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        let httparse::Status::Complete(original_length) = request.parse(bytes).ok()? else { return None };
+        // TRACE would echo the request, and a careless proxy's password with it.
+        let method =
+            request.method.filter(|method| !["TRACE", "CONNECT"].contains(&method.to_ascii_uppercase().as_str()))?;
+        let path = request.path.filter(|path| path.starts_with('/'))?;
+        let first = format!(
+            "{method} http://{host}{path} HTTP/1.{}\r\nHost: {host}\r\nConnection: close\r\n",
+            request.version?
+        );
+        let (mut head, mut body_length) = ([first.as_str(), &proxy.authorization].concat().into_bytes(), None);
+        for header in request.headers.iter() {
+            match header.name.to_ascii_lowercase().as_str() {
+                "transfer-encoding" | "upgrade" => return None,
+                "content-length" if body_length.is_some() => return None,
+                "content-length" => body_length = Some(str::from_utf8(header.value).ok()?.parse().ok()?),
+                "host" | "connection" | "keep-alive" | "proxy-connection" | "proxy-authorization" => {}
+                _ => head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat()),
+            }
+        }
+        // A proxy may ignore the length of a GET, and read its body as a request.
+        if body_length.is_some_and(|length| length > 0) && !["POST", "PUT", "PATCH"].contains(&method) {
+            return None;
+        }
+        head.extend(
+            body_length
+                .map(|length| format!("Content-Length: {length}\r\n"))
+                .unwrap_or_default()
+                .bytes()
+                .chain(*b"\r\n"),
+        );
+        Some(Self { head, original_length, body_length: body_length.unwrap_or(0) })
+    }
+
+    /// Returns how much more the client may send.
+    async fn send(self, client: &TcpStream, proxy: &mut TcpStream) -> io::Result<usize> {
+        relay::discard(client, self.original_length)?;
+        proxy.write_all(&self.head).await?;
+        Ok(self.body_length)
+    }
+}

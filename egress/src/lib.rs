@@ -1,0 +1,17 @@
+//! The network gate: rules, DNS and relay. It knows nothing of OCI or MCP.
+//!
+//! In the sandbox every address is local, so whatever a server dials ends at a socket that [`Gate`] holds. The gate runs
+//! in the caller's network, and connects onward only where [`Rules`] allow it.
+
+mod gate;
+mod proxy;
+mod report;
+mod rules;
+mod sys;
+mod traffic;
+
+pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Sockets};
+pub use self::proxy::{PROXY_VARIABLES, Proxies};
+pub use self::report::{Cause, Refusal, Report};
+pub use self::rules::{Host, Hostname, Rule, Rules};
+pub use self::traffic::HostTraffic;

@@ -1,0 +1,136 @@
+//! The caller's upstream proxy, and which hosts go around it.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use ipnet::IpNet;
+
+use crate::rules::{HTTP, split_port};
+use crate::{Host, Hostname};
+
+/// The variables that may hold a proxy's password. Each is also read in lower case, which wins.
+pub const PROXY_VARIABLES: [&str; 2] = ["HTTPS_PROXY", "HTTP_PROXY"];
+
+/// Has no `Debug`: it holds a password.
+pub(crate) struct Proxy {
+    pub host: Host,
+    pub port: u16,
+    /// A whole header line, or nothing.
+    pub authorization: String,
+}
+
+#[derive(Default)]
+pub struct Proxies {
+    https: Option<Proxy>,
+    http: Option<Proxy>,
+    exceptions: Vec<Exception>,
+}
+
+enum Exception {
+    All,
+    Domain(Hostname, Option<u16>),
+    Range(IpNet, Option<u16>),
+}
+
+impl Proxies {
+    /// `variable` looks one up in the caller's environment.
+    pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let read = |name: &str| {
+            [&name.to_lowercase(), name].into_iter().filter_map(&variable).find(|it| !it.trim().is_empty())
+        };
+        let [https, http] = PROXY_VARIABLES.map(|name| {
+            let advice = || format!("{name} cannot be used. Write it as http://[USER:PASSWORD@]HOST:PORT");
+            read(name).map(|url| Proxy::parse(url.trim()).with_context(advice)).transpose()
+        });
+        // Other programs pass over an entry that they cannot read, and so must this one.
+        let exceptions = read("NO_PROXY").unwrap_or_default().split([',', ' ']).filter_map(Exception::parse).collect();
+        Ok(Self { https: https?, http: http?, exceptions })
+    }
+
+    pub(crate) fn for_host(&self, host: &Host, port: u16) -> Option<&Proxy> {
+        let is_local = matches!(host, Host::Address(address) if address.is_loopback());
+        let proxy = if port == HTTP { &self.http } else { &self.https };
+        proxy.as_ref().filter(|_| !is_local && !self.exceptions.iter().any(|exception| exception.covers(host, port)))
+    }
+}
+
+impl Proxy {
+    /// No error repeats the text.
+    fn parse(url: &str) -> Result<Self> {
+        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+        ensure!(scheme.eq_ignore_ascii_case("http"), "only a plain HTTP proxy is supported");
+        let (login, authority) =
+            rest.rsplit_once('@').map_or((None, rest), |(login, authority)| (Some(login), authority));
+        let (host, port) = split_port(authority.trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
+        let header = |login: &str| {
+            let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
+            bytes.extend((!login.contains(':')).then_some(b':'));
+            format!("Proxy-Authorization: Basic {}\r\n", base64::engine::general_purpose::STANDARD.encode(bytes))
+        };
+        Ok(Self {
+            host: host.parse().map_err(|advice: &str| anyhow!(advice))?,
+            port: port.unwrap_or(HTTP),
+            authorization: login.map(header).unwrap_or_default(),
+        })
+    }
+}
+
+impl Exception {
+    fn parse(entry: &str) -> Option<Self> {
+        if entry == "*" {
+            return Some(Self::All);
+        }
+        if let Ok(range) = entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
+            return Some(Self::Range(range, None));
+        }
+        let (host, port) = split_port(entry.trim_start_matches(['*', '.'])).ok()?;
+        Some(match host.parse().ok()? {
+            Host::Name(domain) => Self::Domain(domain, port),
+            Host::Address(address) => Self::Range(address.into(), port),
+        })
+    }
+
+    fn covers(&self, host: &Host, port: u16) -> bool {
+        match (self, host) {
+            (Self::All, _) => true,
+            (Self::Domain(_, Some(own)) | Self::Range(_, Some(own)), _) if *own != port => false,
+            (Self::Domain(domain, _), Host::Name(name)) => name == domain || name.is_below(domain),
+            (Self::Range(range, _), Host::Address(address)) => range.contains(address),
+            _ => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn proxies(variables: &[(&str, &str)]) -> Result<Proxies> {
+        Proxies::from_variables(|name| variables.iter().find(|(own, _)| *own == name).map(|(_, value)| (*value).into()))
+    }
+
+    #[test]
+    fn no_proxy_is_read_as_curl_reads_it() {
+        let exceptions = "corp.example, .inner.test,*.wild.test,port.test:8443,10.0.0.0/8,fd00::1,<local>";
+        let proxies = proxies(&[("HTTPS_PROXY", "p:3128"), ("no_proxy", exceptions), ("NO_PROXY", "*")]).unwrap();
+        let is_proxied = |host: &str, port| proxies.for_host(&host.parse().unwrap(), port).is_some();
+        for direct in
+            ["corp.example", "a.corp.example", "inner.test", "a.wild.test", "10.1.1.1", "[fd00::1]", "127.0.0.1"]
+        {
+            assert!(!is_proxied(direct, 443), "{direct}");
+        }
+        assert!(["notcorp.example", "port.test", "11.1.1.1"].iter().all(|host| is_proxied(host, 443)));
+        assert!(!is_proxied("port.test", 8443) && !is_proxied("other.test", 80));
+    }
+
+    #[test]
+    fn a_login_is_decoded_and_never_repeated() {
+        let proxy = proxies(&[("https_proxy", "http://me:p%40ss@[::1]:8080/")]).unwrap().https.unwrap();
+        assert_eq!((proxy.port, proxy.authorization.as_str()), (8080, "Proxy-Authorization: Basic bWU6cEBzcw==\r\n"));
+        for url in ["socks5://me:hunter2@p:1", "http://me:hunter2", "http://me:hunter2@p:port"] {
+            let error = format!("{:#}", proxies(&[("HTTP_PROXY", url)]).err().unwrap());
+            assert!(error.contains("HTTP_PROXY cannot be used") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

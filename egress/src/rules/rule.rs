@@ -1,0 +1,209 @@
+//! One `allow` or `deny` rule, and how it is written.
+
+use std::fmt::{self, Display, Formatter};
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::address::{Class, classify, destination};
+use super::host::{Host, Hostname, split_port};
+
+pub const HTTP: u16 = 80;
+pub const HTTPS: u16 = 443;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Rule {
+    pub(super) target: Target,
+    /// With none, an `allow` rule means 443, and a `deny` rule every port.
+    pub(super) port: Option<u16>,
+    pub(super) private: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Target {
+    Name(Hostname),
+    Below(Hostname),
+    Public,
+    Localhost,
+    Network(IpNet),
+}
+
+impl Rule {
+    /// The narrowest `allow` rule for a host.
+    pub fn allowing(host: Host, port: Option<u16>, private: bool) -> Self {
+        let target = Target::from(host);
+        Self { private: private && matches!(target, Target::Name(_)), port: port.filter(|port| *port != HTTPS), target }
+    }
+
+    pub fn allowed_port(&self) -> u16 {
+        self.port.unwrap_or(HTTPS)
+    }
+
+    pub(super) fn names(&self, name: &Hostname) -> bool {
+        match &self.target {
+            Target::Name(own) => own == name,
+            Target::Below(parent) => name.is_below(parent),
+            Target::Public => true,
+            Target::Localhost | Target::Network(_) => false,
+        }
+    }
+
+    /// Whether the rule spells out `address`, alone or in a range.
+    pub(super) fn spans(&self, address: IpAddr) -> bool {
+        match &self.target {
+            Target::Localhost => destination(address).is_loopback(),
+            Target::Network(range) => range.contains(&address) || range.contains(&destination(address)),
+            _ => false,
+        }
+    }
+
+    /// As [`Self::spans`], but a range does not reach a link-local address in passing.
+    pub(super) fn opens(&self, address: IpAddr) -> bool {
+        match (classify(address), &self.target) {
+            (Class::Unusable, _) => false,
+            (Class::LinkLocal, Target::Network(range)) => range.network() == range.broadcast() && self.spans(address),
+            // A translator's loopback is not the caller's.
+            (_, Target::Localhost) => address.to_canonical().is_loopback(),
+            _ => self.spans(address),
+        }
+    }
+
+    /// A name with no dot is a Docker service's, or a machine's on the local network.
+    pub(super) fn admits_private(&self) -> bool {
+        self.private || matches!(&self.target, Target::Name(name) if !name.has_dot())
+    }
+
+    /// Whether this `allow` rule allows all that `other` does.
+    pub fn includes(&self, other: &Self) -> bool {
+        let covers = match (&self.target, &other.target) {
+            (_, Target::Name(name)) => self.names(name),
+            (Target::Below(own), Target::Below(parent)) => own == parent || parent.is_below(own),
+            (Target::Public, Target::Below(_) | Target::Public) | (Target::Localhost, Target::Localhost) => true,
+            (_, Target::Network(range)) if range.network() == range.broadcast() => self.opens(range.addr()),
+            (Target::Network(own), Target::Network(range)) => own.contains(range),
+            _ => false,
+        };
+        covers && self.allowed_port() == other.allowed_port() && (self.admits_private() || !other.admits_private())
+    }
+
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (private, text) = match text.strip_prefix("private:") {
+            // Unless it is a host that is called `private`, and its port.
+            Some(rest) if !rest.bytes().all(|it| it.is_ascii_digit()) => (true, rest),
+            _ => (false, text),
+        };
+        let (authority, usual_port) = match text.split_once("://") {
+            Some((scheme, rest)) => (authority_of(rest)?, Some(scheme)),
+            None => (text, None),
+        };
+        let (target, port) = split_port(authority)?;
+        let port = port.map(Ok).or(usual_port.map(port_of_scheme)).transpose()?;
+        let target = target.parse()?;
+        if private && !matches!(target, Target::Name(_) | Target::Below(_)) {
+            return Err("`private:` goes before a name, such as private:db.corp.example:5432; an address needs none");
+        }
+        Ok(Self { target, port, private })
+    }
+}
+
+/// A pasted URL stands for its host and port. The gate does not see paths.
+fn authority_of(after_scheme: &str) -> Result<&str, &'static str> {
+    let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
+    Some(authority)
+        .filter(|_| !after_scheme.contains('@'))
+        .ok_or("leave out the user and password: db.example.com:5432")
+}
+
+fn port_of_scheme(scheme: &str) -> Result<u16, &'static str> {
+    match scheme.to_ascii_lowercase().as_str() {
+        "https" | "wss" => Ok(HTTPS),
+        "http" | "ws" => Ok(HTTP),
+        _ => Err("write the host and its port, such as db.example.com:5432"),
+    }
+}
+
+impl From<Host> for Target {
+    fn from(host: Host) -> Self {
+        match host {
+            Host::Name(name) if name.as_str() == "localhost" => Self::Localhost,
+            Host::Name(name) => Self::Name(name),
+            Host::Address(address) => Self::Network(address.into()),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "*" {
+            return Ok(Self::Public);
+        }
+        if text.trim_start_matches("*.").contains('*') || text.starts_with(['.']) || text.starts_with("*.*") {
+            return Err("a wildcard is a whole first part, such as *.example.com");
+        }
+        if let Some(parent) = text.strip_prefix("*.") {
+            return parent.parse().map(Self::Below);
+        }
+        if text.contains([',', ' ']) {
+            return Err("give each host a rule of its own");
+        }
+        let (host, prefix) = text.split_once('/').map_or((text, None), |(host, prefix)| (host, Some(prefix)));
+        match (host.parse()?, prefix) {
+            (Host::Name(_), Some(_)) => Err("leave out the path: a rule is a host, such as api.github.com"),
+            (Host::Address(address), Some(prefix)) => {
+                let range = prefix.parse().ok().and_then(|prefix| IpNet::new(address, prefix).ok());
+                let range = range.filter(|range| *range == range.trunc()).map(Self::Network);
+                range.ok_or("a range is its first address and the length of its prefix, such as 10.1.0.0/16:443")
+            }
+            (Host::Address(address), None) if classify(address) == Class::Unusable => {
+                Err("no host has that address; for any public one write *, and for this machine localhost:PORT")
+            }
+            (host, None) => Ok(host.into()),
+        }
+    }
+}
+
+impl FromStr for Rule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // A pasted URL may hold a password.
+        let shown = text.rsplit('@').next().unwrap_or_default().split('?').next().unwrap_or_default();
+        Self::parse(text.trim()).map_err(|advice| format!("`{}` is not a rule\n  {advice}", shown.escape_debug()))
+    }
+}
+
+impl Display for Rule {
+    fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
+        formatter.write_str(if self.private { "private:" } else { "" })?;
+        match &self.target {
+            Target::Name(name) => write!(formatter, "{name}"),
+            Target::Below(parent) => write!(formatter, "*.{parent}"),
+            Target::Public => write!(formatter, "*"),
+            Target::Localhost => write!(formatter, "localhost"),
+            Target::Network(range) if range.network() == range.broadcast() => {
+                Host::Address(range.addr()).fmt(formatter)
+            }
+            Target::Network(range) => write!(formatter, "{}/{}", Host::Address(range.addr()), range.prefix_len()),
+        }?;
+        self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
+    }
+}
+
+impl TryFrom<String> for Rule {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Rule> for String {
+    fn from(rule: Rule) -> Self {
+        rule.to_string()
+    }
+}

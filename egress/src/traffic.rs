@@ -1,0 +1,68 @@
+//! Counts connections, bytes and denials for each host.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Serialize;
+
+use crate::Host;
+
+/// Any further hosts are counted together, under a name that no host can have.
+const MAX_HOSTS: usize = 256;
+const OTHERS: &str = "(others)";
+
+#[derive(Debug, Serialize)]
+pub struct HostTraffic {
+    pub connections: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub denials: u64,
+}
+
+#[derive(Default)]
+pub struct Counter(AtomicU64);
+
+impl Counter {
+    pub fn add(&self, amount: usize) {
+        self.0.fetch_add(amount as u64, Ordering::Relaxed);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub connections: Counter,
+    pub sent: Counter,
+    pub received: Counter,
+    pub denials: Counter,
+}
+
+#[derive(Default)]
+pub struct Traffic(Mutex<BTreeMap<String, Arc<Counters>>>);
+
+impl Traffic {
+    pub fn of(&self, host: Option<&Host>) -> Arc<Counters> {
+        let mut hosts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let name = host.map(Host::to_string).filter(|name| hosts.len() < MAX_HOSTS || hosts.contains_key(name));
+        hosts.entry(name.unwrap_or_else(|| OTHERS.into())).or_default().clone()
+    }
+
+    pub fn snapshot(&self) -> BTreeMap<String, HostTraffic> {
+        let figures = |it: &Counters| HostTraffic {
+            connections: it.connections.get(),
+            bytes_sent: it.sent.get(),
+            bytes_received: it.received.get(),
+            denials: it.denials.get(),
+        };
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .map(|(host, it)| (host.clone(), figures(it)))
+            .collect()
+    }
+}
