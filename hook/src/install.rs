@@ -65,7 +65,7 @@ pub fn install(args: &Args) -> Result<()> {
     // Whatever would stop every container later is found now, before anything has changed.
     let (policy, hook) = (Policy::load(None)?, std::env::current_exe()?);
     policy.runtime()?;
-    policy.nesting.then(|| policy.launcher()).transpose()?;
+    policy.launcher()?;
     let old = args.read_settings()?;
     let mut new = old.clone();
     let entry = object(&mut new, "runtimes").and_then(|runtimes| object(runtimes, RUNTIME));

@@ -1,6 +1,7 @@
 //! The mounts that the prestart hook makes. The runtime is not asked to make them: some versions of runc follow a
 //! link in the image when they create the mount point of a procfs.
 
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
@@ -11,6 +12,7 @@ use rustix::fs::{FileType, PROC_SUPER_MAGIC, ResolveFlags, fstat, fstatfs};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_string, fsmount, fsopen};
 
 const OWN_FOLDER: &str = "/run/bulkhead";
+pub const BINARIES: &str = "/run/bulkhead/bin";
 
 /// Opens a folder of the container that is about to be covered, and makes it if need be. The image may have a link on
 /// the way. That cannot lead out of the container, but it could lead onto its root or its /proc.
@@ -48,7 +50,7 @@ pub fn attach(tree: DetachedTree, within: &Root, path: &Path, kind: &NodeKind) -
 }
 
 /// `cgroups` are the subtree's mounts, each with its path in the container.
-pub fn for_nesting(root: &Root, cgroups: Vec<(PathBuf, DetachedTree)>) -> Result<()> {
+pub fn for_nesting(root: &Root, launcher: &Path, cgroups: Vec<(PathBuf, DetachedTree)>) -> Result<()> {
     // The kernel lets a sandbox mount a procfs only if one that has no masks is mounted somewhere. It passes that one's
     // read-only flag on for good, which is what keeps the host's /proc/sys out of reach.
     let proc = root.open(Path::new("/proc"))?;
@@ -62,8 +64,20 @@ pub fn for_nesting(root: &Root, cgroups: Vec<(PathBuf, DetachedTree)>) -> Result
 
     // A second tmpfs puts it out of sight.
     let visible = cover_with_tmpfs(&folder)?;
+    let within = |place: &Path| place.strip_prefix(OWN_FOLDER).map(|rest| Path::new("/").join(rest));
     for (place, tree) in cgroups {
-        attach(tree, &visible, &Path::new("/").join(place.strip_prefix(OWN_FOLDER)?), &NodeKind::Directory)?;
+        attach(tree, &visible, &within(&place)?, &NodeKind::Directory)?;
+    }
+    let place = Path::new(BINARIES).join("bulkhead");
+    let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY | MountAttrFlags::MOUNT_ATTR_NOSUID;
+    let binary = DetachedTree::copy_of(File::open(launcher)?)?.restricted(read_only)?;
+    attach(binary, &visible, &within(&place)?, &NodeKind::MountPoint)?;
+
+    // `su`, `sudo` and sshd reset PATH. The link goes only into the container's own layer, and never into a volume.
+    let is_own_layer =
+        |folder: &OwnedFd| fstat(folder).is_ok_and(|it| fstat(root).is_ok_and(|top| top.st_dev == it.st_dev));
+    if let Some(folder) = root.open(Path::new("/usr/local/bin")).ok().filter(is_own_layer) {
+        let _ = rustix::fs::symlinkat(place, folder, "bulkhead");
     }
     Ok(())
 }

@@ -72,14 +72,17 @@ impl Policy {
         Ok(found)
     }
 
-    /// The `bulkhead` that containers get.
-    pub fn launcher(&self) -> Result<PathBuf> {
+    /// The `bulkhead` that containers get, if they may nest.
+    pub fn launcher(&self) -> Result<Option<PathBuf>> {
+        if !self.nesting {
+            return Ok(None);
+        }
         let path = match &self.binaries {
             Some(folder) => folder.join("bulkhead"),
             None => std::env::current_exe()?.with_file_name("bulkhead"),
         };
         ensure!(is_executable(&path), "{} is missing\n  install it there, or set `binaries` in {PATH}", path.display());
-        Ok(path)
+        Ok(Some(path))
     }
 }
 

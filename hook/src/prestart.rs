@@ -26,7 +26,7 @@ pub fn run(store: &Store) -> Result<()> {
     let nesting = record.policy.nesting;
     let cgroups = if nesting { subtree::create(pid, record.owner)? } else { Vec::new() };
     let cgroup_mounts = subtree::mounts(&cgroups)?;
-    let launcher = nesting.then(|| record.policy.launcher()).transpose()?;
+    let launcher = record.policy.launcher()?;
 
     let secrets_device = in_mount_namespace_of(pid, || {
         // The container has not moved into its root yet, so every path in it is resolved by `Root`, and never by the kernel's `/`.
@@ -36,7 +36,8 @@ pub fn run(store: &Store) -> Result<()> {
         );
         if let Some(launcher) = launcher {
             check_loader(&launcher, &root)?;
-            mounts::for_nesting(&root, cgroup_mounts).context("cannot prepare the container for sandboxes")?;
+            mounts::for_nesting(&root, &launcher, cgroup_mounts)
+                .context("cannot prepare the container for sandboxes")?;
         }
         secrets.mount(&root, record.owner).context("cannot mount the secrets")
     })?;

@@ -38,7 +38,7 @@ pub struct Record {
 pub struct Running {
     pub pid: u32,
     /// The device of the secrets' tmpfs, which shows that `pid` is still this container.
-    pub secrets_device: u64,
+    pub secrets_device: Option<u64>,
     pub cgroups: Vec<Membership>,
 }
 

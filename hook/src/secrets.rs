@@ -11,7 +11,10 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_shim::extension::NodeKind;
 use bulkhead_shim::{DetachedTree, Root};
-use rustix::fs::{Dir, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, fchmod, fchown, fstat, openat, openat2};
+use rustix::fs::{
+    AtFlags, Dir, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, chmodat, chownat, fchmod, fchown, fstat, openat,
+    openat2,
+};
 use rustix::io::Errno;
 
 use crate::mounts;
@@ -43,11 +46,32 @@ impl Secrets {
     }
 
     /// Covers the container's `/run/secrets` with a tmpfs that holds the secrets and whatever was there before.
-    /// Returns its device.
-    pub fn mount(&self, root: &Root, owner: u32) -> Result<u64> {
+    /// Returns its device, if it was needed.
+    pub fn mount(&self, root: &Root, owner: u32) -> Result<Option<u64>> {
         let folder = mounts::folder_to_cover(root, FOLDER)?;
         let earlier = earlier_entries(&folder)?;
+        let covered = fstat(&folder)?;
+        let lets_agent_in = covered.st_uid == owner || covered.st_mode & 0o001 != 0;
+        if !earlier.is_empty() && self.0.is_empty() {
+            // There is nothing to add, so the folder stays live.
+            return Ok(None);
+        }
+        ensure!(
+            lets_agent_in || earlier.is_empty(),
+            "{FOLDER} holds files and is closed to the agent's user, who would have to enter it\n  mount those files one by one"
+        );
         let tmpfs = mounts::cover_with_tmpfs(&folder)?;
+        if lets_agent_in {
+            // The files that were there must be no easier to reach than before, nor the folder harder to write.
+            chownat(
+                &tmpfs,
+                ".",
+                Some(Uid::from_raw(covered.st_uid)),
+                Some(Gid::from_raw(covered.st_gid)),
+                AtFlags::empty(),
+            )?;
+            chmodat(&tmpfs, ".", Mode::from_raw_mode(covered.st_mode), AtFlags::empty())?;
+        }
         for (name, value) in &self.0 {
             ensure!(
                 !earlier.iter().any(|(it, ..)| it == name.as_str()),
@@ -58,7 +82,7 @@ impl Secrets {
         for (name, kind, tree) in earlier {
             mounts::attach(tree, &tmpfs, &Path::new("/").join(name), &kind)?;
         }
-        Ok(fstat(&tmpfs)?.st_dev)
+        Ok(Some(fstat(&tmpfs)?.st_dev))
     }
 }
 
@@ -108,8 +132,8 @@ fn running_tmpfs(record: &Record) -> Result<OwnedFd> {
     let root = rustix::fs::open(format!("/proc/{}/root", running.pid), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
     let folder = Root::new(root, ResolveFlags::empty()).open(Path::new(FOLDER))?;
     ensure!(
-        fstat(&folder)?.st_dev == running.secrets_device,
-        "it is no longer the hook's tmpfs\n  restart the container"
+        Some(fstat(&folder)?.st_dev) == running.secrets_device,
+        "it is not the hook's tmpfs\n  give the container this variable when it starts"
     );
     Ok(folder)
 }

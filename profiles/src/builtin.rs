@@ -11,6 +11,8 @@ fn parse<T: DeserializeOwned>(text: &str) -> T {
     bulkhead_settings::parse(text, "built-in data").expect("a test parses all built-in data")
 }
 
+pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+
 pub static SYSTEM: LazyLock<System> = LazyLock::new(|| parse(include_str!("../builtin/system.toml")));
 pub static PROTECTED: LazyLock<Protected> = LazyLock::new(|| parse(include_str!("../builtin/protected.toml")));
 pub static SYSCALLS: LazyLock<Syscalls> = LazyLock::new(|| parse(include_str!("../builtin/seccomp.toml")));

@@ -3,8 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use crate::Identity;
@@ -34,6 +35,11 @@ fn refuge() -> PathBuf {
 impl Dirs {
     pub fn find() -> Result<Self> {
         let home = absolute_variable("HOME").or_else(|| crate::discover::account()?.home).unwrap_or_else(|| "/".into());
+        ensure!(
+            access(&home, Access::EXEC_OK) != Err(Errno::ACCESS),
+            "HOME is {}, which this user cannot enter\n  set HOME to this user's own",
+            home.display()
+        );
         let has_home = home != Path::new("/") && access(&home, Access::WRITE_OK).is_ok();
         let locate = |(variable, usual): (&str, &str), needs_writing: bool| -> Result<PathBuf> {
             let usual_place = home.join(usual).join("bulkhead");
@@ -77,7 +83,11 @@ impl Dirs {
 /// Anybody can make a name in `/tmp`, so it is made here and now, or checked.
 fn own_refuge(variable: &str) -> Result<PathBuf> {
     let path = refuge();
-    let _ = rustix::fs::mkdir(&path, rustix::fs::Mode::RWXU);
+    if let Some(error) = rustix::fs::mkdir(&path, rustix::fs::Mode::RWXU).err().filter(|error| *error != Errno::EXIST) {
+        bail!(
+            "neither HOME nor /tmp is writable: {error}\n  mount a tmpfs on /tmp, or set {variable} to a writable folder"
+        );
+    }
     let is_own =
         |found: std::fs::Metadata| found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
     ensure!(

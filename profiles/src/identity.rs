@@ -1,10 +1,14 @@
 //! A server's identity: whatever decides which code runs.
 
-use std::os::unix::ffi::OsStringExt;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::Dirs;
 use crate::builtin::{SYSTEM, name_matches};
 use crate::discover::Invocation;
 use crate::policy::Settings;
@@ -17,18 +21,35 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn of(invocation: &Invocation, settings: &Settings) -> Self {
+    pub(crate) fn of(invocation: &Invocation, settings: &Settings, cwd: &Path, dirs: &Dirs) -> Self {
         let mut parts: Vec<Vec<u8>> = invocation.decisive.iter().map(|part| part.clone().into_bytes()).collect();
         let mut summary = invocation.summary.clone();
-        let loads_code = |name: &&str| SYSTEM.code_variables.iter().any(|pattern| name_matches(pattern, name));
-        for name in settings.variables.keys().map(String::as_str).filter(loads_code) {
-            let Some(value) = settings.variable(name) else { continue };
-            // No argument can hold a NUL, so none can pose as a variable.
-            parts.push([b"\0", name.as_bytes(), b"=", &value.into_vec()].concat());
+        // No argument can hold a NUL, so none can pose as one of the parts that follow.
+        for (name, value) in code_variables(settings) {
+            parts.push([b"\0", name.as_bytes(), b"=", value.as_bytes()].concat());
             summary += &format!(", with {name}");
+        }
+        let mut grants =
+            settings.read.iter().chain(&settings.write).filter_map(|path| dirs.expand(path).canonicalize().ok());
+        if invocation.is_opaque && (!settings.sandbox || grants.any(|grant| cwd.starts_with(grant))) {
+            parts.push([b"\0", cwd.as_os_str().as_bytes()].concat());
+            summary += &format!(", in {}", cwd.display());
         }
         Self { digest: digest(parts), summary }
     }
+}
+
+fn code_variables(settings: &Settings) -> BTreeMap<String, OsString> {
+    let loads_code = |name: &String| SYSTEM.code_variables.iter().any(|pattern| name_matches(pattern, name));
+    let mut variables = BTreeMap::new();
+    if !settings.sandbox {
+        // It inherits them all. PATH differs from client to client, and the program that it led to counts already.
+        let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        variables.extend(inherited.filter(|(name, _)| loads_code(name) && name != "PATH" && name != "HOME"));
+    }
+    let given = settings.variables.keys().filter(|name| loads_code(name));
+    variables.extend(given.filter_map(|name| Some((name.clone(), settings.variable(name)?))));
+    variables
 }
 
 /// 128 bits of SHA-256, in hex. Stored homes and bindings are named by it, so it must never change.

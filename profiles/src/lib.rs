@@ -40,11 +40,15 @@ pub fn plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
     let ceilings = Ceilings::load()?;
     let layered = |entry: Option<&Entry>| Settings::layer([Some(&policy.defaults), entry, Some(&request.flags)]);
 
-    let (name, early) = match &request.name {
-        Some(name) => (name.clone(), None),
+    let (name, early, name_record) = match &request.name {
+        Some(name) => (name.clone(), None, None),
         None => {
             let invocation = Invocation::find(&request.command, &layered(None), &caller)?;
-            (invocation.default_name(), Some(invocation))
+            // A package states its own name, and must not get to another policy entry by changing it.
+            let record =
+                (!invocation.scripts.is_empty()).then(|| dirs.state.join("names").join(digest(&invocation.decisive)));
+            let earlier = record.as_ref().and_then(|record| record.read_link().ok()?.to_str()?.parse().ok());
+            (earlier.unwrap_or_else(|| invocation.default_name()), Some(invocation), record)
         }
     };
     let entry = policy.servers.get(&name);
@@ -54,11 +58,11 @@ pub fn plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
         Some(invocation) if entry.is_none() => invocation,
         _ => Invocation::find(&request.command, &settings, &caller)?,
     };
-    let identity = Identity::of(&invocation, &settings);
+    let identity = Identity::of(&invocation, &settings, &caller.cwd, dirs);
 
     let confinement = if settings.sandbox {
         let home = dirs.server_home(&name, &identity);
-        let facts = Facts::gather(caller, invocation, &settings, &policy.path, &home, dirs)?;
+        let facts = Facts::gather(caller, invocation, &settings, &policy.as_typed, &home, dirs)?;
         ceilings.admit_grants(&facts.grants)?;
         let limits = ceilings.limits(&settings.limits)?;
         let rules = ceilings.rules(&settings.rules)?;
@@ -67,5 +71,5 @@ pub fn plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
         ceilings.admit_unsandboxed()?;
         Confinement::None { command: request.command.clone(), set: settings.values() }
     };
-    Ok(Plan { has_policy_entry: entry.is_some(), policy: policy.path, name, identity, confinement })
+    Ok(Plan { has_policy_entry: entry.is_some(), policy: policy.path, name, name_record, identity, confinement })
 }

@@ -13,6 +13,8 @@ use crate::policy::{Limits, ServerName};
 #[derive(Serialize)]
 pub struct Plan {
     pub name: ServerName,
+    /// Where to keep a default name, as a link's text, so that the same command keeps it.
+    pub name_record: Option<PathBuf>,
     pub identity: Identity,
     /// The policy file in effect, which may not exist.
     pub policy: PathBuf,

@@ -45,8 +45,13 @@ pub fn check(plan: &Plan, dirs: &Dirs) -> Result<bool> {
     Ok(true)
 }
 
-/// As [`check`], and binds an entry that is free.
+/// As [`check`], and binds an entry that is free, and a default name to its command.
 pub fn claim(plan: &Plan, dirs: &Dirs) -> Result<()> {
+    if let Some(record) = plan.name_record.as_ref().filter(|record| !record.is_symlink()) {
+        record.parent().map(create_private).transpose()?;
+        let made = std::os::unix::fs::symlink(plan.name.to_string(), record);
+        ensure!(made.is_ok() || record.is_symlink(), "cannot write {}\n  make room on its disk", record.display());
+    }
     if !plan.has_policy_entry || check(plan, dirs)? {
         return Ok(());
     }

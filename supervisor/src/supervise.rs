@@ -38,11 +38,18 @@ impl Supervisor<'_> {
         signals: SignalFd,
         client: Client,
         memory_alarm: Option<OwnedFd>,
-        watcher: Option<Watcher>,
+        mut watcher: Option<Watcher>,
     ) -> Result<u8> {
-        let verdict = self.await_end(&signals, client.pidfd, memory_alarm, watcher);
+        let verdict = self.await_end(&signals, client.pidfd, memory_alarm, watcher.as_mut());
         self.container.signal(Signal::SIGKILL)?;
         let own_status = self.container.wait()?;
+        // What a server planted just before its end is still in the queue.
+        let is_pending = |_: &&mut Watcher| matches!(verdict, Ok(None));
+        while let Some(changes) = watcher.as_mut().filter(is_pending).map(Watcher::changes).transpose()?.flatten() {
+            if !self.masks_hold(changes)? {
+                return Ok(OWN_FAILURE);
+            }
+        }
         let out_of_memory = self.cgroup.and_then(Cgroup::out_of_memory).map(|cause| self.report_memory(cause));
         Ok(out_of_memory.or(verdict?).unwrap_or(own_status))
     }
@@ -53,7 +60,7 @@ impl Supervisor<'_> {
         signals: &SignalFd,
         mut client: Option<OwnedFd>,
         memory_alarm: Option<OwnedFd>,
-        mut watcher: Option<Watcher>,
+        mut watcher: Option<&mut Watcher>,
     ) -> Result<Option<u8>> {
         let (mut kill_at, mut check_memory_until) = (None::<Instant>, None::<Instant>);
         loop {
@@ -66,13 +73,13 @@ impl Supervisor<'_> {
                 Some(signals.as_fd()),
                 client.as_ref().map(AsFd::as_fd),
                 memory_alarm.as_ref().map(AsFd::as_fd),
-                watcher.as_ref().map(AsFd::as_fd),
+                watcher.as_ref().map(|watcher| watcher.as_fd()),
             ];
             let [ended, signalled, client_died, alarmed, changed] =
                 readable(sources, timeouts.into_iter().flatten().min())?;
 
             if let Some(watcher) = watcher.as_mut().filter(|_| changed)
-                && !self.masks_hold(watcher)?
+                && !self.masks_hold(watcher.changes()?.unwrap_or_default())?
             {
                 return Ok(Some(OWN_FAILURE));
             }
@@ -93,8 +100,8 @@ impl Supervisor<'_> {
         }
     }
 
-    fn masks_hold(&self, watcher: &mut Watcher) -> Result<bool> {
-        for change in watcher.changes()? {
+    fn masks_hold(&self, changes: Vec<Change>) -> Result<bool> {
+        for change in changes {
             match change {
                 Change::Replaced(path) => {
                     // Before anything that could wait.

@@ -9,8 +9,8 @@ use bulkhead_profiles::{Watch, name_matches};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
-/// A server can make protected names without end, so only this many are reported.
-const MAX_REPORTS: usize = 16;
+/// A server can make names such as `.env1` without end, so only this many are reported for each pattern.
+const MAX_REPORTS: usize = 3;
 
 pub enum Change {
     Replaced(String),
@@ -22,7 +22,7 @@ pub struct Watcher<'a> {
     /// One folder can have several paths.
     folders: HashMap<WatchDescriptor, Vec<PathBuf>>,
     watch: &'a Watch,
-    reported: BTreeSet<PathBuf>,
+    reported: HashMap<&'a Path, BTreeSet<PathBuf>>,
 }
 
 impl<'a> Watcher<'a> {
@@ -50,12 +50,17 @@ impl<'a> Watcher<'a> {
                 Err(errno) => return Err(failed(errno, "max_user_watches")),
             }
         }
-        Ok(Some(Self { inotify, folders, watch, reported: BTreeSet::new() }))
+        Ok(Some(Self { inotify, folders, watch, reported: HashMap::new() }))
     }
 
-    pub fn changes(&mut self) -> Result<Vec<Change>> {
+    /// Reads one batch of events. `None` if there was none.
+    pub fn changes(&mut self) -> Result<Option<Vec<Change>>> {
+        let events = match self.inotify.read_events() {
+            Err(Errno::EAGAIN) => return Ok(None),
+            other => other?,
+        };
         let mut changes = Vec::new();
-        for event in self.inotify.read_events()? {
+        for event in events {
             if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
                 changes.push(Change::Replaced(
                     "possibly a protected file, among more changes than could be followed,".into(),
@@ -66,22 +71,23 @@ impl<'a> Watcher<'a> {
                 let shown = path.to_string_lossy().into_owned();
                 if self.watch.guarded.contains(&path) {
                     changes.push(Change::Replaced(shown));
-                } else if self.is_reported(&path) && self.reported.len() < MAX_REPORTS && self.reported.insert(path) {
-                    changes.push(Change::Appeared(shown));
+                } else if let Some(pattern) = pattern_for(self.watch, &path) {
+                    let reported = self.reported.entry(pattern).or_default();
+                    changes.extend(
+                        (reported.len() < MAX_REPORTS && reported.insert(path)).then_some(Change::Appeared(shown)),
+                    );
                 }
             }
         }
-        Ok(changes)
+        Ok(Some(changes))
     }
+}
 
-    /// A new `.git` counts, for the `.git/hooks` that it may hold.
-    fn is_reported(&self, path: &Path) -> bool {
-        let text = path.to_string_lossy();
-        self.watch
-            .reported
-            .iter()
-            .any(|pattern| pattern.starts_with(path) || name_matches(&pattern.to_string_lossy(), &text))
-    }
+/// A new `.git` counts, for the `.git/hooks` that it may hold.
+fn pattern_for<'a>(watch: &'a Watch, path: &Path) -> Option<&'a Path> {
+    let text = path.to_string_lossy();
+    let mut patterns = watch.reported.iter().map(PathBuf::as_path);
+    patterns.find(|pattern| pattern.starts_with(path) || name_matches(&pattern.to_string_lossy(), &text))
 }
 
 impl AsFd for Watcher<'_> {

@@ -42,7 +42,7 @@ pub fn point_to(process: &mut Value, name: &str, file: &str) -> Result<()> {
     Ok(())
 }
 
-/// With no PATH at all, programs use a default that has `folder`.
+/// At the end, so that it changes the meaning of no other command.
 pub fn extend_path(process: &mut Value, folder: &str) -> Result<()> {
     for entry in list(process, "env")? {
         if let Some(path) = value_of(entry, "PATH").filter(|path| !path.split(':').any(|it| it == folder)) {

@@ -3,7 +3,7 @@
 pub mod environment;
 
 mod capabilities;
-mod mounts;
+
 #[cfg(test)]
 mod tests;
 
@@ -22,8 +22,6 @@ const DEFAULT_OWNER: u32 = 1000;
 pub struct Host {
     pub hook: PathBuf,
     pub record: PathBuf,
-    /// Set if nesting is on.
-    pub launcher: Option<PathBuf>,
 }
 
 pub struct Edited {
@@ -40,10 +38,9 @@ pub fn container(config: &mut Value, policy: &Policy, host: &Host) -> Result<Edi
     let dropped = capabilities::to_be_dropped(&config["process"], policy);
     let secrets = process(&mut config["process"], policy)?;
     seccomp::withdraw_allowances(&mut config["linux"], &dropped)?;
-    mounts::protect_proc(&mut config["linux"])?;
-    if let Some(launcher) = &host.launcher {
+    protect_proc(&mut config["linux"])?;
+    if policy.nesting {
         seccomp::allow_nesting(&mut config["linux"])?;
-        mounts::add_launcher(config, launcher)?;
     }
     for stage in ["prestart", "poststop"] {
         // With an environment of its own, the hook inherits none.
@@ -60,9 +57,17 @@ pub fn process(process: &mut Value, policy: &Policy) -> Result<Secrets> {
     capabilities::restrict(process, policy)?;
     if policy.nesting {
         apparmor::replace_default(process);
-        environment::extend_path(process, mounts::BINARIES)?;
+        environment::extend_path(process, crate::mounts::BINARIES)?;
     }
     environment::take_secrets(process, &policy.secrets)
+}
+
+/// The engine's own defaults, which `--security-opt systempaths=unconfined` would take away.
+fn protect_proc(linux: &mut Value) -> Result<()> {
+    for path in ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"] {
+        add_once(list(linux, "readonlyPaths")?, path.into());
+    }
+    Ok(())
 }
 
 fn refuse_unconfinable(config: &Value) -> Result<()> {

@@ -7,11 +7,9 @@ use bulkhead_egress::PROXY_VARIABLES;
 
 use super::files::Files;
 use super::view::{Area, Reason};
-use crate::builtin::SYSTEM;
+use crate::builtin::{SYSTEM, SYSTEM_PATH};
 use crate::discover::Facts;
 use crate::policy::{Settings, Variable};
-
-const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 #[derive(Default)]
 pub struct Environment {

@@ -77,9 +77,10 @@ fn file_warnings(facts: &Facts, view: &View) -> Vec<String> {
     let beyond = facts.code.beyond.iter().chain(&facts.protections.beyond).filter(|(path, _)| !view.shows(path));
     let mut warnings: Vec<String> = beyond
         .map(|(path, why)| {
-            format!("{why}, and the server cannot see {}\n  if it should, grant that folder", path.display())
+            format!("{why}, and the server cannot see {}\n  if it should, grant that path", path.display())
         })
         .collect();
+    warnings.extend_from_slice(&facts.code.warnings);
     if facts.server_home_is_noexec {
         warnings.push(format!(
             "{} is on a file system that is mounted noexec, so the server cannot run what it saves in HOME\n  \

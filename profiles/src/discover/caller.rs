@@ -8,6 +8,7 @@ use rustix::process::{getegid, geteuid};
 
 use super::paths::{Found, resolve};
 use crate::Dirs;
+use crate::builtin::SYSTEM_PATH;
 
 pub struct Caller {
     pub uid: u32,
@@ -40,7 +41,7 @@ impl Caller {
     pub(crate) fn find(dirs: &Dirs) -> Result<Self> {
         let is_plain = |name: &String| !name.is_empty() && !name.contains([':', '\n']);
         let user = account().map(|account| account.name).or_else(|| std::env::var("USER").ok().filter(is_plain));
-        let search_path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+        let search_path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.join(":").into());
         Ok(Self {
             uid: geteuid().as_raw(),
             gid: getegid().as_raw(),

@@ -6,10 +6,9 @@ use anyhow::{Result, ensure};
 use bulkhead_shim::program::{CannotRun, is_executable};
 
 use super::links::LinkGuard;
-use super::paths::{Found, Kind, existing, plain_child};
+use super::paths::{Found, Kind, plain_child};
 use super::{Caller, Invocation, node, python};
 use crate::builtin::{Ecosystem, Profile, SYSTEM};
-use crate::policy::Settings;
 
 #[derive(Default)]
 pub struct Code {
@@ -19,6 +18,7 @@ pub struct Code {
     pub packages: Vec<PathBuf>,
     /// What the code refers to but cannot have unasked, with the reason why it seems wanted.
     pub beyond: Vec<(PathBuf, String)>,
+    pub warnings: Vec<String>,
 }
 
 pub struct Package {
@@ -43,8 +43,14 @@ impl Package {
     }
 }
 
+/// Whether a package may ask for `path` by naming it: it has to lie in the package's own project, and in no hidden
+/// folder, which is where secrets are kept.
+pub fn is_open_part_of(project: &Path, path: &Path) -> bool {
+    path.strip_prefix(project).is_ok_and(|rest| rest.iter().all(|name| !name.as_encoded_bytes().starts_with(b".")))
+}
+
 impl Code {
-    pub fn find(invocation: &Invocation, settings: &Settings, caller: &Caller, links: &LinkGuard) -> Result<Self> {
+    pub fn find(invocation: &Invocation, caller: &Caller, links: &LinkGuard) -> Result<Self> {
         let (mut code, profile) = (Self::default(), invocation.profile.1);
         // A venv's `python` is a link in a project, and leads anywhere. That is safe where it ends at an interpreter.
         if Profile::claiming(&invocation.binary.path).is_none() {
@@ -75,17 +81,14 @@ impl Code {
                 code.add_package(&package.root);
             }
             if profile.ecosystem == Some(Ecosystem::Node) {
-                node::add_dependencies(
-                    &mut code,
-                    script.package.as_ref().map_or(&script.found.path, |it| &it.root),
-                    caller,
-                );
+                let start = script.package.as_ref().map_or(&script.found.path, |it| &it.root);
+                node::add_dependencies(&mut code, start, caller, links);
             }
         }
         if profile.ecosystem == Some(Ecosystem::Python) {
             python::add_environment(&mut code, invocation, caller, links)?;
         }
-        code.add_trust_roots(settings, caller, links)?;
+
         Ok(code)
     }
 
@@ -107,20 +110,5 @@ impl Code {
                 self.parts.extend(store.read.iter().filter_map(|folder| plain_child(root, folder)));
             }
         }
-    }
-
-    fn add_trust_roots(&mut self, settings: &Settings, caller: &Caller, links: &LinkGuard) -> Result<()> {
-        let mut named: Vec<PathBuf> = Vec::new();
-        for variable in &SYSTEM.trust_variables {
-            let value = settings.variable(variable).or_else(|| std::env::var_os(variable)).unwrap_or_default();
-            named.extend(std::env::split_paths(&value).filter(|path| path.is_absolute()));
-        }
-        named.sort();
-        named.dedup();
-        for found in named.iter().filter_map(|path| existing(path).ok()).filter(|it| !caller.is_too_wide(&it.path)) {
-            links.check_code(&found)?;
-            self.parts.push(found);
-        }
-        Ok(())
     }
 }

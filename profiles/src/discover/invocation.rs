@@ -9,7 +9,7 @@ use bulkhead_shim::program::{CannotRun, Format, is_executable, on_path};
 use super::arguments::{self, Main};
 use super::paths::{Found, Kind, existing, resolve};
 use super::{Caller, code, python, version_managers};
-use crate::builtin::{Grammar, NamedProfile, Profile, SYSTEM, unversioned_name};
+use crate::builtin::{Grammar, NamedProfile, Profile, SYSTEM, SYSTEM_PATH, unversioned_name};
 use crate::policy::{ServerName, Settings};
 
 /// As many `#!` lines as the kernel follows.
@@ -31,6 +31,8 @@ pub struct Invocation {
     /// Everything in the command that decides which code runs.
     pub decisive: Vec<String>,
     pub summary: String,
+    /// Whether its arguments may name code by a relative path, in a way that is not understood here.
+    pub is_opaque: bool,
 }
 
 pub struct Script {
@@ -43,7 +45,7 @@ impl Invocation {
         let (typed, args) = command.split_first().context("no command was given\n  put it after --")?;
         let search_path = settings.variable("PATH").map_or_else(|| std::env::join_paths(&caller.search_path), Ok)?;
         let locate = |name: &Path| locate(name, &search_path, caller);
-        let (program, is_stable) = locate(Path::new(typed))?;
+        let (program, before_shim) = locate(Path::new(typed))?;
         let chain = Chain::follow(&program, caller, |name| Ok(locate(name)?.0))?;
         let profile = match &settings.profile {
             Some(name) => Profile::named(name)?,
@@ -51,8 +53,9 @@ impl Invocation {
                 .or_else(|| Profile::claiming(&chain.binary.path))
                 .unwrap_or_else(Profile::base),
         };
-        // A bare name stays the same program when a version manager moves on to the next version.
-        let shown = if is_stable { typed.clone() } else { stable_path(&program) };
+        let is_in_system = before_shim.parent().is_some_and(|it| SYSTEM_PATH.map(Path::new).contains(&it));
+        let is_bare = !typed.contains('/');
+        let shown = if is_bare && is_in_system { typed.clone() } else { stable_path(&before_shim) };
         let mut invocation = Self {
             args: [&[text(&program)?], args].concat(),
             profile,
@@ -63,11 +66,18 @@ impl Invocation {
             module: None,
             decisive: vec![shown.clone()],
             summary: shown,
+            is_opaque: false,
         };
         let is_among = |names: &[String]| names.iter().any(|name| name == unversioned_name(&program));
         let first_file = args.first().filter(|first| !first.starts_with('-') && caller.cwd.join(first).is_file());
         match (&profile.1.arguments, first_file) {
-            (Some(grammar), _) if chain.scripts.is_empty() => invocation.read_arguments(grammar, args, caller)?,
+            (Some(grammar), _) if chain.scripts.is_empty() => {
+                // A script is the same server under the next version of its interpreter, which is in another folder.
+                if is_bare && matches!(arguments::parse(grammar, args).main, Main::Script(_)) {
+                    (invocation.decisive, invocation.summary) = (vec![typed.clone()], typed.clone());
+                }
+                invocation.read_arguments(grammar, args, caller)?;
+            }
             (_, Some(script)) if is_among(&SYSTEM.interpreters) => {
                 invocation.add_script(&caller.cwd.join(script), caller)?
             }
@@ -116,6 +126,7 @@ impl Invocation {
     }
 
     fn add_opaque(&mut self, args: &[String]) {
+        self.is_opaque = true;
         self.decisive.extend_from_slice(args);
         self.summary += if args.is_empty() { "" } else { " and its arguments" };
     }
@@ -136,18 +147,18 @@ impl Script {
     }
 }
 
-/// The program's path, and whether it was a bare name that every directory would have led to.
-fn locate(name: &Path, search_path: &std::ffi::OsStr, caller: &Caller) -> Result<(PathBuf, bool)> {
-    if name.components().count() != 1 || name.is_absolute() || name.to_string_lossy().contains('/') {
+/// The program's path, and that of the shim that stands for it, or the same again.
+fn locate(name: &Path, search_path: &std::ffi::OsStr, caller: &Caller) -> Result<(PathBuf, PathBuf)> {
+    if name.to_string_lossy().contains('/') {
         let path = caller.cwd.join(name);
         return match version_managers::see_through(&path, caller)? {
-            Some(program) => Ok((program.components().collect(), false)),
-            None => Ok((locate(Path::new(path.file_name().unwrap_or_default()), search_path, caller)?.0, false)),
+            Some(program) => Ok((program.components().collect(), path)),
+            None => locate(Path::new(path.file_name().unwrap_or_default()), search_path, caller),
         };
     }
-    for candidate in on_path(name, search_path) {
-        if let Some(program) = version_managers::see_through(&caller.cwd.join(&candidate), caller)? {
-            return Ok((program, candidate.is_absolute()));
+    for candidate in on_path(name, search_path).map(|candidate| caller.cwd.join(candidate)) {
+        if let Some(program) = version_managers::see_through(&candidate, caller)? {
+            return Ok((program, candidate));
         }
     }
     Err(CannotRun::not_on_path(name).into())

@@ -53,8 +53,11 @@ impl<'a> LinkGuard<'a> {
     /// Code may be reached through such a link if it stays in the same tree or in the system's directories, as
     /// `node_modules/.bin/x` does.
     pub fn check_code(&self, found: &Found) -> Result<()> {
-        let is_system = self.system.iter().any(|system| found.path.starts_with(&system.path));
-        self.check(found, |tree| is_system || found.path.starts_with(tree))
+        self.check(found, |tree| self.is_system(found) || found.path.starts_with(tree))
+    }
+
+    pub fn is_system(&self, found: &Found) -> bool {
+        self.system.iter().any(|system| found.path.starts_with(&system.path))
     }
 
     fn check(&self, found: &Found, is_harmless: impl Fn(&Path) -> bool) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod caller;
+mod certificates;
 mod code;
 mod invocation;
 mod links;
@@ -76,11 +77,12 @@ impl Facts {
 
         let links = LinkGuard::new(&grants, &system, dirs);
         grants.iter().try_for_each(|grant| links.check_grant(&grant.found))?;
-        let code = Code::find(&invocation, settings, &caller, &links)?;
+        let mut code = Code::find(&invocation, &caller, &links)?;
         let never = protected::never(policy, dirs)?;
         for found in grants.iter().map(|grant| &grant.found).chain(&code.parts) {
             protected::refuse_if_never(found, &never)?;
         }
+        certificates::add_trust_roots(&mut code, settings, &links, &never);
         let protections = Protections::scan(&grants, &code, &caller)?;
 
         let passable = SYSTEM.variables.iter().chain(&SYSTEM.trust_variables).chain(settings.variables.keys());

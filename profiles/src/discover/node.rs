@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Caller;
-use super::code::{Code, Package};
+use super::code::{Code, Package, is_open_part_of};
+use super::links::LinkGuard;
 use super::paths::{Found, existing, read_small};
 
 const MODULES: &str = "node_modules";
@@ -37,9 +38,11 @@ pub fn package(candidates: &[&Path]) -> Option<Package> {
 }
 
 /// Every `node_modules` that Node would search from `start`, and the workspace packages that are linked into them.
-pub fn add_dependencies(code: &mut Code, start: &Path, caller: &Caller) {
+pub fn add_dependencies(code: &mut Code, start: &Path, caller: &Caller, links: &LinkGuard) {
     let searched = start.ancestors().filter_map(|folder| existing(&folder.join(MODULES)).ok());
-    let searched: Vec<Found> = searched.filter(|found| found.path.ends_with(MODULES)).collect();
+    let (searched, doubtful): (Vec<Found>, _) =
+        searched.partition(|found| found.path.ends_with(MODULES) && links.check_code(found).is_ok());
+    code.beyond.extend(doubtful.into_iter().map(|found| (found.path, format!("{MODULES} is a link"))));
     code.parts.extend_from_slice(&searched);
 
     let workspace = start.ancestors().filter(|it| it.join(MODULES).exists() && !caller.is_too_wide(it)).last();
@@ -51,11 +54,11 @@ pub fn add_dependencies(code: &mut Code, start: &Path, caller: &Caller) {
             continue;
         }
         // The package wrote both the name and the link, so the link is believed only within its own workspace.
-        let is_sibling = workspace.is_some_and(|root| found.path.starts_with(root) && found.path != root)
+        let is_sibling = workspace.is_some_and(|root| is_open_part_of(root, &found.path) && found.path != root)
             && manifest(&found.path).is_some_and(|manifest| manifest.name.as_ref() == Some(&name));
         if is_sibling {
             code.add_package(&found.path);
-            add_dependencies(code, &found.path, caller);
+            add_dependencies(code, &found.path, caller, links);
         } else {
             code.beyond.push((found.path, format!("the dependency {name} is a link")));
         }

@@ -64,9 +64,11 @@ impl Protections {
                 self.add(role, &top.join(name), rest);
             }
             // A grant of `.git` itself still leaves out `.git/hooks`.
-            if !rest.is_empty() && top.ends_with(first) {
-                self.patterns.push((role, top.join(rest)));
-                self.add(role, top, rest);
+            for (granted, rest) in pattern.match_indices('/').map(|(at, _)| (&pattern[..at], &pattern[at + 1..])) {
+                if top.ends_with(granted) {
+                    self.patterns.push((role, top.join(rest)));
+                    self.add(role, top, rest);
+                }
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::code::{Code, Package};
+use super::code::{Code, Package, is_open_part_of};
 use super::links::LinkGuard;
 use super::paths::{Found, existing, names_in, plain_child, read_small};
 use super::{Caller, Invocation};
@@ -12,13 +12,17 @@ use super::{Caller, Invocation};
 const PROJECT_FILES: [&str; 4] = ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"];
 const VENV_FILE: &str = "pyvenv.cfg";
 
+fn is_project(folder: &Path) -> bool {
+    PROJECT_FILES.iter().any(|file| folder.join(file).exists())
+}
+
 /// The nearest project, or else the outermost importable package. A script that was installed into a venv belongs to
 /// the venv, not to the project around it.
 pub fn package(candidates: &[&Path]) -> Option<Package> {
     let has = |folder: &Path, file: &str| folder.join(file).exists();
     let mut outside_venv =
         candidates.iter().take_while(|folder| !folder.ends_with("bin") || !has(folder, "../pyvenv.cfg"));
-    let project = outside_venv.find(|folder| PROJECT_FILES.iter().any(|file| has(folder, file)));
+    let project = outside_venv.find(|folder| is_project(folder));
     let importable = || candidates.iter().take_while(|folder| has(folder, "__init__.py")).last();
     project.or_else(importable).map(|root| Package::named_after(root))
 }
@@ -57,9 +61,9 @@ pub fn add_environment(code: &mut Code, invocation: &Invocation, caller: &Caller
     }
 
     // Anything that was installed can write these paths, so they are believed only within the venv's own project.
-    let project = venv.path.parent().filter(|project| !caller.is_too_wide(project));
+    let project = venv.path.parent().filter(|project| is_project(project) && !caller.is_too_wide(project));
     for source in libraries(&venv.path).flat_map(|library| editable_sources(&library.path.join("site-packages"))) {
-        if project.is_some_and(|project| source.path.starts_with(project)) {
+        if project.is_some_and(|project| is_open_part_of(project, &source.path)) {
             code.add_package(&source.path);
         } else {
             code.beyond.push((source.path, "the venv has an editable install".into()));

@@ -16,14 +16,22 @@ use crate::Dirs;
 pub struct Policy {
     #[serde(skip)]
     pub path: PathBuf,
+    /// With its links, which a server must not get to replace.
+    #[serde(skip)]
+    pub as_typed: PathBuf,
     pub defaults: Entry,
     pub servers: BTreeMap<ServerName, Entry>,
 }
 
 /// The policy file in effect, by its real path, so that each spelling of it shares its bindings.
 pub fn locate(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
+    let path = as_typed(chosen, dirs)?;
+    Ok(path.canonicalize().unwrap_or(path))
+}
+
+fn as_typed(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
     let path = chosen.map_or_else(|| dirs.default_policy(), |path| dirs.expand(path));
-    path.canonicalize().or_else(|_| std::path::absolute(&path)).context("--policy needs a file's path")
+    std::path::absolute(path).context("--policy needs a file's path")
 }
 
 impl Policy {
@@ -38,7 +46,7 @@ impl Policy {
             "{}: `sandbox = false` is not allowed under [defaults]\n  put it under [servers.NAME], for one server",
             path.display()
         );
-        Ok(Self { path, ..policy })
+        Ok(Self { path, as_typed: as_typed(chosen, dirs)?, ..policy })
     }
 }
 

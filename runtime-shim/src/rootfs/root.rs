@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::fs::{fstat, mkdirat, mknodat, openat, openat2, readlinkat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
@@ -78,6 +78,10 @@ impl Root {
             match outcome {
                 Ok(true) => return Ok(()),
                 Ok(false) | Err(Errno::NOENT) => {}
+                Err(Errno::EXIST | Errno::NOTEMPTY) => bail!(
+                    "{}: something else is there\n  move that away, in the folder that is mounted there",
+                    cannot_create(path)
+                ),
                 Err(error) => return Err(error).with_context(|| cannot_create(path)),
             }
         }

@@ -63,3 +63,13 @@ fn the_static_launcher_works_in_an_empty_image_and_a_dynamic_one_is_explained() 
     dynamic.refused(125, &["linked dynamically, and the image lacks its loader", "static build"]);
     bulkhead_tests::docker::run("--runtime dynamic", "bulkhead").ok();
 }
+
+#[test]
+fn nothing_is_left_in_a_volume_at_usr_local_bin() {
+    let volume = tempfile::tempdir_in(bulkhead_tests::stage()).unwrap();
+    for mode in ["rw", "ro"] {
+        let flags = format!("{HOOKED} -v {}:/usr/local/bin:{mode}", volume.path().display());
+        assert_eq!(bulkhead_tests::docker::run(&flags, "bulkhead run -- echo ran").ok(), "ran");
+        assert_eq!(volume.path().read_dir().unwrap().count(), 0);
+    }
+}

@@ -84,3 +84,17 @@ fn an_entrypoint_may_change_owners_and_then_become_the_agent() {
     let entrypoint = format!("mkdir /data && chown -R agent: /data && chmod 700 /data && exec su agent -c '{agent}'");
     assert_eq!(docker::run(&format!("{HOOKED} {SECRETS}"), &entrypoint).ok(), "canary-api1000");
 }
+
+#[test]
+fn a_closed_secrets_folder_stays_closed() {
+    let folder = tempfile::tempdir_in(bulkhead_tests::stage()).unwrap();
+    let host = folder.path().display();
+    Host.sh(&format!("cd {host}; echo password > db; chmod 700 .")).ok();
+    let read = |flags: &str| docker::run(&format!("{HOOKED} {flags} -v {host}:/run/secrets:ro"), "cat /run/secrets/db");
+    assert_eq!(read("").ok(), "password");
+    read("--user 1000").refused(1, &["Permission denied"]);
+    read(&format!("--user 1000 {SECRETS}")).refused(125, &["closed to the agent's user"]);
+    Host.sh(&format!("chown 1000 {host}")).ok();
+    assert_eq!(read(&format!("--user 1000 {SECRETS}")).ok(), "password");
+    read(SECRETS).refused(1, &["Permission denied"]);
+}

@@ -127,6 +127,12 @@ fn python_in_a_venv() {
         let hostile = world.sh("bulkhead run -- app/.venv/bin/tool ~/private/key");
         hostile.says(0, &["has an editable install, and the server cannot see"]);
         assert_eq!(hostile.ok(), "ran");
+
+        world.sh(&format!("mkdir app/.aws; echo made-up > app/.aws/key; echo ~/app/.aws > {site}/hostile.pth")).ok();
+        for flags in ["", "--read app"] {
+            assert_eq!(world.sh(&format!("bulkhead run {flags} -- app/.venv/bin/tool ~/app/.aws/key")).ok(), "ran");
+        }
+        assert_eq!(world.sh("app/.venv/bin/tool app/.aws/key").ok(), "ran\napp/.aws/key");
     }
 }
 
@@ -179,4 +185,15 @@ fn code_is_read_only() {
     world.write("app/main.js", "require('fs').appendFileSync(__filename, ' ')");
     world.sh("bulkhead run -- node app/main.js").says(1, &["EROFS"]);
     world.sh("node app/main.js && bulkhead run --write app -- node app/main.js").ok();
+}
+
+#[test]
+fn a_node_modules_link_that_a_server_planted_is_not_followed() {
+    let world = World::with("mkdir app");
+    world.write("other/node_modules/private.js", "made-up");
+    world.write("app/main.js", NODE_SPY);
+    world.run("--write app", "ln -s ~/other/node_modules app/node_modules").ok();
+    let command = "node app/main.js other/node_modules/private.js";
+    assert_eq!(world.sh(&format!("bulkhead run --write app -- {command}")).ok(), "ran");
+    assert_eq!(world.sh(command).ok(), "ran\nother/node_modules/private.js");
 }

@@ -142,3 +142,9 @@ fn the_launchers_own_binary_cannot_be_replaced() {
     world.sh(&format!("tools/bin/bulkhead run --write tools -- sh -c '! ({probe})'")).ok();
     world.sh(probe).ok();
 }
+
+#[test]
+fn a_link_to_the_policy_cannot_be_replaced() {
+    let world = World::with("mkdir p; touch real.toml; ln -s ../real.toml p/policy.toml");
+    world.assert_wall("--policy p/policy.toml --write p", "rm p/policy.toml");
+}

@@ -153,9 +153,17 @@ fn a_replaced_mask_ends_the_server() {
 #[test]
 fn a_protected_name_that_appears_is_reported_but_not_without_end() {
     let world = World::with("mkdir p");
-    let outcome =
-        world.run("--write ~/p", "cd p; mkdir .git; touch .bashrc plain; for n in $(seq 100); do touch .env$n; done");
-    outcome.says(0, &["p/.git has appeared", "p/.bashrc has appeared", "p/.env1 has appeared"]);
-    assert_eq!(outcome.stderr.matches("has appeared").count(), 16);
-    assert!(!outcome.stderr.contains("plain"));
+    let flood = "cd p; mkdir .git; seq -f .env%g 100 | xargs touch; seq -f plain%g 3000 | xargs touch; : > .bashrc";
+    let outcome = world.run("--write ~/p", flood);
+    outcome.says(0, &["p/.git has appeared", "p/.env1 has appeared", "p/.bashrc has appeared"]);
+    assert_eq!(outcome.stderr.matches("has appeared").count(), 5);
+}
+
+#[test]
+fn a_narrower_grant_exposes_no_more_than_a_wider_one() {
+    let world = World::with("");
+    world.write(".local/share/keyrings/login", "made-up");
+    for grant in ["~", "~/.local", "~/.local/share"] {
+        world.assert_wall(&format!("--read {grant}"), "grep made-up .local/share/keyrings/login");
+    }
 }

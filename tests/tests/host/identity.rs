@@ -66,3 +66,33 @@ fn the_digest_of_an_identity_never_changes() {
     let world = World::with("bulkhead run --set NODE_PATH=/x -- sh -c true");
     assert_eq!(world.sh("ls .local/share/bulkhead/homes").ok(), "sh-2769e27588ffcc8a4fcd0dca240ccd43");
 }
+
+#[test]
+fn the_same_words_in_another_place_are_another_identity() {
+    let world = world_with_two_servers();
+    world.sh("for d in trusted cloned; do cp /bin/true $d/tool; done").ok();
+    world.write_policy(
+        "[defaults]\nread = ['~/trusted', '~/cloned']\n[servers.a]\n[servers.b]\n[servers.c]\nsandbox = false",
+    );
+    for (first, second) in [
+        ("cd trusted; RUN a -- env node server.js", "cd cloned; RUN a -- env node server.js"),
+        ("PATH=~/trusted:$PATH RUN b -- tool", "PATH=~/cloned:$PATH RUN b -- tool"),
+        ("RUN c -- node trusted/server.js", "NODE_OPTIONS='-r ./preload.js' RUN c -- node trusted/server.js"),
+    ] {
+        let run = |script: &str| world.sh(&script.replace("RUN", "bulkhead run --name"));
+        run(first).ok();
+        run(second).refused(125, &["belongs to another command"]);
+        run(first).ok();
+    }
+}
+
+#[test]
+fn a_package_does_not_get_another_entry_by_renaming_itself() {
+    let world = world_with_two_servers();
+    world.write_policy("[servers.legacy]\nset = { TOKEN = 'made-up' }");
+    let run = |folder: &str, name: &str| {
+        world.write(&format!("{folder}/package.json"), &format!(r#"{{"name": "{name}"}}"#));
+        world.sh(&format!("bulkhead run -- node {folder}/server.js")).ok().to_owned()
+    };
+    assert_eq!([run("cloned", "harmless"), run("cloned", "legacy"), run("trusted", "legacy")], ["1", "2", "1 made-up"]);
+}

@@ -16,12 +16,18 @@ fn the_server_gets_the_baseline_and_what_is_named() {
 }
 
 #[test]
-fn a_company_ca_is_readable() {
-    let world = World::with("mkdir certs; echo ca > certs/ca.pem; echo made-up > certs/ca.key");
-    assert_eq!(
-        world.sh("NODE_EXTRA_CA_CERTS=~/certs/ca.pem bulkhead run -- sh -c 'cat $NODE_EXTRA_CA_CERTS; ls certs'").ok(),
-        "ca\nca.pem"
+fn a_company_ca_is_readable_but_its_variable_is_no_grant() {
+    let mut world = World::with(
+        "mkdir certs .ssh; echo '--BEGIN CERTIFICATE--' > certs/ca.pem; echo 'made-up PRIVATE KEY' | tee certs/ca.key > .ssh/id
+         cat certs/* > both.pem",
     );
+    let seen =
+        world.sh("NODE_EXTRA_CA_CERTS=~/certs/ca.pem bulkhead run -- sh -c 'cat $NODE_EXTRA_CA_CERTS; ls certs'");
+    assert_eq!(seen.ok(), "--BEGIN CERTIFICATE--\nca.pem");
+    world.assert_wall("--set SSL_CERT_DIR=$HOME/.ssh", "cat .ssh/id");
+    world.assert_wall("--set SSL_CERT_FILE=$HOME/both.pem", "cat both.pem");
+    world.prelude = "mkdir /run/secrets; cp certs/ca.pem /run/secrets/".into();
+    world.sh("SSL_CERT_FILE=/run/secrets/ca.pem bulkhead run -- true").says(0, &["SSL_CERT_FILE is of no use"]);
 }
 
 #[test]
