@@ -5,11 +5,14 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
-# Each argument is PROGRAM:PACKAGE. Installs the Debian packages whose program is missing.
+# Each argument is PROGRAM:PACKAGE or PATH:PACKAGE. Installs the Debian packages for those that are missing.
 need() {
     local pair missing=()
     for pair in "$@"; do
-        PATH=$PATH:/usr/sbin:/sbin command -v "${pair%%:*}" > /dev/null || missing+=("${pair#*:}")
+        case $pair in
+            /*) compgen -G "${pair%%:*}" ;;
+            *) PATH=$PATH:/usr/sbin:/sbin command -v "${pair%%:*}" ;;
+        esac > /dev/null || missing+=("${pair#*:}")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     if ! command -v apt-get > /dev/null; then

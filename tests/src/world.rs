@@ -69,9 +69,11 @@ impl World {
     /// Gives the scripts an `/etc` of their own, with this file in it.
     pub fn put_in_etc(&mut self, file: &str, text: &str) {
         self.prelude += &format!(
-            "mount --mkdir -t tmpfs t /run/layer; mkdir /run/layer/upper /run/layer/work\n\
-             mount -t overlay -o lowerdir=/etc,upperdir=/run/layer/upper,workdir=/run/layer/work etc /etc\n\
-             mkdir -p $(dirname /etc/{file}); printf %s {} > /etc/{file}\n",
+            "if [ ! -d /run/layer ]; then
+                 mount --mkdir -t tmpfs t /run/layer; mkdir /run/layer/upper /run/layer/work
+                 mount -t overlay -o lowerdir=/etc,upperdir=/run/layer/upper,workdir=/run/layer/work etc /etc
+             fi
+             mkdir -p $(dirname /etc/{file}); rm -f /etc/{file}; printf %s {} > /etc/{file}\n",
             quote(text)
         );
     }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod capabilities;
+mod gate;
 mod images;
 mod main_job;
 mod nesting;

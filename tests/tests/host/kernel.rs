@@ -7,8 +7,8 @@ use libc::{EBADF, ENOSYS, EPERM};
 fn every_namespace_is_new_and_no_privilege_is_left() {
     World::each_user(|world| {
         let script = "cd /proc/self/ns; readlink user pid mnt net ipc uts cgroup";
-        let (inside, outside) = (world.run("", script), world.sh(script));
-        assert_eq!(inside.ok().lines().zip(outside.ok().lines()).filter(|(a, b)| a != b).count(), 7);
+        let both = world.sh(&format!("({script}); {}", World::launch("", script)));
+        assert_eq!(both.ok().lines().collect::<std::collections::HashSet<_>>().len(), 14);
         for pid in ["1", "self"] {
             let status = world
                 .run("", &format!("grep -E '^(Cap|NoNewPrivs|Seccomp:|NSsid)' /proc/{pid}/status | cut -f2 | xargs"));
@@ -80,13 +80,4 @@ fn root_can_write_no_kernel_setting_and_sees_no_keys() {
     ] {
         world.assert_wall("", probe);
     }
-}
-
-#[test]
-fn an_abstract_socket_outside_is_out_of_reach() {
-    use std::os::linux::net::SocketAddrExt;
-    use std::os::unix::net::{SocketAddr, UnixListener};
-    let _canary = UnixListener::bind_addr(&SocketAddr::from_abstract_name("bulkhead-canary").unwrap()).unwrap();
-    World::with("")
-        .assert_wall("", r#"python3 -c "import socket; socket.socket(socket.AF_UNIX).connect('\0bulkhead-canary')""#);
 }

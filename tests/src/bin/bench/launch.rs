@@ -21,6 +21,7 @@ pub fn report(home: &Path) -> Result<()> {
         ("bare", "/usr/bin/true"),
         // An explicit limit, so that the launch fails if it cannot have its cgroup.
         ("bulkhead run", "bulkhead run --memory 1G -- /usr/bin/true"),
+        ("bulkhead run, with a rule", "bulkhead run --memory 1G --allow example.com -- /usr/bin/true"),
         (
             "bubblewrap, no seccomp or cgroup",
             "bwrap --unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/lib /lib \

@@ -1,15 +1,26 @@
 //! Measures Bulkhead beside its peers, in one run. `scripts/bench` starts it, as root, in a test bed.
 
 mod launch;
+mod network;
+mod traffic;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let parts: &[fn(&Path) -> Result<()>] = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["client", kind, target] => return traffic::measure(kind, target),
+        [] => &[launch::report, network::report],
+        ["launch"] => &[launch::report],
+        ["network"] => &[network::report],
+        _ => bail!("usage: scripts/bench [launch | network]"),
+    };
+    ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");
     let home = tempfile::tempdir_in("/var/tmp")?;
-    launch::report(home.path())
+    parts.iter().try_for_each(|part| part(home.path()))
 }
 
 /// Splits `line` at spaces. The command gets a scratch HOME, and no other variable but PATH.

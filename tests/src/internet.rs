@@ -1,0 +1,131 @@
+//! A closed network namespace with its own DNS, CA and stand-in hosts.
+//!
+//! Its "public" addresses come from blocks that count as public and are routed nowhere: AMPRNet's block for tests, and
+//! the retired 6bone's.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, UdpSocket};
+use std::sync::{Arc, Mutex};
+
+use nix::sched::{CloneFlags, unshare};
+use simple_dns::rdata::{CNAME, RData};
+use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+
+use crate::docker::Host;
+use crate::{Outcome, Running, Shell, World, stage};
+
+/// Every address in this /24 reaches the stand-in hosts.
+pub const PUBLIC: &str = "44.128.200.1";
+pub const PUBLIC_V6: &str = "3ffe:1::1";
+/// A public address of one of the machine's own interfaces.
+pub const OWN: &str = "44.128.201.1";
+/// Packets to it are dropped.
+pub const SILENT: &str = "44.128.202.1";
+pub const PRIVATE: &str = "10.200.0.1";
+pub const RESOLVER: &str = "10.200.0.53";
+
+const CERTIFIED_NAMES: &str = "DNS:*.example.test,DNS:*.corp.test,DNS:api.github.com,DNS:slack.com,DNS:context7.com";
+
+#[derive(Default)]
+struct Zone {
+    /// Addresses, or one name that this is an alias of.
+    records: HashMap<String, Vec<String>>,
+    queries: Vec<String>,
+}
+
+/// The thread that makes one is in its network from then on, as is all that the thread starts.
+pub struct Internet {
+    pub world: World,
+    zone: Arc<Mutex<Zone>>,
+    _hosts: Running,
+}
+
+impl Internet {
+    /// `api.example.test` is at [`PUBLIC`], and so is `other.example.test`.
+    pub fn new(uid: u32) -> Self {
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        Host.sh(&format!(
+            "set -e; ip link set lo up; ip route add local 44.128.200.0/24 dev lo; ip route add local 10.200.0.0/24 dev lo
+             ip address add {PUBLIC_V6} dev lo nodad; ip address add {OWN} dev lo
+             ip link add near type veth peer far; ip link set near up; ip link set far up
+             ip route add {SILENT} dev near; ip neighbour add {SILENT} lladdr 02:00:00:00:00:01 dev near
+             echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start"
+        ))
+        .ok();
+        let zone = Arc::<Mutex<Zone>>::default();
+        let (socket, shared) = (UdpSocket::bind((RESOLVER, 53)).unwrap(), zone.clone());
+        std::thread::spawn(move || serve_dns(&socket, &shared));
+
+        let mut world = World::new(uid);
+        let new_key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+        world
+            .sh(&format!(
+                "set -e; mkdir hosts; cd hosts; touch seen.log; {new_key} -subj /CN=company -keyout ca.key -out ../ca.pem
+                 {new_key} -subj /CN=stand-in -CA ../ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+                 -addext 'subjectAltName={CERTIFIED_NAMES}' -keyout key.pem -out cert.pem"
+            ))
+            .ok();
+        let mut hosts = world.start(&format!("cd hosts; exec node {}/stand-ins/hosts.mjs", stage().display()));
+        assert_eq!(hosts.line(), "ready");
+
+        world.put_in_etc("resolv.conf", &format!("nameserver {RESOLVER}\nsearch corp.test\n"));
+        world.prelude += "for v in SSL_CERT_FILE NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE GIT_SSL_CAINFO CURL_CA_BUNDLE
+                          do export $v=$HOME/ca.pem; done\n";
+        let internet = Self { world, zone, _hosts: hosts };
+        ["api.example.test", "other.example.test"].iter().for_each(|name| internet.point(name, &[PUBLIC]));
+        internet
+    }
+
+    pub fn point(&self, name: &str, targets: &[&str]) {
+        self.zone.lock().unwrap().records.insert(name.into(), targets.iter().map(|&it| it.into()).collect());
+    }
+
+    /// The names that the outer resolver was asked about, for any type.
+    pub fn queries(&self) -> Vec<String> {
+        self.zone.lock().unwrap().queries.clone()
+    }
+
+    /// What has reached the stand-in hosts and the proxy, a line each.
+    pub fn seen(&self) -> String {
+        std::fs::read_to_string(self.world.home.join("hosts/seen.log")).unwrap()
+    }
+
+    /// Runs `command`, which a shell splits into words, as the server.
+    pub fn run(&self, flags: &str, command: &str) -> Outcome {
+        self.world.sh(&format!("bulkhead run --name s {flags} -- {command}"))
+    }
+}
+
+fn serve_dns(socket: &UdpSocket, zone: &Mutex<Zone>) {
+    let mut buffer = [0; 1500];
+    while let Ok((length, asker)) = socket.recv_from(&mut buffer) {
+        let Ok(query) = Packet::parse(&buffer[..length]) else { continue };
+        let question = query.questions[0].clone();
+        let mut name = question.qname.to_string().to_lowercase();
+        let mut zone = zone.lock().unwrap();
+        zone.queries.push(name.clone());
+
+        let mut reply = Packet::new_reply(query.id());
+        reply.set_flags(PacketFlag::RECURSION_AVAILABLE);
+        let owned = |name: &str| Name::new_unchecked(name).into_owned();
+        let lookup =
+            |name: &str| zone.records.get(name).or(zone.records.get(&format!("*.{}", name.split_once('.')?.1)));
+        *reply.rcode_mut() = if lookup(&name).is_some() { RCODE::NoError } else { RCODE::NameError };
+        let mut pending = lookup(&name).cloned().unwrap_or_default();
+        while let Some(target) = pending.pop() {
+            let owner = owned(&name);
+            let data = match (target.parse(), question.qtype) {
+                (Ok(IpAddr::V4(address)), QTYPE::TYPE(TYPE::A)) => RData::A(address.into()),
+                (Ok(IpAddr::V6(address)), QTYPE::TYPE(TYPE::AAAA)) => RData::AAAA(address.into()),
+                (Ok(_), _) => continue,
+                (Err(_), _) => {
+                    (pending, name) = (zone.records[&target].clone(), target);
+                    RData::CNAME(CNAME(owned(&name)))
+                }
+            };
+            reply.answers.push(ResourceRecord::new(owner, CLASS::IN, 0, data));
+        }
+        reply.questions.push(question);
+        socket.send_to(&reply.build_bytes_vec_compressed().unwrap(), asker).unwrap();
+    }
+}

@@ -1,0 +1,90 @@
+// Stands in for every host of a closed test network, and for its proxy. It runs in a folder that has cert.pem and
+// key.pem, serves the git repositories there, and appends a line to seen.log for whatever reaches it.
+import { spawn } from "node:child_process";
+import fs from "node:fs";
+import http from "node:http";
+import http2 from "node:http2";
+import net from "node:net";
+import { once } from "node:events";
+import { WebSocketServer } from "ws";
+
+const seen = (...words) => fs.appendFileSync("seen.log", words.join(" ") + "\n");
+const addressOf = (socket) => socket.localAddress.replace("::ffff:", "");
+const ignoreErrors = (socket) => socket.on("error", () => {});
+
+const apis = {
+  "api.github.com": { total_count: 7, incomplete_results: false, items: [] },
+  "slack.com": { ok: true, channels: [{ id: "C1", name: "from-the-stand-in" }] },
+  "context7.com": { results: [{ id: "/stand/in", title: "from-the-stand-in", description: "" }] },
+};
+
+function git(request, response) {
+  const [path, query = ""] = request.url.split("?");
+  const env = {
+    GIT_PROJECT_ROOT: process.cwd(), GIT_HTTP_EXPORT_ALL: "1", PATH_INFO: path, QUERY_STRING: query,
+    REQUEST_METHOD: request.method, CONTENT_TYPE: request.headers["content-type"] ?? "",
+  };
+  const backend = spawn("/usr/bin/git", ["http-backend"], { env });
+  request.pipe(backend.stdin);
+  backend.stdout.toArray().then(Buffer.concat).then((output) => {
+    const headEnd = output.indexOf("\r\n\r\n");
+    response.setHeader("content-type", /Content-Type: (.*)/.exec(output.subarray(0, headEnd))[1]);
+    response.end(output.subarray(headEnd + 4));
+  });
+}
+
+function serve(request, response) {
+  const host = request.headers[":authority"] ?? request.headers.host;
+  seen(host, request.method, request.url, request.headers.authorization ?? "");
+  if (apis[host]) {
+    response.setHeader("content-type", "application/json");
+    response.end(JSON.stringify(apis[host]));
+  } else if (request.url.startsWith("/repo.git")) {
+    git(request, response);
+  } else if (request.url === "/events") {
+    // Silent for longer than any of the gate's time limits.
+    response.write("data: first\n\n");
+    setTimeout(() => response.end("data: second\n\n"), 12_000);
+  } else if (request.url === "/echo") {
+    request.pipe(response);
+  } else if (request.url === "/refuse") {
+    response.writeHead(413, { connection: "close" }).end("too large");
+  } else {
+    response.end(`hello from ${addressOf(request.socket)} over HTTP/${request.httpVersion}`);
+  }
+}
+
+const secure = http2.createSecureServer({ allowHTTP1: true, cert: fs.readFileSync("cert.pem"), key: fs.readFileSync("key.pem") }, serve);
+new WebSocketServer({ server: secure }).on("connection", (socket) => socket.on("message", (text) => socket.send(`echo ${text}`)));
+
+// Answers only once the client has closed its half.
+const counter = net.createServer({ allowHalfOpen: true }, (socket) => {
+  let bytes = 0;
+  const address = addressOf(socket);
+  ignoreErrors(socket).on("data", (data) => (bytes += data.length));
+  socket.on("end", () => (seen("counted", bytes), socket.end(`${bytes} bytes at ${address}\n`)));
+});
+const echo = net.createServer((socket) => ignoreErrors(socket).pipe(socket));
+
+// Like most, it tunnels to no plain HTTP port. It alone knows every name, and sends them all to one address.
+const BEHIND_PROXY = "44.128.200.250";
+const isLoggedIn = (request) => request.headers["proxy-authorization"] === `Basic ${btoa("me:made-up@password")}`;
+const proxy = http.createServer((request, response) => {
+  seen("proxy", request.method, request.url);
+  if (!isLoggedIn(request)) return response.writeHead(407).end();
+  const { method, headers } = request;
+  const onward = http.request({ host: BEHIND_PROXY, path: new URL(request.url).pathname, method, headers });
+  request.pipe(onward).on("response", (answer) => answer.pipe(response));
+});
+proxy.on("connect", (request, client) => {
+  seen("proxy CONNECT", request.url);
+  const port = Number(request.url.split(":").pop());
+  if (!isLoggedIn(request) || port === 80) return client.end(`HTTP/1.1 ${port === 80 ? 403 : 407} No\r\n\r\n`);
+  const onward = net.connect({ host: BEHIND_PROXY, port, allowHalfOpen: true }, () => client.write("HTTP/1.1 200 OK\r\n\r\n"));
+  ignoreErrors(client).pipe(ignoreErrors(onward)).pipe(client);
+});
+
+const servers = [[secure, 443], [http.createServer(serve), 80], [counter, 7000], [echo, 7001], [proxy, 3128]];
+await Promise.all(servers.map(([server, port]) => once(server.listen({ port, backlog: 4096 }), "listening")));
+console.log("ready");
+process.stdin.resume().on("end", () => process.exit());
