@@ -60,7 +60,8 @@ impl Container {
         let (ours, theirs) = Channel::pair()?;
         let launchers_end = ours.as_fd().as_raw_fd().cast_unsigned();
         // The cgroup namespace is rooted where the process is when it is made, so it has to wait for the move.
-        let namespaces = config.namespaces.difference(CloneFlags::CLONE_NEWCGROUP);
+        // The network namespace is made later, alongside the mounts.
+        let namespaces = config.namespaces.difference(CloneFlags::CLONE_NEWCGROUP | CloneFlags::CLONE_NEWNET);
         let unified = options.cgroup.and_then(Cgroup::unified_directory);
         let pidfd = sys::spawn(namespaces, unified, move || {
             let walls = sys::close_range(launchers_end, launchers_end)

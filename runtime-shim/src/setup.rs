@@ -8,7 +8,7 @@ use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_paren
 
 use crate::config::Config;
 use crate::diagnosis::{Step, explain};
-use crate::handshake::{Channel, Report};
+use crate::handshake::Channel;
 use crate::{LaunchOptions, init, landlock, network, privileges, rootfs, sys};
 
 /// Every step, in order. If one fails, the program never runs.
@@ -22,8 +22,9 @@ pub fn build_walls(config: &Config, options: LaunchOptions, launcher: &Channel) 
     privileges::map_ids(config.uid, config.gid)?;
     // From here on nothing inside can read this process's memory or descriptors, or reach its binary.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    finish_namespaces(config, launcher)?;
-    rootfs::build_and_enter(&config.layout)?;
+    finish_namespaces(config)?;
+    let root = network::set_up_during(config, launcher, || rootfs::build(&config.layout))?;
+    rootfs::enter(root)?;
     let cwd = &config.command.cwd;
     std::env::set_current_dir(cwd).with_context(|| format!("cannot start in {}", cwd.display()))?;
     setsid().context("cannot leave the caller's session")?;
@@ -48,15 +49,10 @@ fn die_with(launcher: &Channel) -> Result<()> {
     Ok(())
 }
 
-fn finish_namespaces(config: &Config, launcher: &Channel) -> Result<()> {
+fn finish_namespaces(config: &Config) -> Result<()> {
     if config.namespaces.contains(CloneFlags::CLONE_NEWCGROUP) {
         unshare(CloneFlags::CLONE_NEWCGROUP)
             .map_err(|error| explain(Step::Privileged("make a cgroup namespace"), error))?;
-    }
-    if config.namespaces.contains(CloneFlags::CLONE_NEWNET) {
-        let sockets = network::set_up(config.interception.as_ref());
-        let sockets = sockets.map_err(|error| explain(Step::Privileged("set up the sandbox's network"), error))?;
-        launcher.send(&Report::Sockets, &sockets)?;
     }
     if let Some(name) = &config.hostname {
         rustix::system::sethostname(name.as_bytes()).context("cannot set the host name")?;

@@ -4,8 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use bulkhead_shim::extension::{FileAccess, FileRule};
-use oci_spec::runtime::{Mount, Spec};
-use serde_json::json;
+use oci_spec::runtime::{
+    Capabilities, Linux, LinuxCapabilities, LinuxCpuBuilder, LinuxIdMappingBuilder, LinuxMemoryBuilder,
+    LinuxNamespaceBuilder, LinuxNamespaceType, LinuxPidsBuilder, LinuxResources, Mount, Process, RootBuilder, Spec,
+    UserBuilder,
+};
 
 use super::view::{Area, Reason, View};
 use crate::builtin::SYSTEM;
@@ -13,6 +16,7 @@ use crate::discover::Facts;
 use crate::policy::{Cpus, Limits};
 
 pub fn spec(facts: &Facts, view: &View, env: &[String], limits: Limits, root: &Path) -> Result<Spec> {
+    use LinuxNamespaceType::{Cgroup, Ipc, Mount, Network, Pid, User, Uts};
     let (uid, gid) = (facts.caller.uid, facts.caller.gid);
     let text = |path: &Path| {
         let text = path.to_str().map(str::to_owned);
@@ -23,36 +27,56 @@ pub fn spec(facts: &Facts, view: &View, env: &[String], limits: Limits, root: &P
     let masked_proc = SYSTEM.masked_proc.iter().map(|name| Ok(format!("/proc/{name}")));
     let masked: Vec<String> =
         masked_proc.chain(view.masked_files.iter().map(|path| text(path))).collect::<Result<_>>()?;
-    let namespaces = ["user", "pid", "mount", "network", "ipc", "uts", "cgroup"].map(|kind| json!({ "type": kind }));
-    // Spelled out, because the crate's defaults grant capabilities.
-    let mut spec: Spec = serde_json::from_value(json!({
-        "ociVersion": "1.0.2",
-        "root": { "path": text(root)?, "readonly": true },
-        "process": {
-            "args": facts.invocation.args,
-            "env": env,
-            "cwd": text(&facts.caller.cwd)?,
-            "user": { "uid": uid, "gid": gid },
-            "capabilities": { "bounding": [], "effective": [], "inheritable": [], "permitted": [], "ambient": [] },
-            "noNewPrivileges": true,
-        },
-        "linux": {
-            "namespaces": namespaces,
-            "uidMappings": [{ "containerID": uid, "hostID": uid, "size": 1 }],
-            "gidMappings": [{ "containerID": gid, "hostID": gid, "size": 1 }],
-            "maskedPaths": masked,
-            "resources": {
-                "memory": { "limit": limits.memory, "swap": limits.memory },
-                "cpu": limits.cpus.map(|quota| json!({ "quota": quota, "period": Cpus::PERIOD })),
-                "pids": { "limit": limits.pids },
-            },
-        },
-    }))?;
-    spec.set_mounts(Some(view.areas.iter().map(|(path, area)| mount(path, *area, facts, limits)).collect()));
-    if let Some(linux) = spec.linux_mut() {
-        linux.set_seccomp(Some(super::seccomp::profile()?));
-    }
+    let namespace = |kind| LinuxNamespaceBuilder::default().typ(kind).build();
+    let namespaces =
+        [User, Pid, Mount, Network, Ipc, Uts, Cgroup].map(namespace).into_iter().collect::<Result<_, _>>()?;
+    let same_id = |id: u32| LinuxIdMappingBuilder::default().container_id(id).host_id(id).size(1_u32).build();
+
+    // The crate's defaults grant capabilities, among other things, so each of them is replaced.
+    let mut linux = Linux::default();
+    linux
+        .set_namespaces(Some(namespaces))
+        .set_uid_mappings(Some(vec![same_id(uid)?]))
+        .set_gid_mappings(Some(vec![same_id(gid)?]))
+        .set_masked_paths(Some(masked))
+        .set_readonly_paths(None)
+        .set_resources(Some(resources(limits)?))
+        .set_seccomp(Some(super::seccomp::profile()?));
+    let (none, mut capabilities) = (|| Some(Capabilities::new()), LinuxCapabilities::default());
+    capabilities
+        .set_bounding(none())
+        .set_effective(none())
+        .set_inheritable(none())
+        .set_permitted(none())
+        .set_ambient(none());
+    let mut process = Process::default();
+    process
+        .set_args(Some(facts.invocation.args.clone()))
+        .set_env(Some(env.to_vec()))
+        .set_cwd(text(&facts.caller.cwd)?.into())
+        .set_user(UserBuilder::default().uid(uid).gid(gid).build()?)
+        .set_capabilities(Some(capabilities))
+        .set_rlimits(None)
+        .set_no_new_privileges(Some(true));
+    let mut spec = Spec::default();
+    spec.set_version("1.0.2".into())
+        .set_root(Some(RootBuilder::default().path(text(root)?).readonly(true).build()?))
+        .set_mounts(Some(view.areas.iter().map(|(path, area)| mount(path, *area, facts, limits)).collect()))
+        .set_hostname(None)
+        .set_process(Some(process))
+        .set_linux(Some(linux));
     Ok(spec)
+}
+
+fn resources(limits: Limits) -> Result<LinuxResources> {
+    let memory = limits.memory.0.cast_signed();
+    let cpu = |quota: Cpus| LinuxCpuBuilder::default().quota(quota.0.cast_signed()).period(Cpus::PERIOD).build();
+    let mut resources = LinuxResources::default();
+    resources
+        .set_memory(Some(LinuxMemoryBuilder::default().limit(memory).swap(memory).build()?))
+        .set_cpu(limits.cpus.map(cpu).transpose()?)
+        .set_pids(Some(LinuxPidsBuilder::default().limit(limits.pids.0.cast_signed()).build()?));
+    Ok(resources)
 }
 
 fn mount(path: &Path, area: Area, facts: &Facts, limits: Limits) -> Mount {

@@ -96,10 +96,10 @@ impl Tasks {
 impl FromStr for Tasks {
     type Err = String;
 
-    /// Init takes one, and the kernel has no more pids than the upper bound.
+    /// Init takes one, and at the start two, and the kernel has no more pids than the upper bound.
     fn from_str(text: &str) -> Result<Self, String> {
-        let count = text.trim().parse().ok().filter(|count| (2..=1 << 22).contains(count));
-        count.map(Self).ok_or_else(|| format!("`{text}` is not a number of tasks: write 2 to 4194304, such as 256"))
+        let count = text.trim().parse().ok().filter(|count| (3..=1 << 22).contains(count));
+        count.map(Self).ok_or_else(|| format!("`{text}` is not a number of tasks: write 3 to 4194304, such as 256"))
     }
 }
 

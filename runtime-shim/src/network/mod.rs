@@ -2,15 +2,19 @@
 
 mod netlink;
 
+use std::fs::File;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use nix::sched::{CloneFlags, setns, unshare};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with, sockopt};
 
 use self::netlink::Netlink;
+use crate::config::Config;
+use crate::diagnosis::{Step, explain};
 use crate::extension::Interception;
 use crate::handshake::{Channel, Order, Report};
 
@@ -20,8 +24,35 @@ const SECOND_IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 const SECOND_IPV6: Ipv6Addr = Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 8);
 const BACKLOG: i32 = 4096;
 
+/// Puts the process into a new network namespace, if the config has one. That is the slowest step of a launch, so a
+/// thread makes it while `other_work` runs. The thread has ended when this returns.
+pub(crate) fn set_up_during<T>(
+    config: &Config,
+    launcher: &Channel,
+    other_work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    if !config.namespaces.contains(CloneFlags::CLONE_NEWNET) {
+        return other_work();
+    }
+    let make = || -> Result<File> {
+        unshare(CloneFlags::CLONE_NEWNET).map_err(|error| explain(Step::Namespaces, error))?;
+        let sockets = configure(config.interception.as_ref());
+        let sockets = sockets.map_err(|error| explain(Step::Privileged("set up the sandbox's network"), error))?;
+        launcher.send(&Report::Sockets, &sockets)?;
+        File::open("/proc/thread-self/ns/net").context("cannot open the sandbox's network namespace")
+    };
+    std::thread::scope(|scope| {
+        let maker = std::thread::Builder::new().spawn_scoped(scope, make).context("cannot start a thread")?;
+        let result = other_work();
+        let namespace = maker.join().ok().context("the network's set-up has crashed")??;
+        setns(namespace, CloneFlags::CLONE_NEWNET)
+            .map_err(|error| explain(Step::Privileged("enter the sandbox's network"), error))?;
+        result
+    })
+}
+
 /// With `interception`, every address becomes local, and the sockets that it asks for are returned, UDP first.
-pub(crate) fn set_up(interception: Option<&Interception>) -> io::Result<Vec<OwnedFd>> {
+fn configure(interception: Option<&Interception>) -> io::Result<Vec<OwnedFd>> {
     let netlink = Netlink::open()?;
     netlink.raise_loopback()?;
     let Some(Interception { udp_port, tcp_ports }) = interception else { return Ok(Vec::new()) };

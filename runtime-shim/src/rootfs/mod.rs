@@ -61,7 +61,7 @@ impl Layout {
     }
 }
 
-pub fn build_and_enter(layout: &Layout) -> Result<()> {
+pub fn build(layout: &Layout) -> Result<Root> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .map_err(|error| explain(Step::Privileged("detach from the caller's mounts"), error))?;
     let links = if layout.skeleton.is_some() { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
@@ -91,7 +91,12 @@ pub fn build_and_enter(layout: &Layout) -> Result<()> {
     for mount in to_seal {
         sys::restrict_mount(mount.as_fd(), READ_ONLY, false).context("cannot make a mount read-only")?;
     }
-    enter(&root).map_err(|error| explain(Step::Privileged("move into the sandbox's root"), error))
+    Ok(root)
+}
+
+/// Takes `root` so that its descriptor is closed by its owner.
+pub fn enter(root: Root) -> Result<()> {
+    pivot(&root).map_err(|error| explain(Step::Privileged("move into the sandbox's root"), error))
 }
 
 /// An empty file and an empty directory, on a read-only mount, to mask paths with.
@@ -165,7 +170,7 @@ fn cover_with_itself(target: &OwnedFd) -> std::io::Result<()> {
     DetachedTree::copy_of(target)?.restricted(READ_ONLY)?.attach_to(target)
 }
 
-fn enter(root: &Root) -> rustix::io::Result<()> {
+fn pivot(root: &Root) -> rustix::io::Result<()> {
     fchdir(root)?;
     // This stacks the old root on the new one, from where it can be detached with no directory to hold it.
     pivot_root(".", ".")?;

@@ -14,7 +14,7 @@ use super::tree::DetachedTree;
 use crate::diagnosis::{Step, explain};
 use crate::extension::NodeKind;
 
-const FILE_SYSTEMS: [&str; 5] = ["tmpfs", "proc", "devpts", "mqueue", "sysfs"];
+const FILE_SYSTEMS: [&str; 4] = ["tmpfs", "proc", "devpts", "mqueue"];
 
 /// The options that take something away. A bind mount gets them on every mount below it too.
 const RESTRICTIONS: [(&str, MountFlags, MountAttrFlags); 5] = [

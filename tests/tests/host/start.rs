@@ -7,7 +7,9 @@ fn a_forbidden_step_is_named_and_the_server_never_runs() {
     let world = World::with("");
     let server = "bulkhead run -- echo ran";
     assert_eq!(world.sh(&format!("probe without reboot {server}")).ok(), "ran");
-    for call in ["clone3", "unshare", "mount", "open_tree", "move_mount", "mount_setattr", "pivot_root", "umount2"] {
+    for call in
+        ["clone3", "unshare", "setns", "mount", "open_tree", "move_mount", "mount_setattr", "pivot_root", "umount2"]
+    {
         world.sh(&format!("probe without {call} {server}")).refused(125, &["cannot", "Operation not permitted"]);
     }
     world

@@ -55,7 +55,7 @@ fn git_over_ssh_where_roots_files_appear_to_be_nobodys() {
         "passwd",
         &format!("root:NP:0:0::{}:/bin/sh\nsshd:*:100:65534::/:/bin/false\n", server.home.display()),
     );
-    server.put_in_etc("shadow", "");
+    server.put_in_etc("shadow", "root:NP:::::::\n");
     let keys = net.world.home.join(".ssh/id_ed25519.pub");
     let options = format!("-o StrictModes=no -o PidFile=none -o AuthorizedKeysFile={}", keys.display());
     let _sshd = server.start(&format!("mkdir /run/sshd; exec /usr/sbin/sshd -D -f /dev/null -h ~/key {options}"));
