@@ -4,15 +4,15 @@ use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
 use super::dial::LOOPBACK;
-use super::{InnerSocketMaker, Listener, State, bounds, next_connection, relay};
+use super::{InnerSocketMaker, State, bounds, next_connection, relay};
 use crate::traffic::Counters;
 
-pub async fn serve(state: Rc<State>, listener: Listener, maker: InnerSocketMaker) {
-    let Ok(port) = listener.get_ref().local_addr().map(|address| address.port()) else { return };
+pub async fn serve(state: Rc<State>, listener: TcpListener, maker: InnerSocketMaker) {
+    let Ok(port) = listener.local_addr().map(|address| address.port()) else { return };
     let maker = Rc::new(Mutex::new(maker));
     loop {
         let visitor = next_connection(&listener).await;

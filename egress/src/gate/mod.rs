@@ -20,10 +20,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{SocketFlags, accept_with};
-use tokio::io::Interest;
-use tokio::net::{TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_local};
 
@@ -148,12 +145,10 @@ impl State {
     }
 }
 
-type Listener = tokio::io::unix::AsyncFd<std::net::TcpListener>;
-
 struct Registered {
-    listeners: Vec<Listener>,
+    listeners: Vec<TcpListener>,
     dns: UdpSocket,
-    inward: Vec<Listener>,
+    inward: Vec<TcpListener>,
     inner_socket: InnerSocketMaker,
 }
 
@@ -163,7 +158,7 @@ impl Registered {
             // Accepted sockets inherit both.
             relay::tune(&listener)?;
             listener.set_nonblocking(true)?;
-            Listener::with_interest(listener, Interest::READABLE)
+            TcpListener::from_std(listener)
         };
         sockets.dns.set_nonblocking(true)?;
         nix::sys::socket::setsockopt(&sockets.dns, nix::sys::socket::sockopt::Ipv4PacketInfo, &true)?;
@@ -189,7 +184,7 @@ async fn serve(state: Rc<State>, sockets: Registered, stopping: watch::Receiver<
     let _ = tokio::time::timeout(bounds::DRAIN_TIME, state.unsent.all_free()).await;
 }
 
-async fn accept(state: Rc<State>, listener: Listener, mut stopping: watch::Receiver<bool>) {
+async fn accept(state: Rc<State>, listener: TcpListener, mut stopping: watch::Receiver<bool>) {
     let handle = |stream: TcpStream| {
         if let Some((slot, unsent)) = state.admit(&stream).zip(state.unsent.take().ok()) {
             let state = state.clone();
@@ -206,23 +201,16 @@ async fn accept(state: Rc<State>, listener: Listener, mut stopping: watch::Recei
         }
     }
     // A server may connect, write and exit before its connection has been accepted.
-    while let Ok(stream) = accept_waiting(listener.get_ref()) {
-        handle(stream);
+    let flags = rustix::net::SocketFlags::NONBLOCK | rustix::net::SocketFlags::CLOEXEC;
+    while let Ok(socket) = rustix::net::accept_with(&listener, flags) {
+        let _ = TcpStream::from_std(socket.into()).map(handle);
     }
 }
 
-fn accept_waiting(listener: &std::net::TcpListener) -> io::Result<TcpStream> {
-    // The kernel builds a whole socket before it finds that nobody is waiting, so asking first is cheaper.
-    if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default()))? == 0 {
-        return Err(io::ErrorKind::WouldBlock.into());
-    }
-    TcpStream::from_std(accept_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?.into())
-}
-
-async fn next_connection(listener: &Listener) -> TcpStream {
+async fn next_connection(listener: &TcpListener) -> TcpStream {
     loop {
-        match listener.async_io(Interest::READABLE, accept_waiting).await {
-            Ok(stream) => return stream,
+        match listener.accept().await {
+            Ok((stream, _)) => return stream,
             // Out of descriptors or memory, which another try at once would not change.
             Err(_) => tokio::time::sleep(bounds::PAUSE).await,
         }
