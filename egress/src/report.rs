@@ -49,6 +49,10 @@ impl Refusal {
 }
 
 pub enum Report {
+    /// The server has ended, and a host did not take all that it had written.
+    Undelivered {
+        after: Duration,
+    },
     Refusal(Refusal),
     /// Further refusals go unreported for a while, or for good.
     Muted {

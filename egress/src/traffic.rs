@@ -9,7 +9,9 @@ use serde::Serialize;
 use crate::Host;
 
 /// Any further hosts are counted together, under a name that no host can have.
-const MAX_HOSTS: usize = 256;
+const MAX_HOSTS: usize = 512;
+/// Denials leave room for the hosts that are reached.
+const MAX_HOSTS_AT_A_DENIAL: usize = 256;
 const OTHERS: &str = "(others)";
 
 #[derive(Debug, Serialize)]
@@ -45,9 +47,17 @@ pub struct Counters {
 pub struct Traffic(Mutex<BTreeMap<String, Arc<Counters>>>);
 
 impl Traffic {
-    pub fn of(&self, host: Option<&Host>) -> Arc<Counters> {
+    pub fn of(&self, host: &Host) -> Arc<Counters> {
+        self.counters(Some(host), MAX_HOSTS)
+    }
+
+    pub fn count_denial(&self, host: Option<&Host>) {
+        self.counters(host, MAX_HOSTS_AT_A_DENIAL).denials.add(1);
+    }
+
+    fn counters(&self, host: Option<&Host>, most: usize) -> Arc<Counters> {
         let mut hosts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let name = host.map(Host::to_string).filter(|name| hosts.len() < MAX_HOSTS || hosts.contains_key(name));
+        let name = host.map(Host::to_string).filter(|name| hosts.len() < most || hosts.contains_key(name));
         hosts.entry(name.unwrap_or_else(|| OTHERS.into())).or_default().clone()
     }
 

@@ -58,6 +58,13 @@ impl Reporter {
     fn tell(&self, report: Report) {
         let (message, event) = match report {
             Report::Refusal(refusal) => (self.describe(&refusal), denial_record(&refusal)),
+            Report::Undelivered { after } => (
+                format!(
+                    "a host had not taken the server's last bytes {} seconds after its end, and was cut off",
+                    after.as_secs()
+                ),
+                None,
+            ),
             Report::Muted { for_good } => {
                 let how_long = if for_good { "from here on" } else { "for a while" };
                 (format!("too many refusals: {how_long} they are only counted"), Some(Event::DenialsMuted))

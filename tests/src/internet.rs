@@ -41,7 +41,7 @@ pub struct Internet {
 }
 
 impl Internet {
-    /// `api.example.test` is at [`PUBLIC`], and so is `other.example.test`.
+    /// `api.example.test` is at [`PUBLIC`], and so is `other.example.test`. A name with `unanswered` in it gets no reply.
     pub fn new(uid: u32) -> Self {
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
         Host.sh(&format!(
@@ -104,6 +104,9 @@ fn serve_dns(socket: &UdpSocket, zone: &Mutex<Zone>) {
         let mut name = question.qname.to_string().to_lowercase();
         let mut zone = zone.lock().unwrap();
         zone.queries.push(name.clone());
+        if name.contains("unanswered") {
+            continue;
+        }
 
         let mut reply = Packet::new_reply(query.id());
         reply.set_flags(PacketFlag::RECURSION_AVAILABLE);

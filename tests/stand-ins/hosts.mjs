@@ -64,6 +64,12 @@ const counter = net.createServer({ allowHalfOpen: true }, (socket) => {
   ignoreErrors(socket).on("data", (data) => (bytes += data.length));
   socket.on("end", () => (seen("counted", bytes), socket.end(`${bytes} bytes at ${address}\n`)));
 });
+// Takes nothing for a while, so that what a server wrote is still on its way when the server has ended.
+const slow = net.createServer({ pauseOnConnect: true }, (socket) => {
+  let bytes = 0;
+  socket.on("data", (data) => (bytes += data.length)).on("end", () => seen("slowly counted", bytes));
+  setTimeout(() => ignoreErrors(socket).resume(), 4000);
+});
 const echo = net.createServer((socket) => ignoreErrors(socket).pipe(socket));
 
 // Like most, it tunnels to no plain HTTP port. It alone knows every name, and sends them all to one address.
@@ -72,6 +78,8 @@ const isLoggedIn = (request) => request.headers["proxy-authorization"] === `Basi
 const proxy = http.createServer((request, response) => {
   seen("proxy", request.method, request.url);
   if (!isLoggedIn(request)) return response.writeHead(407).end();
+  if (request.url.endsWith("/broken")) return response.writeHead(503).end(request.rawHeaders.join("\n"));
+  if (request.url.endsWith("/quiet")) return request.socket.on("end", () => seen("the client has left"));
   const { method, headers } = request;
   const onward = http.request({ host: BEHIND_PROXY, path: new URL(request.url).pathname, method, headers });
   request.pipe(onward).on("response", (answer) => answer.pipe(response));
@@ -84,7 +92,7 @@ proxy.on("connect", (request, client) => {
   ignoreErrors(client).pipe(ignoreErrors(onward)).pipe(client);
 });
 
-const servers = [[secure, 443], [http.createServer(serve), 80], [counter, 7000], [echo, 7001], [proxy, 3128]];
+const servers = [[secure, 443], [http.createServer(serve), 80], [counter, 7000], [echo, 7001], [slow, 7003], [proxy, 3128]];
 await Promise.all(servers.map(([server, port]) => once(server.listen({ port, backlog: 4096 }), "listening")));
 console.log("ready");
 process.stdin.resume().on("end", () => process.exit());

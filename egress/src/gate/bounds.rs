@@ -12,6 +12,8 @@ const CONNECTIONS: u64 = 2048;
 /// Connections that have sent part of a ClientHello or of a request's head.
 pub const HANDSHAKES: usize = 128;
 pub const HANDSHAKE_BYTES: usize = 32 * 1024;
+/// A hello is read anew whenever more of it comes, and each record costs time.
+pub const HANDSHAKE_RECORDS: usize = 128;
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// For the name's lookup, the connection and a proxy's answer together.
 pub const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -21,7 +23,7 @@ pub const DIRECT_TIME_BEHIND_PROXY: Duration = Duration::from_secs(2);
 
 pub const QUERIES: usize = 256;
 /// Lookups that are with the caller's resolver, each on a thread.
-pub const LOOKUPS: usize = 16;
+pub const LOOKUPS: usize = 32;
 pub const LOOKUP_TIME: Duration = Duration::from_secs(8);
 /// Behind a proxy the resolver often never answers, and the name can go on without it.
 pub const LOOKUP_TIME_BEHIND_PROXY: Duration = Duration::from_secs(2);
@@ -33,7 +35,7 @@ pub const ADDRESSES: usize = 8;
 pub const PAST_ADDRESSES: usize = 64;
 
 /// How long the last bytes of a server that has ended may take.
-pub const DRAIN_TIME: Duration = Duration::from_secs(2);
+pub const DRAIN_TIME: Duration = Duration::from_secs(10);
 /// Between two tries of something that a server could otherwise make the gate spin on.
 pub const PAUSE: Duration = Duration::from_millis(5);
 

@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use super::bounds::{self, Slot};
 use super::dial::{self, LOOPBACK};
-use super::names::FRESH;
+use super::names::{FRESH, Failure};
 use super::relay::{self, Onward};
 use super::{DNS_PORT, State, dns, inspect, upstream};
 use crate::rules::{HTTP, HTTPS, Opening};
@@ -43,7 +43,7 @@ pub async fn handle(state: &State, stream: TcpStream, unsent: Slot) {
     let connecting = Box::pin(connect(state, &stream, &destination, dialled));
     let silent = || Cause::Unreachable(format!("no answer within {} seconds", bounds::CONNECT_TIME.as_secs()));
     match tokio::time::timeout(bounds::CONNECT_TIME, connecting).await.unwrap_or_else(|_| Err(silent())) {
-        Ok(onward) => relay::run(state, &stream, onward, &state.traffic.of(Some(&host)), Some(unsent)).await,
+        Ok(onward) => relay::run(state, &stream, onward, &state.traffic.of(&host), Some(unsent)).await,
         Err(cause) => refuse(host, cause),
     }
 }
@@ -59,9 +59,11 @@ async fn decide(state: &State, stream: &TcpStream, dialled: SocketAddr) -> Resul
         Err(Cause::NoRule) => false,
         Err(cause) => return Err(Some(by_address(cause))),
     };
-    let remembered = state.names.behind(address, port, &state.rules);
+    let remembered = state.names.behind(address, |name| state.rules.check_name(name, port).is_ok());
     if remembered.is_none() && !is_any_public {
-        return Err(Some(by_address(Cause::NoRule)));
+        // The server may have meant a name that is allowed on another port.
+        let by_name = |name: Hostname| state.rules.check_name(&name, port).err().map(|cause| (Host::Name(name), cause));
+        return Err(state.names.behind(address, |_| true).and_then(by_name).or(Some(by_address(Cause::NoRule))));
     }
     let by_memory = remembered.map_or(Destination::Address(address), Destination::Name);
     if ![HTTP, HTTPS].contains(&port) {
@@ -73,7 +75,8 @@ async fn decide(state: &State, stream: &TcpStream, dialled: SocketAddr) -> Resul
             Ok(()) => Ok(Destination::Name(name)),
             Err(cause) => Err(Some((Host::Name(name), cause))),
         },
-        _ if is_any_public => Ok(by_memory),
+        // TLS to an address has no name. A request always has a host, and one that cannot be read might be a denied one.
+        host if is_any_public && (host.is_some() || port == HTTPS) => Ok(by_memory),
         _ => Err(Some(by_address(Cause::NoName))),
     }
 }
@@ -91,8 +94,7 @@ async fn connect(
         Destination::Name(name) => Host::Name(name.clone()),
     };
     let proxy = state.proxies.for_host(&host, port);
-    let patience = if proxy.is_some() { bounds::LOOKUP_TIME_BEHIND_PROXY } else { bounds::LOOKUP_TIME };
-    let addresses = |max_age| current_addresses(state, &host, dialled, max_age, patience);
+    let addresses = |max_age| current_addresses(state, &host, dialled, max_age, proxy.is_some());
     let known = addresses(FRESH).await?;
 
     let Some(proxy) = proxy else {
@@ -134,14 +136,16 @@ async fn current_addresses(
     host: &Host,
     dialled: SocketAddr,
     max_age: Duration,
-    patience: Duration,
+    is_proxied: bool,
 ) -> Result<Vec<IpAddr>, Cause> {
     let name = match host {
         Host::Address(address) => return Ok(vec![*address]),
         Host::Name(name) => name,
     };
-    let Ok(found) = state.names.entry(name, &state.rules).look_up(max_age, patience).await else {
-        return Ok(Vec::new());
+    let found = match state.names.entry(name, &state.rules).look_up(max_age, is_proxied).await {
+        Ok(found) => found,
+        Err(Failure::Busy) => return Err(Cause::TooMany("lookups at once")),
+        Err(Failure::NoSuchName | Failure::NoAnswer) => return Ok(Vec::new()),
     };
     let mut addresses = state.vetted(name, &found, &[dialled.port()])?;
     addresses.sort_by_key(|address| *address != dialled.ip());

@@ -86,7 +86,7 @@ async fn reply_to(state: &State, query: &[u8]) -> Option<Vec<u8>> {
             reply.answers.extend(records.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, ttl, data)));
         }
         Err(Failure::NoSuchName) => *reply.rcode_mut() = RCODE::NameError,
-        Err(Failure::NoAnswer) => *reply.rcode_mut() = RCODE::ServerFailure,
+        Err(Failure::NoAnswer | Failure::Busy) => *reply.rcode_mut() = RCODE::ServerFailure,
     }
     reply.build_bytes_vec_compressed().ok()
 }
@@ -124,10 +124,9 @@ async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<I
 
     let entry = state.names.entry(name, &state.rules);
     let is_proxied = ports.iter().any(|port| state.proxies.for_host(&Host::Name(name.clone()), *port).is_some());
-    let patience = if is_proxied { bounds::LOOKUP_TIME_BEHIND_PROXY } else { bounds::LOOKUP_TIME };
-    let addresses = match entry.look_up(FRESH, patience).await {
+    let addresses = match entry.look_up(FRESH, is_proxied).await {
         Ok(found) => state.vetted(name, &found, &ports).map_err(|cause| refuse(Some(ports[0]), cause))?,
-        Err(_) if is_proxied => vec![state.names.stand_in(&entry)],
+        Err(Failure::NoSuchName | Failure::NoAnswer) if is_proxied => vec![state.names.stand_in(&entry)],
         Err(failure) => return Err(failure),
     };
     entry.hand_out(&addresses);

@@ -57,6 +57,10 @@ pub async fn requested_host(state: &State, stream: &TcpStream, port: u16) -> Res
 }
 
 fn read_hello(mut bytes: &[u8]) -> Reading {
+    let next_record = |at: &usize| Some(at + 5 + usize::from(u16::from_be_bytes(*bytes.get(at + 3..)?.first_chunk()?)));
+    if std::iter::successors(Some(0), next_record).nth(bounds::HANDSHAKE_RECORDS + 1).is_some() {
+        return Reading::Complete(None);
+    }
     let mut acceptor = Acceptor::default();
     while !bytes.is_empty() {
         match acceptor.read_tls(&mut bytes).ok().and_then(|_| acceptor.accept().ok()) {
@@ -123,6 +127,9 @@ mod tests {
         for names in doubtful {
             assert_eq!(read_hello(&hello(names, 1000)), Reading::Complete(None), "{names:?}");
         }
+        let long_name = ["a".repeat(60).as_str(); 2].join(".");
+        assert_eq!(read_hello(&hello(&[&long_name], 2)), named(&long_name));
+        assert_eq!(read_hello(&hello(&[&long_name], 1)), Reading::Complete(None), "too many records");
         assert_eq!(read_hello(b"SSH-2.0-OpenSSH\r\n"), Reading::Complete(None));
     }
 

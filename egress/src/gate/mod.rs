@@ -78,7 +78,7 @@ impl Gate {
     pub fn start(config: Config, sockets: Sockets) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .max_blocking_threads(bounds::LOOKUPS + 1)
+            .max_blocking_threads(2 * bounds::LOOKUPS)
             .build()?;
         let sockets = {
             let _context = runtime.enter();
@@ -96,12 +96,8 @@ impl Gate {
         Ok(Self { thread: thread.context("cannot start the gate's thread")?, stop, traffic })
     }
 
-    /// The figures so far, by host.
-    pub fn traffic(&self) -> BTreeMap<String, HostTraffic> {
-        self.traffic.snapshot()
-    }
-
-    /// For when the server has ended. What it wrote last is still delivered. Returns the final figures.
+    /// For when the server has ended. Waits for a while for what it wrote last to be delivered, and returns the
+    /// figures by host.
     pub fn finish(self) -> BTreeMap<String, HostTraffic> {
         let _ = self.stop.send(true);
         let _ = self.thread.join();
@@ -128,7 +124,7 @@ impl State {
 
     fn refuse(&self, refusal: Refusal) {
         if !matches!(refusal.cause, Cause::Unreachable(_)) {
-            self.traffic.of(refusal.host.as_ref()).denials.add(1);
+            self.traffic.count_denial(refusal.host.as_ref());
         }
         if let Some(report) = self.limiter.borrow_mut().admit(refusal, Instant::now()) {
             (self.report)(report);
@@ -181,7 +177,9 @@ async fn serve(state: Rc<State>, sockets: Registered, stopping: watch::Receiver<
     for task in accepting {
         let _ = task.await;
     }
-    let _ = tokio::time::timeout(bounds::DRAIN_TIME, state.unsent.all_free()).await;
+    if tokio::time::timeout(bounds::DRAIN_TIME, state.unsent.all_free()).await.is_err() {
+        (state.report)(Report::Undelivered { after: bounds::DRAIN_TIME });
+    }
 }
 
 async fn accept(state: Rc<State>, listener: TcpListener, mut stopping: watch::Receiver<bool>) {

@@ -7,13 +7,17 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use dns_lookup::LookupErrorKind;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
 
-use super::bounds::{ADDRESSES, LOOKUPS, NAMES, PAST_ADDRESSES};
+use super::bounds::{ADDRESSES, LOOKUP_TIME, LOOKUP_TIME_BEHIND_PROXY, LOOKUPS, NAMES, PAST_ADDRESSES};
 use crate::{Hostname, Rules};
 
 /// For how long a lookup's result is used again, by the gate and by the server.
 pub const FRESH: Duration = Duration::from_secs(2);
+
+/// Behind a proxy, for how long a resolver that did not answer is not asked about that name again.
+const SILENCE_BEHIND_PROXY: Duration = Duration::from_secs(60);
 
 /// AMPRNet's block for tests: never routed, yet public to a server that checks what it fetches.
 const STAND_INS: Ipv4Addr = Ipv4Addr::new(44, 128, 0, 0);
@@ -22,6 +26,8 @@ const STAND_INS: Ipv4Addr = Ipv4Addr::new(44, 128, 0, 0);
 pub enum Failure {
     NoSuchName,
     NoAnswer,
+    /// The resolver was not even asked. A server can bring this about, so it says nothing about the name.
+    Busy,
 }
 
 pub type Lookup = Result<Vec<IpAddr>, Failure>;
@@ -29,6 +35,7 @@ pub type Lookup = Result<Vec<IpAddr>, Failure>;
 #[derive(Default)]
 pub struct Names {
     entries: RefCell<HashMap<Hostname, Rc<Entry>>>,
+    proxies: RefCell<HashMap<Hostname, Rc<Entry>>>,
     stand_ins_made: Cell<u16>,
     own_addresses: RefCell<Option<(Instant, Vec<IpAddr>)>>,
 }
@@ -56,12 +63,18 @@ impl Names {
         entry.clone()
     }
 
-    /// The name that is allowed on `port` and that the server was given `address` for. Of several, the latest in use.
-    pub fn behind(&self, address: IpAddr, port: u16, rules: &Rules) -> Option<Hostname> {
+    /// Never waits behind the server's own lookups.
+    pub async fn of_proxy(&self, name: &Hostname) -> Lookup {
+        let entry = self.proxies.borrow_mut().entry(name.clone()).or_insert_with(|| Rc::new(Entry::new(name))).clone();
+        entry.refresh(|_| FRESH, ask_on_a_thread(name, None, LOOKUP_TIME)).await
+    }
+
+    /// The name that the server was given `address` for, among those that are `wanted`. Of several, the latest in use.
+    pub fn behind(&self, address: IpAddr, wanted: impl Fn(&Hostname) -> bool) -> Option<Hostname> {
         let entries = self.entries.borrow();
-        let given = entries.values().filter(|entry| entry.handed_out.borrow().contains(&address));
-        let allowed = given.filter(|entry| rules.check_name(&entry.name, port).is_ok());
-        allowed.max_by_key(|entry| entry.used.get()).map(|entry| entry.name.clone())
+        let given =
+            entries.values().filter(|entry| entry.handed_out.borrow().contains(&address) && wanted(&entry.name));
+        given.max_by_key(|entry| entry.used.get()).map(|entry| entry.name.clone())
     }
 
     /// An address for a name that only a proxy can resolve.
@@ -108,20 +121,29 @@ impl Entry {
     }
 
     /// The name's addresses, not yet vetted, from a lookup that ended at most `max_age` before this call.
-    ///
-    /// A lookup that takes longer than `patience` counts as unanswered. The last good result outlives a resolver that
-    /// does not answer.
-    pub async fn look_up(&self, max_age: Duration, patience: Duration) -> Lookup {
+    pub async fn look_up(&self, max_age: Duration, is_proxied: bool) -> Lookup {
+        // A lookup cannot be cancelled, so it keeps its place until it ends, and none ever waits in the runtime's queue.
+        static PLACES: Semaphore = Semaphore::const_new(LOOKUPS);
+        let patience = if is_proxied { LOOKUP_TIME_BEHIND_PROXY } else { LOOKUP_TIME };
+        let ask = async {
+            let place = timeout(patience, PLACES.acquire()).await.map_err(|_| Failure::Busy)?;
+            ask_on_a_thread(&self.name, place.ok(), patience).await
+        };
+        let shelf_life = |lookup: &Lookup| {
+            if is_proxied && *lookup == Err(Failure::NoAnswer) { SILENCE_BEHIND_PROXY } else { max_age }
+        };
+        self.refresh(shelf_life, ask).await
+    }
+
+    /// The last good result outlives a resolver that does not answer.
+    async fn refresh(&self, shelf_life: impl Fn(&Lookup) -> Duration, ask: impl Future<Output = Lookup>) -> Lookup {
         let asked = Instant::now();
         let mut latest = self.latest.lock().await;
-        if let Some((_, lookup)) = latest.as_ref().filter(|(ended, _)| *ended + max_age >= asked) {
+        if let Some((_, lookup)) = latest.as_ref().filter(|(ended, lookup)| *ended + shelf_life(lookup) >= asked) {
             return lookup.clone();
         }
-        let lookup = match (
-            tokio::time::timeout(patience, resolve(&self.name)).await.unwrap_or(Err(Failure::NoAnswer)),
-            &*latest,
-        ) {
-            (Err(Failure::NoAnswer), Some((_, earlier @ Ok(_)))) => earlier.clone(),
+        let lookup = match (ask.await, &*latest) {
+            (Err(Failure::NoAnswer | Failure::Busy), Some((_, earlier @ Ok(_)))) => earlier.clone(),
             (lookup, _) => lookup,
         };
         *latest = Some((Instant::now(), lookup.clone()));
@@ -129,15 +151,13 @@ impl Entry {
     }
 }
 
-/// A lookup cannot be cancelled, so it keeps its place until it ends, and none ever waits in the runtime's queue.
-pub async fn resolve(name: &Hostname) -> Lookup {
-    static PLACES: Semaphore = Semaphore::const_new(LOOKUPS);
-    let (place, name) = (PLACES.acquire().await, name.clone());
+async fn ask_on_a_thread(name: &Hostname, place: Option<SemaphorePermit<'static>>, patience: Duration) -> Lookup {
+    let name = name.clone();
     let lookup = tokio::task::spawn_blocking(move || {
         let _place = place;
         ask_resolver(&name)
     });
-    lookup.await.unwrap_or(Err(Failure::NoAnswer))
+    timeout(patience, lookup).await.map_err(|_| Failure::NoAnswer)?.map_err(|_| Failure::Busy)?
 }
 
 /// Through the C library, which knows the hosts file, the search domains and the order to try addresses in.

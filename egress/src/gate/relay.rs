@@ -10,8 +10,8 @@ use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::State;
 use super::bounds::Slot;
+use super::{State, upstream};
 use crate::traffic::{Counter, Counters};
 
 /// Pipes count against a quota that all of the user's processes share, so a stalled server gets to hold only these.
@@ -24,13 +24,15 @@ const KEEP_ALIVE: Duration = Duration::from_secs(60);
 /// The connection that a server's connection is relayed to.
 pub struct Onward {
     pub stream: TcpStream,
-    /// How many bytes may be passed to it.
+    /// How many bytes may be passed to it. Any more are dropped.
     pub allowance: usize,
+    /// Set if it is a proxy that has been sent a password along with a request.
+    pub withholds_errors: bool,
 }
 
 impl From<TcpStream> for Onward {
     fn from(stream: TcpStream) -> Self {
-        Self { stream, allowance: usize::MAX }
+        Self { stream, allowance: usize::MAX, withholds_errors: false }
     }
 }
 
@@ -62,14 +64,33 @@ pub fn discard(stream: &TcpStream, mut length: usize) -> io::Result<()> {
 pub async fn run(state: &State, client: &TcpStream, onward: Onward, counters: &Counters, unsent: Option<Slot>) {
     counters.connections.add(1);
     let outbound = async {
+        // If the gate ends first, the host must not take a part for the whole.
+        let unfinished = ResetOnDrop(&onward.stream);
         let outcome = pump(&state.buffers, client, &onward.stream, onward.allowance, &counters.sent).await;
+        std::mem::forget(unfinished);
         drop(unsent);
         outcome
     };
-    let inbound = pump(&state.buffers, &onward.stream, client, usize::MAX, &counters.received);
+    let inbound = async {
+        if onward.withholds_errors
+            && let Some(answer) = upstream::replacement_for_error(&onward.stream).await.map_err(drop)?
+        {
+            client.async_io(Interest::WRITABLE, || client.try_write(answer.as_bytes())).await.map_err(drop)?;
+            return shutdown(client, Shutdown::Write).map_err(drop);
+        }
+        pump(&state.buffers, &onward.stream, client, usize::MAX, &counters.received).await
+    };
     if tokio::try_join!(outbound, inbound).is_err() {
         reset(client);
         reset(&onward.stream);
+    }
+}
+
+struct ResetOnDrop<'a>(&'a TcpStream);
+
+impl Drop for ResetOnDrop<'_> {
+    fn drop(&mut self) {
+        reset(self.0);
     }
 }
 
@@ -88,14 +109,19 @@ async fn pump(
     counter: &Counter,
 ) -> Result<(), ()> {
     let mut is_bulk = false;
-    while allowance > 0 {
+    loop {
         from.readable().await.map_err(drop)?;
-        let moved = match is_bulk.then(|| buffers.lend_pipe()).flatten() {
+        let spliced = match (is_bulk && allowance > 0).then(|| buffers.lend_pipe()).flatten() {
             Some(pipe) => pipe.carry(from, to, allowance).await,
-            None => buffers.copy(from, to, allowance).await,
+            None => Ok(None),
+        };
+        // `splice` also stops at TCP's urgent mark, so only `recv` can say that there is nothing more.
+        let moved = match spliced {
+            Ok(None | Some(0)) => buffers.copy(from, to, allowance).await,
+            other => other,
         };
         match moved {
-            Ok(None) => {}
+            Ok(None) => tokio::task::consume_budget().await,
             Ok(Some(0)) => {
                 let _ = shutdown(to, Shutdown::Write);
                 return Ok(());
@@ -110,7 +136,6 @@ async fn pump(
             Err(Broken::Source) => return Err(()),
         }
     }
-    Ok(())
 }
 
 /// `None` if there was nothing to move after all, and 0 at the end of the stream.
@@ -140,15 +165,18 @@ impl Buffers {
         look(&bytes[..length])
     }
 
-    /// Takes from the source only what the sink has accepted, so nothing is ever left over to keep.
+    /// Takes from the source only what the sink has accepted, so nothing is ever left over to keep. If `most`
+    /// is 0, it drops what it finds.
     async fn copy(&self, from: &TcpStream, to: &TcpStream, most: usize) -> Moved {
         to.writable().await.map_err(|_| Broken::Sink)?;
-        let pass_on = |bytes: &[u8]| Ok(if bytes.is_empty() { Ok(0) } else { to.try_write(bytes) });
-        let peeked = from.try_io(Interest::READABLE, || self.peek(from, most, pass_on));
+        let pass_on =
+            |bytes: &[u8]| Ok(if bytes.is_empty() || most == 0 { Ok(bytes.len()) } else { to.try_write(bytes) });
+        let peeked =
+            from.try_io(Interest::READABLE, || self.peek(from, if most == 0 { COPY_BYTES } else { most }, pass_on));
         let Some(written) = unless_blocked(peeked, Broken::Source)? else { return Ok(None) };
         let length = unless_blocked(written, Broken::Sink)?;
         discard(from, length.unwrap_or(0)).map_err(|_| Broken::Source)?;
-        Ok(length)
+        Ok(length.filter(|length| most > 0 || *length == 0))
     }
 
     fn lend_pipe(&self) -> Option<LentPipe<'_>> {
@@ -175,8 +203,8 @@ impl LentPipe<'_> {
     /// Moves pages, and copies nothing.
     async fn carry(mut self, from: &TcpStream, to: &TcpStream, most: usize) -> Moved {
         let Some((exit, entrance)) = &self.ends else { return Ok(None) };
-        let fill = || Ok(splice(from, None, entrance, None, most.min(PIPE_BYTES), SpliceFlags::NONBLOCK)?);
-        let length = unless_blocked(from.try_io(Interest::READABLE, fill), Broken::Source)?;
+        let filled = splice(from, None, entrance, None, most.min(PIPE_BYTES), SpliceFlags::NONBLOCK);
+        let length = unless_blocked(filled.map_err(Into::into), Broken::Source)?;
         self.held = length.unwrap_or(0);
         while self.held > 0 {
             let drain = || Ok(splice(exit, None, to, None, self.held, SpliceFlags::NONBLOCK)?);

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use super::inspect::MAX_HEADERS;
 use super::relay::{self, Onward};
-use super::{State, bounds, dial, names};
+use super::{State, bounds, dial};
 use crate::proxy::Proxy;
 use crate::rules::HTTP;
 use crate::{Cause, Host};
@@ -25,7 +25,7 @@ pub async fn connect(
         |why: &dyn std::fmt::Display| Cause::Unreachable(format!("the proxy {}:{}: {why}", proxy.host, proxy.port));
     let addresses = match &proxy.host {
         Host::Address(address) => vec![*address],
-        Host::Name(name) => names::resolve(name).await.unwrap_or_default(),
+        Host::Name(name) => state.names.of_proxy(name).await.unwrap_or_default(),
     };
     let mut stream = dial::first_to_answer(&addresses, proxy.port).await.map_err(|cause| match cause {
         Cause::Unreachable(why) => failed(&why),
@@ -33,11 +33,29 @@ pub async fn connect(
     })?;
     let peeked = |bytes: &[u8]| Ok(PlainRequest::read(bytes, host, proxy));
     let plain = (port == HTTP).then(|| state.buffers.peek(client, bounds::HANDSHAKE_BYTES, peeked).ok()?).flatten();
-    let outcome = match plain {
-        Some(request) => request.send(client, &mut stream).await,
-        None => tunnel(&mut stream, proxy, host, port).await.map(|()| usize::MAX),
+    let Some(request) = plain else {
+        tunnel(&mut stream, proxy, host, port).await.map_err(|error| failed(&error))?;
+        return Ok(stream.into());
     };
-    Ok(Onward { allowance: outcome.map_err(|error| failed(&error))?, stream })
+    relay::discard(client, request.original_length).map_err(|error| failed(&error))?;
+    stream.write_all(&request.head).await.map_err(|error| failed(&error))?;
+    state.traffic.of(host).sent.add(request.original_length);
+    Ok(Onward { stream, allowance: request.body_length, withholds_errors: !proxy.authorization.is_empty() })
+}
+
+/// A proxy's error page may quote the request, password and all, and cannot be told from the host's own. So if the
+/// answer is an error, this returns one with the same status and nothing else, to send in its place.
+pub async fn replacement_for_error(proxy: &TcpStream) -> io::Result<Option<String>> {
+    let mut start = [0; "HTTP/1.1 200".len()];
+    while proxy.peek(&mut start).await? < start.len() && !proxy.ready(Interest::READABLE).await?.is_read_closed() {
+        tokio::time::sleep(bounds::PAUSE).await;
+    }
+    let status =
+        str::from_utf8(&start[9..]).ok().and_then(|digits| digits.parse().ok()).filter(|status| *status >= 200);
+    Ok(match status.unwrap_or(502_u16) {
+        ..400 => None,
+        status => Some(format!("HTTP/1.1 {status} Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")),
+    })
 }
 
 async fn tunnel(stream: &mut TcpStream, proxy: &Proxy, host: &Host, port: u16) -> io::Result<()> {
@@ -85,7 +103,7 @@ impl PlainRequest {
                 "transfer-encoding" | "upgrade" => return None,
                 "content-length" if body_length.is_some() => return None,
                 "content-length" => body_length = Some(str::from_utf8(header.value).ok()?.parse().ok()?),
-                "host" | "connection" | "keep-alive" | "proxy-connection" | "proxy-authorization" => {}
+                "host" | "expect" | "connection" | "keep-alive" | "proxy-connection" | "proxy-authorization" => {}
                 _ => head.extend([header.name.as_bytes(), b": ", header.value, b"\r\n"].concat()),
             }
         }
@@ -101,12 +119,5 @@ impl PlainRequest {
                 .chain(*b"\r\n"),
         );
         Some(Self { head, original_length, body_length: body_length.unwrap_or(0) })
-    }
-
-    /// Returns how much more the client may send.
-    async fn send(self, client: &TcpStream, proxy: &mut TcpStream) -> io::Result<usize> {
-        relay::discard(client, self.original_length)?;
-        proxy.write_all(&self.head).await?;
-        Ok(self.body_length)
     }
 }

@@ -112,9 +112,7 @@ impl Rule {
 /// A pasted URL stands for its host and port. The gate does not see paths.
 fn authority_of(after_scheme: &str) -> Result<&str, &'static str> {
     let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
-    Some(authority)
-        .filter(|_| !after_scheme.contains('@'))
-        .ok_or("leave out the user and password: db.example.com:5432")
+    Some(authority).filter(|_| !authority.contains('@')).ok_or("leave out the user and password: db.example.com:5432")
 }
 
 fn port_of_scheme(scheme: &str) -> Result<u16, &'static str> {

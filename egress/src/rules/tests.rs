@@ -27,6 +27,7 @@ fn rules_are_read_as_people_write_them() {
         ("API.GitHub.com.", "api.github.com"),
         (" db.example.com:5432 ", "db.example.com:5432"),
         ("https://api.github.com/v3?x=1", "api.github.com:443"),
+        ("https://registry.example/@scope/name", "registry.example:443"),
         ("HTTP://example.com", "example.com:80"),
         ("postgres://db.example.com:5432/app", "db.example.com:5432"),
         ("https://*.example.com/*", "*.example.com:443"),

@@ -99,7 +99,11 @@ fn floods_leave_the_supervisors_memory_and_log_flat() {
     assert!((20..=60).contains(&lines), "{lines}");
     assert_eq!(log.iter().filter(|record| record["event"] == "denied").count(), lines);
     let traffic = log.last().unwrap()["traffic"].as_object().unwrap();
-    assert!(traffic.len() == 257 && traffic["(others)"]["denials"].as_u64().unwrap() > 7000);
+    assert!(
+        traffic.len() <= 258
+            && traffic.contains_key("api.example.test")
+            && traffic["(others)"]["denials"].as_u64().unwrap() > 7000
+    );
 }
 
 #[test]

@@ -207,3 +207,32 @@ for at in range(0, len(records), 17):
 print('handshake' if s.recv(1) == b'\\x16' else 'other')";
     assert_needs_rule(&internet(), "", "api.example.test", &python(code), "handshake");
 }
+
+/// Writes until every buffer on the way is full, prints how much that was, and ends.
+fn fill_the_way(port: u16) -> String {
+    python(&format!(
+        "s = socket.create_connection(('api.example.test', {port})); s.settimeout(0.5); sent = 0
+try:
+    while sent < 1 << 28: sent += s.send(bytes(65536))
+except TimeoutError: print(sent)"
+    ))
+}
+
+#[test]
+fn a_slow_host_gets_a_servers_last_bytes_or_a_reset() {
+    let net = internet();
+    let sent = net.run("--allow api.example.test:7003", &fill_the_way(7003));
+    eventually("all arrives", || net.seen().contains(&format!("slowly counted {}\n", sent.ok())));
+
+    let stalled = std::net::TcpListener::bind((PUBLIC, 7002)).unwrap();
+    net.run("--allow api.example.test:7002", &fill_the_way(7002)).says(0, &["had not taken the server's last bytes"]);
+    let end = std::io::copy(&mut stalled.accept().unwrap().0, &mut std::io::sink());
+    assert_eq!(end.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn urgent_data_does_not_cut_a_stream_short() {
+    let code = "s = socket.create_connection(('api.example.test', 7000)); s.sendall(bytes(3_000_000))
+s.send(b'!', socket.MSG_OOB); s.sendall(bytes(1000)); s.shutdown(1); print(s.makefile().read())";
+    assert!(internet().run("--allow api.example.test:7000", &python(code)).ok().starts_with("3001000 bytes"));
+}

@@ -94,3 +94,32 @@ fn a_bad_proxy_is_named() {
         .refused(125, &["HTTPS_PROXY cannot be used", "http://[USER:PASSWORD@]HOST:PORT"]);
     assert_eq!(with(&net, "HTTPS_PROXY=socks5://x:1", "", "echo ran").ok(), "ran", "with no rules, no proxy is needed");
 }
+
+#[test]
+fn an_error_page_that_quotes_the_password_is_withheld() {
+    let net = behind_proxy();
+    let get = format!("{GET} -w '%{{http_code}}' http://api.example.test/broken");
+    assert!(net.world.sh(&get).ok().contains("Basic bWU6"));
+    assert_eq!(net.run("--allow api.example.test:80", &get).ok(), "503");
+}
+
+#[test]
+fn the_proxy_learns_when_a_client_gives_up() {
+    let net = behind_proxy();
+    let script = "curl -s --max-time 1 http://api.example.test/quiet; cat";
+    let _server = net.world.start(&bulkhead_tests::World::launch("--allow api.example.test:80", script));
+    bulkhead_tests::eventually("it does", || net.seen().contains("the client has left"));
+}
+
+#[test]
+fn a_flood_of_lookups_gets_no_private_name_past_the_check() {
+    let net = behind_proxy();
+    net.point("private.example.test", &[PRIVATE]);
+    let flood = "for n in $(seq 40); do getent ahosts $n.unanswered.test > /dev/null & done; sleep 1;";
+    let target = format!("{GET} --resolve private.example.test:443:44.128.200.9 https://private.example.test");
+    let outcome =
+        net.world.run("--allow '*'", &format!("{flood} {target} || {GET} https://private.example.test || echo held"));
+    assert_eq!(outcome.ok(), "held");
+    assert!(!net.seen().contains("private.example.test"));
+    net.world.sh(&target).ok();
+}

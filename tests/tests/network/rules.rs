@@ -184,3 +184,27 @@ fn listen_forwards_the_callers_loopback_inward() {
         assert_eq!(second.ok(), "ran");
     }
 }
+
+#[test]
+fn the_star_reaches_no_local_address_and_no_denied_name_in_disguise() {
+    let net = internet();
+    net.point("bad.example.test", &[PUBLIC]);
+    for request in [
+        "http://0.0.0.0".to_owned(),
+        "http://[::ffff:127.0.0.1]".to_owned(),
+        format!("-H Host:bad.example.test:81 http://{PUBLIC}"),
+        format!("--request-target http://bad.example.test/ http://{PUBLIC}"),
+    ] {
+        net.world.assert_wall("--allow '*:80' --deny bad.example.test", &format!("{GET} -g {request}"));
+    }
+}
+
+#[test]
+fn a_denial_names_the_host_that_is_allowed_on_another_port() {
+    let denied = internet()
+        .run("--allow api.example.test:80 --allow other.example.test", &format!("{GET} https://api.example.test"));
+    assert!(
+        denied.stderr.contains("blocked api.example.test:443") && denied.stderr.contains(r#"["api.example.test"]"#),
+        "{denied:#?}"
+    );
+}
