@@ -152,7 +152,7 @@ fn linger() -> Result<()> {
 }
 
 fn outlives_its_client(sandboxed: bool) -> Result<bool> {
-    let mut client = piped(&mut myself(&["client", if sandboxed { "sandboxed" } else { "bare" }])?)?;
+    let mut client = piped(myself(&["client", if sandboxed { "sandboxed" } else { "bare" }])?.stderr(Stdio::piped()))?;
     let (mut stdin, stdout) = client.stdin.take().zip(client.stdout.take()).context("no pipes")?;
     let (sender, lines) = mpsc::channel();
     std::thread::spawn(move || {
@@ -163,5 +163,9 @@ fn outlives_its_client(sandboxed: bool) -> Result<bool> {
     client.wait()?;
     // Returns at once when the last process that holds stdout is gone.
     let _ = lines.recv_timeout(Duration::from_secs(if sandboxed { 20 } else { 1 }));
-    Ok(writeln!(stdin, "anybody?").is_ok() && lines.recv().is_ok())
+    let answers = writeln!(stdin, "anybody?").is_ok() && lines.recv().is_ok();
+    drop(stdin);
+    // Ends when the last of them has, so that none still writes to the scratch HOME.
+    std::io::copy(&mut client.stderr.context("no stderr")?, &mut std::io::stderr())?;
+    Ok(answers)
 }
