@@ -24,7 +24,11 @@ mod wrapper;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
+use bulkhead_settings::input;
 use clap::Parser;
+
+use self::record::Store;
 
 /// Hardens an agent's container. Register it with `install`, then use `docker run --runtime bulkhead`.
 ///
@@ -54,8 +58,11 @@ pub fn main() -> ExitCode {
             Command::Install(args) => install::install(&args),
             Command::Uninstall(args) => install::uninstall(&args),
             Command::Stats(args) => bulkhead_stats::show(&args, stats::gather),
-            Command::Prestart { record } => prestart::run(&record::Store::at(record)),
-            Command::Poststop { record } => record::Store::at(record).remove(),
+            Command::Prestart { record } => read_state().and_then(|state| prestart::run(&Store::at(record), &state)),
+            Command::Poststop { record } => {
+                let state = read_state();
+                Store::at(record).remove().and(state.map(drop))
+            }
         },
     };
     outcome.map_or_else(
@@ -65,4 +72,9 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// A hook reads this before anything else: crun dies of SIGPIPE if a hook has ended before the state is written to it.
+fn read_state() -> Result<String> {
+    input::text(std::io::stdin(), input::LARGE).context("cannot read the container's state from stdin")
 }

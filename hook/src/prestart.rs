@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_settings::input;
 use bulkhead_shim::Root;
 
 use bulkhead_shim::program::Format;
@@ -20,11 +19,10 @@ struct State {
     pid: u32,
 }
 
-pub fn run(store: &Store) -> Result<()> {
+pub fn run(store: &Store, state: &str) -> Result<()> {
     let secrets = store.take_secrets()?;
     let mut record = store.load()?;
-    let State { pid } =
-        serde_json::from_str(&input::text(std::io::stdin(), input::LARGE)?).context("stdin holds no OCI state")?;
+    let State { pid } = serde_json::from_str(state).context("stdin holds no OCI state")?;
     let nesting = record.policy.nesting;
     let cgroups = if nesting { subtree::create(pid, record.owner)? } else { Vec::new() };
     let cgroup_mounts = subtree::mounts(&cgroups)?;

@@ -149,3 +149,27 @@ fn install_takes_an_absent_or_empty_file_and_leaves_a_broken_one() {
         assert_eq!(world.sh("cat d.json").ok(), text);
     }
 }
+
+#[test]
+fn crun_survives_the_hooks_two_hundred_times() {
+    let mut world = World::new(0);
+    // crun refuses a machine that mounts both versions of cgroups.
+    world.prelude = "if [ -d /sys/fs/cgroup/unified ]; then umount /sys/fs/cgroup/unified; fi".into();
+    world.write("host.toml", "runtime = 'crun'\nnesting = false");
+    let script = r#"set -e; mkdir -p b/rootfs; cp $BIN/probe b/rootfs; (cd b; crun spec)
+        jq '.process.terminal = false | .process.args = ["/probe", "forks", "0"]' b/config.json > plain.json
+        for n in $(seq 200); do
+            cp plain.json b/config.json
+            bulkhead-hook --host-policy host.toml create --bundle b hooked-$n > /dev/null
+            bulkhead-hook --host-policy host.toml delete --force hooked-$n
+        done
+        crun list --quiet; ls /run/bulkhead-hook; jq '.hooks.poststop | length' b/config.json"#;
+    assert_eq!(world.sh(script).ok(), "1");
+    // More than a pipe holds, so the writer fails unless the hook reads it all.
+    let state = "head -c 1M /dev/zero | tr '\\0' ' '";
+    for hook in ["poststop", "prestart"] {
+        let piped =
+            world.sh(&format!("({state}; echo $? >&2) | bulkhead-hook {hook} /run/bulkhead-hook/absent 2> /dev/null"));
+        assert_eq!(piped.stderr, "0\n", "{hook}");
+    }
+}
