@@ -10,7 +10,10 @@ use bulkhead_profiles::Dirs;
 use bulkhead_supervisor::OWN_FAILURE;
 use bulkhead_supervisor::stderr::{self, printable};
 
-use crate::output;
+use crate::{output, preview};
+
+/// Each takes as long as planning a launch. For the further entries of a file, their starts say it all the same.
+const MAX_PREVIEWS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -88,7 +91,8 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
             stderr::say(&format!("nothing was changed\n  to do this, run `bulkhead {verb} --all`, or name the files"))
         }
         (Mode::Wrap, false) => stderr::say(
-            "restart the client\n  a server that the catalog does not know has no network until the policy allows a host",
+            "restart the client\n  a server that the catalog does not know has no network until the policy allows a host\n  \
+             each has a private home, and does not see what it has saved in yours unless that is granted",
         ),
         (Mode::Unwrap, false) => {}
     }
@@ -118,6 +122,11 @@ fn process_file(path: &Path, mode: Mode, is_preview: bool, dirs: &Dirs, rewrite:
             "{shown} cannot be replaced, so it was written in place\n  its old text is in {}",
             backup.display()
         ));
+    }
+    if mode == Mode::Wrap {
+        for finding in findings.iter_mut().take(MAX_PREVIEWS) {
+            finding.warnings.extend(finding.start.iter().flat_map(|start| preview::warnings(start, dirs)));
+        }
     }
     let lines: Vec<String> = findings.iter().flat_map(|finding| describe(finding, mode, is_preview)).collect();
     let body = if findings.is_empty() {
@@ -149,9 +158,18 @@ fn describe(finding: &Finding, mode: Mode, is_preview: bool) -> Vec<String> {
         (State::Wrapped(flags), _) => format!("{to_be}wrapped, with {}", flags.join(" ")),
     };
     let project = finding.project.as_ref().map(|project| format!(" (in {project})")).unwrap_or_default();
-    let warnings =
-        finding.warnings.iter().filter(|_| mode != Mode::Check).map(|warning| format!("    warning: {warning}"));
-    [format!("  {}{project}: {verdict}", finding.name)].into_iter().chain(warnings).collect()
+    let mut lines = vec![format!("  {}{project}: {verdict}", finding.name)];
+    if mode != Mode::Check {
+        for warning in &finding.warnings {
+            lines.extend(
+                format!("warning: {warning}")
+                    .split("\n  ")
+                    .enumerate()
+                    .map(|(index, line)| format!("{}{line}", if index == 0 { "    " } else { "      " })),
+            );
+        }
+    }
+    lines
 }
 
 /// A client takes a project's entry over the user's of the same name, and Claude Code its own for a project over both.

@@ -5,6 +5,7 @@ mod commands;
 mod configs;
 mod mcp;
 mod output;
+mod preview;
 mod server_flags;
 mod trial;
 
@@ -63,6 +64,8 @@ enum Command {
     Update(commands::update::Args),
     /// Remove the versions that updates replaced, and what killed installs left
     Prune(commands::prune::Args),
+    /// Show the servers' private homes and their sizes, or remove one
+    Homes(commands::homes::Args),
     /// Print the script that completes these commands in a shell
     Completions(commands::completions::Args),
     #[command(name = install::STEP_COMMAND, hide = true)]
@@ -112,6 +115,7 @@ fn main() -> ExitCode {
         Command::List(args) => commands::list::execute(&args).map(|()| 0),
         Command::Update(args) => commands::update::execute(args).map(|()| 0),
         Command::Prune(args) => commands::prune::execute(&args).map(|()| 0),
+        Command::Homes(args) => commands::homes::execute(&args).map(|()| 0),
         Command::Completions(args) => commands::completions::execute(&args).map(|()| 0),
         Command::InstallStep => Client::find().and_then(|client| install::run_step(&Dirs::find()?, client)),
         Command::Explain(args) => commands::explain::execute(args).map(|()| 0),

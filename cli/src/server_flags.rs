@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bulkhead_egress::Rule;
 use bulkhead_egress::lending::{Only, Place};
-use bulkhead_profiles::policy::{Age, Cpus, Entry, Memory, Port, ServerName, Tasks, VariableName};
+use bulkhead_profiles::policy::{Age, Cpus, Disk, Entry, Memory, Port, ServerName, Tasks, VariableName};
 use bulkhead_profiles::{Request, Untrusted};
 
 #[derive(Clone, clap::Args)]
@@ -64,6 +64,9 @@ pub struct ServerFlags {
     /// Limit processes and threads [default: 512]
     #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
     pids: Option<Tasks>,
+    /// Limit the size of the server's private home [default: 10G]
+    #[arg(long, value_name = "SIZE", allow_negative_numbers = true, overrides_with = "disk")]
+    disk: Option<Disk>,
     /// Allow one of the few further system calls that a server may have
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     syscalls: Vec<String>,
@@ -144,6 +147,7 @@ impl ServerFlags {
             memory: self.memory,
             cpus: self.cpus,
             pids: self.pids,
+            disk: self.disk,
             syscalls: self.syscalls,
             install_allow: rules("--install-allow", &self.install_allow)?,
             min_release_age: self.min_release_age,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bulkhead_profiles::Plan;
+use bulkhead_shim::program::own_path;
 use bulkhead_supervisor::{audit, stderr};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, Value, json};
@@ -52,7 +53,7 @@ impl Trial {
         let (arguments, mut own) = (self.arguments()?, std::env::args_os().skip(1));
         let mut outcome =
             Outcome { run_id: audit::new_run_id(), worked: false, tools: String::new(), answer: String::new() };
-        let mut launcher = Command::new(std::env::current_exe()?);
+        let mut launcher = Command::new(own_path()?);
         launcher.args(own.next()).args(["--run-id", &outcome.run_id]).args(own);
         let mut launcher = launcher.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (requests, replies) =

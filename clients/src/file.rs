@@ -2,17 +2,23 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bulkhead_settings::input;
-use rustix::fs::{CWD, Mode, OFlags, RenameFlags, renameat_with};
-use tempfile::NamedTempFile;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, linkat, renameat_with};
 
 /// `~/.claude.json` holds history, and can be tens of megabytes.
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_TRIES: usize = 10;
+/// How a draft's name starts. A grant masks such files.
+const DRAFT: &str = ".bulkhead-draft-";
+/// A younger draft may be that of another `wrap`, which is still at work.
+const DRAFT_TIME: Duration = Duration::from_secs(60);
 
 /// It may be a pipe. One that nobody writes reads as empty, and a link to a terminal is refused.
 pub fn read(path: &Path) -> Result<String> {
@@ -37,6 +43,9 @@ pub fn read_all(source: impl Read) -> Result<String> {
 
 /// Replaces the file's text with what `edit` makes of it. Returns the copy in `backups`, if it took one.
 pub fn update(path: &Path, backups: &Path, mut edit: impl FnMut(&str) -> Result<String>) -> Result<Option<PathBuf>> {
+    if let Some(folder) = path.canonicalize().ok().as_deref().and_then(Path::parent) {
+        remove_old_drafts(folder);
+    }
     for _ in 0..MAX_TRIES {
         let old = read(path)?;
         let new = edit(&old)?;
@@ -57,15 +66,23 @@ pub fn update(path: &Path, backups: &Path, mut edit: impl FnMut(&str) -> Result<
 }
 
 /// Says whether the file still held `old`, and so has been replaced. `None` if no new file can take its place: it is a
-/// mount point or has further names, or its folder or owner is not ours.
+/// mount point or has further names, its folder or owner is not ours, or its file system cannot do this.
 fn exchange(path: &Path, file: &File, old: &str, new: &str) -> Result<Option<bool>> {
     let (metadata, folder) = (file.metadata()?, path.parent().context("it is no file")?);
-    let draft = tempfile::Builder::new().prefix(".bulkhead-").tempfile_in(folder).ok();
-    let takes_owner = |draft: &NamedTempFile| fchown(draft, Some(metadata.uid()), Some(metadata.gid())).is_ok();
-    let Some(mut draft) = draft.filter(|draft| metadata.nlink() <= 1 && takes_owner(draft)) else { return Ok(None) };
-    draft.write_all(new.as_bytes())?;
-    draft.as_file().set_permissions(metadata.permissions())?;
-    draft.as_file().sync_all()?;
+    // The draft holds the config's tokens. It has no name until it is whole, so that no kill can leave it behind.
+    let unnamed = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
+    let takes_owner = |draft: &File| fchown(draft, Some(metadata.uid()), Some(metadata.gid())).is_ok();
+    let Some(mut content) = unnamed.ok().map(File::from).filter(|it| metadata.nlink() <= 1 && takes_owner(it)) else {
+        return Ok(None);
+    };
+    content.write_all(new.as_bytes())?;
+    content.set_permissions(metadata.permissions())?;
+    content.sync_all()?;
+
+    let _signals = HeldSignals::hold()?;
+    let by_descriptor = format!("/proc/self/fd/{}", content.as_raw_fd());
+    let link = |name: &Path| Ok(linkat(CWD, &by_descriptor, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+    let Ok(draft) = tempfile::Builder::new().prefix(DRAFT).make_in(folder, link) else { return Ok(None) };
 
     // Unlike a rename, this hands back what it replaced, so that a write which came just before it can be seen.
     let swap = || renameat_with(CWD, draft.path(), CWD, path, RenameFlags::EXCHANGE);
@@ -84,6 +101,32 @@ fn exchange(path: &Path, file: &File, old: &str, new: &str) -> Result<Option<boo
     Ok(Some(false))
 }
 
+/// While this exists, a signal such as Ctrl-C's has to wait.
+struct HeldSignals(SigSet);
+
+impl HeldSignals {
+    fn hold() -> Result<Self> {
+        Ok(Self(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?))
+    }
+}
+
+impl Drop for HeldSignals {
+    fn drop(&mut self) {
+        let _ = self.0.thread_set_mask();
+    }
+}
+
+/// Only SIGKILL or a crash can leave a draft, in the moment that it has a name.
+fn remove_old_drafts(folder: &Path) {
+    let is_old =
+        |it: std::fs::Metadata| it.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DRAFT_TIME));
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(DRAFT) && entry.metadata().is_ok_and(is_old) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}
+
 fn overwrite(path: &Path, mut file: File, old: &str, new: &str, backups: &Path) -> Result<PathBuf> {
     let back_up = || -> Result<PathBuf> {
         DirBuilder::new().recursive(true).mode(0o700).create(backups)?;
@@ -95,6 +138,8 @@ fn overwrite(path: &Path, mut file: File, old: &str, new: &str, backups: &Path) 
         backup.as_file().sync_all()?;
         Ok(backup.keep()?.1)
     };
+    // Half a config would be no config.
+    let _signals = HeldSignals::hold()?;
     let backup = back_up().with_context(|| format!("cannot back {} up in {}", path.display(), backups.display()))?;
     let written =
         file.write_all(new.as_bytes()).and_then(|()| file.set_len(new.len() as u64)).and_then(|()| file.sync_all());

@@ -8,6 +8,7 @@ use bulkhead_settings::input;
 
 use crate::document::{Format, Kind, Node};
 use crate::entry::Stdio;
+use crate::env_file;
 
 const HOME_SPELLINGS: [&str; 6] = ["~", "${userHome}", "${HOME}", "$HOME", "${env:HOME}", "{env:HOME}"];
 const PROJECT_SPELLINGS: [&str; 4] =
@@ -43,7 +44,7 @@ impl Site {
     }
 
     /// `None` if the text is no path, and an error if it is one that only the client can resolve.
-    fn resolve(&self, text: &str, cwd: Option<&Path>) -> Option<Result<PathBuf, ()>> {
+    pub(crate) fn resolve(&self, text: &str, cwd: Option<&Path>) -> Option<Result<PathBuf, ()>> {
         let (first, rest) = text.split_once('/').unwrap_or((text, ""));
         let base = match first {
             "" if !text.is_empty() => Some(Path::new("/")),
@@ -190,7 +191,7 @@ pub fn variables(stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<
     if let Some(typed) = stdio.table.get("envFile").and_then(Node::text) {
         let path = site.resolve(typed, None).or_else(|| site.resolve(&format!("./{typed}"), None)).and_then(Result::ok);
         match path.and_then(|path| crate::file::read(&path).ok()).filter(|text| text.len() as u64 <= input::SMALL) {
-            Some(text) => declared.extend(text.trim_start_matches('\u{feff}').lines().filter_map(name_in_line)),
+            Some(text) => declared.extend(env_file::names(&text)),
             None => warnings.push(format!(
                 "{typed} cannot be read here, or is over 1 MiB: name its variables under `env` in the policy"
             )),
@@ -205,13 +206,4 @@ pub fn variables(stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<
         }
     }
     names
-}
-
-/// A line of a value that spans several, such as a key's, can look like `NAME=`, but has no value after it.
-fn name_in_line(line: &str) -> Option<String> {
-    let line = line.trim().trim_start_matches("export ");
-    let (name, value) =
-        [line.split_once('='), line.split_once(": ")].into_iter().flatten().min_by_key(|it| it.0.len())?;
-    let is_name = name.trim().chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !name.trim().is_empty();
-    (is_name && !value.trim_matches(['=', '"', '\'']).is_empty()).then(|| name.trim().to_owned())
 }

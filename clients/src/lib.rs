@@ -13,9 +13,11 @@ pub mod places;
 mod distrust;
 mod document;
 mod entry;
+mod env_file;
 mod filter;
 mod grants;
 mod lookup;
+mod masking;
 mod references;
 mod rewrite;
 #[cfg(test)]
@@ -26,4 +28,5 @@ pub use self::document::Format;
 pub use self::filter::filter;
 pub use self::grants::Site;
 pub use self::lookup::{WrappedEntry, wrapped_entry};
-pub use self::rewrite::{Finding, Rewritten, State, masked, unwrap, wrap};
+pub use self::masking::masked;
+pub use self::rewrite::{Finding, Rewritten, State, unwrap, wrap};

@@ -1,9 +1,10 @@
-//! Finds how a config starts one wrapped server.
+//! Finds how a config starts a wrapped server.
 
 use std::path::{Path, PathBuf};
 
+use crate::Site;
 use crate::document::{Format, Node};
-use crate::entry::{self, Transport, start_of_wrapped};
+use crate::entry::{self, Entry, Stdio, Transport, start_of_wrapped};
 
 pub struct WrappedEntry {
     /// What follows `bulkhead run`, without the name.
@@ -23,17 +24,36 @@ pub fn wrapped_entry(text: &str, format: Format, name: &str, here: &Path) -> Opt
         let Transport::Stdio(stdio) = entry.transport else { return None };
         let words = stdio.texts();
         let at = words[..start_of_wrapped(&words)?].windows(2).position(|pair| pair == ["--name", name])?;
-        let fields = ["env", "environment"].into_iter().filter_map(|key| stdio.table.get(key)).flat_map(Node::fields);
-        let variables = fields.filter_map(|field| Some((field.key.clone(), field.value.text()?.to_owned())));
         let steps: Vec<&str> = entry.project.into_iter().chain(stdio.table.get("cwd").and_then(Node::text)).collect();
         Some(WrappedEntry {
             directory: (!steps.is_empty()).then(|| steps.iter().collect()),
             arguments: words[2..at].iter().chain(&words[at + 2..]).map(|word| (*word).to_owned()).collect(),
-            variables: variables
-                .filter(|(_, value)| {
-                    !value.starts_with('$') && !["${", "{env:", "{file:"].iter().any(|it| value.contains(it))
-                })
-                .collect(),
+            variables: variables(&stdio, |value| value.to_owned()),
         })
     })
+}
+
+/// How the client will start an entry, as far as `site` tells. Its arguments include `--name`.
+pub(crate) fn expected_start(entry: &Entry, site: &Site) -> Option<WrappedEntry> {
+    let Transport::Stdio(stdio) = &entry.transport else { return None };
+    let (words, site) = (stdio.texts(), site.for_project(entry.project));
+    start_of_wrapped(&words)?;
+    let filled_in = |text: &str| match site.resolve(text, None) {
+        Some(Ok(path)) if text.starts_with(['$', '{']) => path.display().to_string(),
+        _ => text.to_owned(),
+    };
+    let cwd = stdio.table.get("cwd").and_then(Node::text).and_then(|cwd| site.resolve(cwd, None)?.ok());
+    Some(WrappedEntry {
+        arguments: words[2..].iter().map(|word| filled_in(word)).collect(),
+        variables: variables(stdio, filled_in),
+        directory: cwd.or(site.project.clone()),
+    })
+}
+
+fn variables(stdio: &Stdio, fill_in: impl Fn(&str) -> String) -> Vec<(String, String)> {
+    let fields = ["env", "environment"].into_iter().filter_map(|key| stdio.table.get(key)).flat_map(Node::fields);
+    let variables = fields.filter_map(|field| Some((field.key.clone(), fill_in(field.value.text()?))));
+    let is_known =
+        |value: &str| !value.starts_with('$') && !["${", "{env:", "{file:"].iter().any(|it| value.contains(it));
+    variables.filter(|(_, value)| is_known(value)).collect()
 }

@@ -11,8 +11,9 @@ use bulkhead_profiles::check_engine_command;
 use crate::document::{Format, Node};
 use crate::entry::{self, Stdio, Transport, is_bulkhead, start_of_wrapped};
 use crate::grants::{self, Site};
+use crate::lookup::{self, WrappedEntry};
 
-const BYTE_ORDER_MARK: char = '\u{feff}';
+pub const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub struct Rewritten {
     pub text: String,
@@ -24,6 +25,8 @@ pub struct Finding {
     pub project: Option<String>,
     pub state: State,
     pub warnings: Vec<String>,
+    /// After [`wrap`]: how the client will start it. Its arguments include `--name`.
+    pub start: Option<WrappedEntry>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,11 +43,11 @@ pub enum State {
     Exposed(String),
 }
 
-type Edit = (Range<usize>, String);
+pub type Edit = (Range<usize>, String);
 
 /// `launcher` is the command by which the client is to find Bulkhead.
 pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<Rewritten> {
-    let wrapped = rewrite(text, format, |body, name, project, stdio, warnings| {
+    let mut wrapped = rewrite(text, format, |body, name, project, stdio, warnings| {
         let texts = stdio.texts();
         let site = site.for_project(project);
         if let Some(start) = start_of_wrapped(&texts) {
@@ -68,6 +71,10 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
     })?;
     let is_reversible = unwrap(&wrapped.text, format).ok().map(|it| it.text) == Some(unwrap(text, format)?.text);
     ensure!(is_reversible, "its layout is one that cannot be edited safely\n  give each entry a table with `args`");
+    let root = format.parse(wrapped.text.trim_start_matches(BYTE_ORDER_MARK))?;
+    for (finding, entry) in wrapped.findings.iter_mut().zip(entry::entries(&root)) {
+        finding.start = lookup::expected_start(&entry, site);
+    }
     Ok(wrapped)
 }
 
@@ -142,12 +149,18 @@ fn rewrite(
             Transport::Unknown(reason) => State::Unknown(reason),
             Transport::Malformed(reason) => State::Exposed(reason),
         };
-        findings.push(Finding { name: entry.name.into(), project: entry.project.map(Into::into), state, warnings });
+        findings.push(Finding {
+            name: entry.name.into(),
+            project: entry.project.map(Into::into),
+            state,
+            warnings,
+            start: None,
+        });
     }
     Ok(Rewritten { text: text[..text.len() - body.len()].to_owned() + &apply(body, edits), findings })
 }
 
-fn apply(text: &str, mut edits: Vec<Edit>) -> String {
+pub fn apply(text: &str, mut edits: Vec<Edit>) -> String {
     edits.sort_by_key(|(span, _)| (span.start, span.end));
     let (mut result, mut done) = (String::new(), 0);
     for (span, replacement) in edits {
@@ -156,28 +169,6 @@ fn apply(text: &str, mut edits: Vec<Edit>) -> String {
         done = span.end;
     }
     result + &text[done..]
-}
-
-/// For showing: without the values of variables and headers, which may be tokens.
-pub fn masked(text: &str, format: Format) -> Result<String> {
-    fn values(node: &Node, edits: &mut Vec<Edit>) {
-        for field in node.fields() {
-            match ["env", "environment", "headers", "http_headers"].contains(&field.key.as_str()) {
-                true => edits.extend(
-                    field
-                        .value
-                        .fields()
-                        .iter()
-                        .filter(|it| it.value.text().is_some())
-                        .map(|it| (it.value.span.clone(), "\"...\"".into())),
-                ),
-                false => values(&field.value, edits),
-            }
-        }
-    }
-    let (body, mut edits) = (text.trim_start_matches(BYTE_ORDER_MARK), Vec::new());
-    values(&format.parse(body)?, &mut edits);
-    Ok(apply(body, edits))
 }
 
 /// Each is followed by a comma.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_settings::input;
+use bulkhead_shim::program::own_path;
 use serde_json::{Value, json};
 
 use crate::apparmor;
@@ -64,7 +65,7 @@ impl Args {
 
 pub fn install(args: &Args) -> Result<()> {
     // Whatever would stop every container later is found now, before anything has changed.
-    let (policy, hook) = (Policy::load(None)?, std::env::current_exe()?);
+    let (policy, hook) = (Policy::load(None)?, own_path()?);
     policy.runtime()?;
     policy.programs()?;
     let old = args.read_settings()?;

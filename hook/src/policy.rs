@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_shim::program::{is_executable, on_path};
+use bulkhead_shim::program::{is_executable, on_path, own_path};
 use serde::{Deserialize, Serialize};
 
 pub const PATH: &str = "/etc/bulkhead/host.toml";
@@ -70,10 +70,7 @@ impl Policy {
         let found = names.iter().find_map(|name| find_program(name));
         let found = found
             .with_context(|| format!("cannot find {}\n  install it, or set `runtime` in {PATH}", names[0].display()))?;
-        ensure!(
-            found.canonicalize()? != std::env::current_exe()?,
-            "`runtime` is this program\n  name runc or crun in {PATH}"
-        );
+        ensure!(found.canonicalize()? != own_path()?, "`runtime` is this program\n  name runc or crun in {PATH}");
         Ok(found)
     }
 
@@ -84,7 +81,7 @@ impl Policy {
         }
         let path = match &self.binaries {
             Some(folder) => folder.join("bulkhead"),
-            None => std::env::current_exe()?.with_file_name("bulkhead"),
+            None => own_path()?.with_file_name("bulkhead"),
         };
         ensure!(is_executable(&path), "{} is missing\n  install it there, or set `binaries` in {PATH}", path.display());
         let all = ["bulkhead", "bulkhead-pull", "bulkhead-shim"].map(|name| path.with_file_name(name));

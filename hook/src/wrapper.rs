@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_shim::program::own_path;
 use serde_json::json;
 
 use crate::files::{self, Lifetime};
@@ -73,7 +74,7 @@ fn create(store: &Store, id: String, bundle: &Path, starts_at_once: bool, global
 
     let path = bundle.join("config.json");
     let mut config = files::read_object(&path)?;
-    let host = edits::Host { hook: std::env::current_exe()?, record: store.folder.clone() };
+    let host = edits::Host { hook: own_path()?, record: store.folder.clone() };
     let edited = edits::container(&mut config, &policy, &host)?;
     apparmor::check_loaded(&config["process"])?;
     let record = Record {

@@ -23,7 +23,16 @@ pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 pub static SYSTEM: LazyLock<System> = LazyLock::new(|| parse(data!("system")));
 pub static PROTECTED: LazyLock<Protected> = LazyLock::new(|| parse(data!("protected")));
 pub static SYSCALLS: LazyLock<Syscalls> = LazyLock::new(|| parse(data!("seccomp")));
+pub static GIT: LazyLock<Git> = LazyLock::new(|| parse(data!("git")));
 pub static LEARNING: LazyLock<Learning> = LazyLock::new(|| parse(data!("learning")));
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Git {
+    pub settings: Vec<String>,
+    pub list_names: Vec<String>,
+    pub variables: Vec<String>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,6 +56,8 @@ pub struct System {
     pub interpreters: Vec<String>,
     pub launchers: Vec<String>,
     pub script_suffixes: Vec<String>,
+    pub shared_in_home: Vec<String>,
+    pub settings_files: Vec<String>,
     pub stores: Vec<Store>,
 }
 
@@ -61,6 +72,7 @@ pub struct Store {
 #[serde(deny_unknown_fields)]
 pub struct Protected {
     pub secrets: Vec<String>,
+    pub templates: Vec<String>,
     pub runs_later: Vec<String>,
     pub never: Vec<PathBuf>,
 }
@@ -110,6 +122,7 @@ mod tests {
     #[test]
     fn all_built_in_data_parses() {
         assert!(!SYSTEM.read.is_empty() && !PROTECTED.never.is_empty() && !LEARNING.probed_calls.is_empty());
+        assert!(!GIT.settings.is_empty());
     }
 
     /// A runtime skips a name that it does not know, so a typing error would go unseen.

@@ -15,6 +15,8 @@ use crate::{Identity, digest};
 const CONFIG: (&str, &str) = ("XDG_CONFIG_HOME", ".config");
 const STATE: (&str, &str) = ("XDG_STATE_HOME", ".local/state");
 const DATA: (&str, &str) = ("XDG_DATA_HOME", ".local/share");
+const SHARED: &str = "shared";
+const VOLUMES: &str = "volumes";
 
 #[derive(Clone)]
 pub struct Dirs {
@@ -59,18 +61,27 @@ impl Dirs {
         self.config.join("policy.toml")
     }
 
+    pub fn homes(&self) -> PathBuf {
+        self.data.join("homes")
+    }
+
     pub(crate) fn server_home(&self, name: &ServerName, identity: &Identity) -> PathBuf {
-        self.data.join("homes").join(format!("{name}-{}", identity.digest))
+        self.homes().join(format!("{name}-{}", identity.digest))
     }
 
     /// What a server makes for its caller to open. It has the same path inside the sandbox.
     pub(crate) fn shared_folder(&self, name: &ServerName, identity: &Identity) -> PathBuf {
-        self.data.join("shared").join(format!("{name}-{}", identity.digest))
+        self.data.join(SHARED).join(format!("{name}-{}", identity.digest))
     }
 
     /// Holds a folder for each volume that the server's `docker run` names.
     pub(crate) fn volumes(&self, name: &ServerName, identity: &Identity) -> PathBuf {
-        self.data.join("volumes").join(format!("{name}-{}", identity.digest))
+        self.data.join(VOLUMES).join(format!("{name}-{}", identity.digest))
+    }
+
+    /// The home of this name, and the other folders that are kept for its server. Those need not exist.
+    pub fn folders_of_home(&self, id: &std::ffi::OsStr) -> [PathBuf; 3] {
+        [self.homes(), self.data.join(SHARED), self.data.join(VOLUMES)].map(|folder| folder.join(id))
     }
 
     /// An empty file whose existence says that a server could once write `directory`, and whose age says since when.
@@ -80,6 +91,11 @@ impl Dirs {
 
     pub fn store(&self) -> Store {
         Store::new(self.data.join("store"))
+    }
+
+    /// Holds copies of Bulkhead's own programs, for sandboxes that cannot mount the originals.
+    pub fn program_copies(&self) -> PathBuf {
+        self.data.join("programs")
     }
 
     /// Where each running server has its record.

@@ -62,6 +62,7 @@ impl Errand {
             given: &order.registries,
             declared: &[],
             installer: &tools.installer,
+            runtime: tools.runtimes.first().map(|runtime| runtime.program.as_path()),
             is_for_bun: order.for_bun,
         };
         let mut sources = Sources::of(&question, &caller)?;
@@ -119,8 +120,9 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
         dirs,
     )?;
     facts.placements.push(Placement::new(PACKAGE.as_ref(), &step.package, true)?);
-    let sandbox =
-        compile::sandbox(&facts, &settings, ceilings.limits(&settings.limits)?, terms.rules.clone(), &dirs.staging())?;
+    facts.settings_files = step.files.clone();
+    let rules = if step.is_question { Rules::default() } else { terms.rules.clone() };
+    let sandbox = compile::sandbox(&facts, &settings, ceilings.limits(&settings.limits)?, rules, &dirs.staging())?;
     Ok(Plan {
         name: terms.server.clone(),
         name_record: None,

@@ -4,6 +4,7 @@
 //! anything, and `compile`, a pure function, turns both into a [`Plan`].
 #![forbid(unsafe_code)]
 
+pub mod advice;
 pub mod policy;
 pub mod secrets;
 
@@ -13,24 +14,28 @@ mod compile;
 mod dirs;
 mod discover;
 mod entry_rules;
+mod git;
+mod guards;
 mod identity;
 mod install;
 mod launchers;
 mod plan;
 mod planning;
+mod private_home;
 mod profile;
 mod proposal;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 pub use bulkhead_store::digest;
 
 pub use self::builtin::name_matches;
 pub use self::dirs::Dirs;
-use self::discover::Target;
-pub use self::discover::is_protected;
+use self::discover::{Caller, Target};
+pub use self::discover::{is_protected, matches_protected};
 pub use self::entry_rules::{ENTRY_PREFIX, EntryRules};
+pub use self::guards::{Guards, Survey, Surveyor};
 pub use self::identity::Identity;
 pub use self::install::{Errand, Terms, plan_step};
 #[cfg(fuzzing)]
@@ -40,6 +45,7 @@ pub use self::plan::{
 };
 use self::planning::Server;
 use self::policy::{Entry, ServerName, VariableName};
+pub use self::private_home::{PrivateHome, Redirect};
 pub use self::proposal::{Circumstances, Lack, Proposal};
 
 /// What a command line asks for.
@@ -61,14 +67,42 @@ pub struct Untrusted {
 }
 
 pub fn plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
-    let (server, target) = Server::identify(request, dirs)?;
+    let (server, target) = Server::identify(request, Caller::find(dirs)?, dirs)?;
     server.plan(target, request)
 }
 
+/// What a start in `cwd` would say about the caller's files, and about data from before the sandbox.
+pub fn preview(request: &Request, cwd: &Path, dirs: &Dirs) -> Result<Vec<String>> {
+    let (mut server, target) =
+        Server::identify(request, Caller { cwd: cwd.canonicalize()?, ..Caller::find(dirs)? }, dirs)?;
+    server.is_preview = true;
+    let Confinement::Sandbox(sandbox) = server.plan(target, request)?.confinement else { return Ok(Vec::new()) };
+    Ok([sandbox.file_warnings.clone(), sandbox.guards.surveyor().first().notices].concat())
+}
+
+/// Why there is no [`errand`] for a command that runs this program.
+#[derive(Debug)]
+pub struct InstalledByHand(PathBuf);
+
+impl std::fmt::Display for InstalledByHand {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            formatter,
+            "the command runs {}, which you have installed by hand, so the store has nothing to do",
+            self.0.display()
+        )
+    }
+}
+
+impl std::error::Error for InstalledByHand {}
+
 /// How to install the command's package, whether or not that has been done.
 pub fn errand(request: &Request, dirs: &Dirs) -> Result<Errand> {
-    match Server::identify(request, dirs)? {
-        (server, Target::Package(package)) => server.errand(&package),
+    match Server::identify(request, Caller::find(dirs)?, dirs)? {
+        (server, Target::Package(package)) => match &package.own_copy {
+            Some(own) => Err(InstalledByHand(own.program.clone()).into()),
+            None => server.errand(&package),
+        },
         (server, Target::Image(image)) => server.image_errand(&image),
         (_, Target::Refused(error, _)) => Err(error),
         (_, Target::Launcher(_, fallback)) => {

@@ -10,8 +10,9 @@ use bulkhead_store::{Installed, Shelf};
 use oci_spec::runtime::Spec;
 use serde::Serialize;
 
+use crate::advice::Advice;
 use crate::policy::{Limits, ServerName};
-use crate::{Errand, Identity};
+use crate::{Errand, Guards, Identity, PrivateHome, Redirect};
 
 #[derive(Serialize)]
 pub struct Plan {
@@ -72,7 +73,19 @@ pub struct Sandbox {
     pub network: Network,
     pub limits: Limits,
     pub watch: Watch,
+    #[serde(skip)]
+    pub guards: Guards,
+    #[serde(skip)]
+    pub advice: Advice,
     pub warnings: Vec<String>,
+    /// Those of the warnings that are about the caller's files.
+    pub file_warnings: Vec<String>,
+    #[serde(skip)]
+    pub private_home: Option<PrivateHome>,
+    /// What the entry names and the server cannot see. Each has a warning.
+    pub unseen_paths: Vec<Redirect>,
+    /// Files to copy into the private home when that is made: each one's path, and its copy's.
+    pub to_take_along: Vec<(PathBuf, PathBuf)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -131,9 +144,9 @@ pub const TRUST_FILES: [(&str, &[&str]); 2] = [
 ];
 
 /// What the supervisor looks out for, since a mount cannot guard a name, only the file that has it now.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Watch {
-    /// A new file at one of these paths would be unprotected, so the server has to end.
+    /// A new file at one of these paths has to be protected again.
     pub guarded: BTreeSet<PathBuf>,
     /// A new file that matches one of these is reported. A final `*` stands for the rest of a name.
     pub reported: BTreeSet<PathBuf>,

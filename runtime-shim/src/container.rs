@@ -1,6 +1,7 @@
 //! The launcher's side of a container, or of a process that is added to one.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sched::CloneFlags;
@@ -9,7 +10,7 @@ use rustix::fs::{FileType, fstat};
 
 use crate::cgroup::{Cgroup, Entrance};
 use crate::config::{Config, Namespaces, Process};
-use crate::handshake::{Channel, Order, Report};
+use crate::handshake::{self, Channel, Order, Report};
 use crate::hooks::{Hooks, Stage};
 use crate::init::Program;
 use crate::network::Intercepted;
@@ -182,7 +183,7 @@ impl Container {
             Report::Started => return Ok(true),
             Report::SetupFailed(message) => bail!(message),
             Report::CannotRun(cause) => bail!(cause),
-            Report::Made { .. } => bail!("the sandbox has sent a report out of turn"),
+            Report::Made { .. } | Report::Opened => bail!("the sandbox has sent a report out of turn"),
         }
         Ok(false)
     }
@@ -203,6 +204,18 @@ impl Container {
         Ok(())
     }
 
+    /// Has the container's first process open these paths for reading, once its walls stand and before its program runs.
+    pub fn open_inside(&mut self, paths: &[&Path]) -> Result<Vec<OwnedFd>> {
+        self.await_walls()?;
+        let channel = self.channel()?;
+        channel.send(&Order::Open { paths: paths.iter().map(|path| path.to_path_buf()).collect() }, &[])?;
+        match channel.receive()? {
+            Some((Report::Opened, files)) if files.len() == paths.len() => Ok(files),
+            Some((Report::SetupFailed(message), _)) => bail!(message),
+            _ => bail!("the sandbox was killed while it started\n  if it has a memory limit, raise it"),
+        }
+    }
+
     /// Returns once the program runs behind every wall, with the sockets that the config's interception asks for.
     ///
     /// If the program itself is at fault, the error is a [`crate::program::CannotRun`].
@@ -210,7 +223,7 @@ impl Container {
         if self.hooks.as_ref().is_some_and(Hooks::interrupt_set_up) {
             self.await_walls()?;
         }
-        let _ = self.channel()?.send(&Order::Start, additions.map(Additions::pack).transpose()?.as_slice());
+        let _ = self.channel()?.send(&Order::Start, additions.map(handshake::pack).transpose()?.as_slice());
         self.await_program()?;
         Ok(self.channel.take().and_then(|channel| Intercepted::new(std::mem::take(&mut self.sockets), channel)))
     }

@@ -105,7 +105,7 @@ fn advice(step: Step, errno: i32, host: &Host) -> Option<(&'static str, String)>
                 "AppArmor restricts user namespaces here. To allow them for this program alone, put\n    \
                  abi <abi/4.0>, profile bulkhead \"{}\" flags=(unconfined) {{ userns, }}\n  \
                  in /etc/apparmor.d/bulkhead, and run `sudo apparmor_parser -r` on that file",
-                std::env::current_exe().unwrap_or_default().display()
+                crate::program::own_path().unwrap_or_default().display()
             ),
         ),
         (_, EACCES) if own_profile.is_some() => (

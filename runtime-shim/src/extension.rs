@@ -82,7 +82,8 @@ pub enum ValueSource {
 
 /// The entries of such a file. A name alone stands for the caller's variable.
 pub fn env_file_entries(text: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    let lines = text.lines().map(str::trim_start);
+    // As for Docker, only LF ends a line, and one CR before that is dropped.
+    let lines = text.split('\n').map(|line| line.strip_suffix('\r').unwrap_or(line).trim_start());
     lines
         .filter(|line| !line.is_empty() && !line.starts_with('#'))
         .map(|line| line.split_once('=').map_or((line.trim_end(), None), |(name, value)| (name, Some(value))))

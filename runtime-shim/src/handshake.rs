@@ -1,11 +1,14 @@
 //! What the launcher and its child tell each other.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::fs::File;
+use std::io::{BufReader, IoSlice, IoSliceMut, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -30,6 +33,10 @@ pub enum Order {
     MakeSocket {
         ipv6: bool,
     },
+    /// Only before `Start`.
+    Open {
+        paths: Vec<PathBuf>,
+    },
 }
 
 /// From the child.
@@ -49,6 +56,8 @@ pub enum Report {
     Waiting,
     /// Sockets of the container's network come with it.
     Sockets,
+    /// The files that `Open` asked for come with it.
+    Opened,
     /// The program is about to replace the child, which closes the channel.
     Executing,
     /// The program runs under init.
@@ -93,6 +102,16 @@ impl Channel {
         send_descriptors(&self.0, &bytes, descriptors)
     }
 
+    /// For what may be larger than a message.
+    pub fn send_large(&self, message: &impl Serialize) -> Result<()> {
+        self.send(&(), &[pack(message)?])
+    }
+
+    pub fn receive_large<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let Some(((), mut descriptors)) = self.receive()? else { return Ok(None) };
+        unpack(descriptors.pop().context("a message has lost its content")?).map(Some)
+    }
+
     pub fn await_go_ahead(&self) -> Result<()> {
         ensure!(matches!(self.receive()?, Some((Order::Proceed, _))), "the launcher has given up");
         Ok(())
@@ -130,6 +149,18 @@ impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Puts `content` into a file in memory, whose descriptor fits any message.
+pub fn pack(content: &impl Serialize) -> Result<OwnedFd> {
+    let mut file = File::from(memfd_create("message", MemfdFlags::CLOEXEC)?);
+    file.write_all(&serde_json::to_vec(content)?)?;
+    file.rewind()?;
+    Ok(file.into())
+}
+
+pub fn unpack<T: DeserializeOwned>(packed: OwnedFd) -> Result<T> {
+    Ok(serde_json::from_reader(BufReader::new(File::from(packed)))?)
 }
 
 /// Sends `bytes` over a Unix socket, with `descriptors` attached.

@@ -2,12 +2,13 @@
 //! sockets for the launcher.
 
 use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -17,7 +18,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, wait};
 
 use crate::config::Process;
-use crate::handshake::{Channel, Order, Report};
+use crate::handshake::{self, Channel, Order, Report};
 use crate::hooks::{Hooks, Stage};
 use crate::program::{self, CannotRun};
 use crate::{Additions, FORWARDED_SIGNALS, accounts, network, sys};
@@ -91,9 +92,20 @@ impl<'a> Program<'a> {
     }
 
     fn await_order(&mut self, launcher: &Channel) -> Result<()> {
-        let Some((Order::Start, packed)) = launcher.receive()? else { bail!("the launcher has given up") };
+        let packed = loop {
+            match launcher.receive()? {
+                Some((Order::Start, packed)) => break packed,
+                Some((Order::Open { paths }, _)) => {
+                    let open =
+                        |path: &PathBuf| File::open(path).with_context(|| format!("cannot open {}", path.display()));
+                    let files = paths.iter().map(|path| open(path).map(OwnedFd::from));
+                    launcher.send(&Report::Opened, &files.collect::<Result<Vec<_>>>()?)?;
+                }
+                _ => bail!("the launcher has given up"),
+            }
+        };
         for packed in packed {
-            let Additions { variables, files } = Additions::unpack(packed)?;
+            let Additions { variables, files } = handshake::unpack(packed)?;
             self.env.extend(variables.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?);
             files.iter().try_for_each(|(path, text)| std::fs::write(path, text))?;
         }

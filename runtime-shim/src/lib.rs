@@ -10,6 +10,7 @@ pub mod console;
 pub mod extension;
 pub mod features;
 pub mod lifecycle;
+pub mod mount_helper;
 pub mod mountinfo;
 pub mod process;
 pub mod program;

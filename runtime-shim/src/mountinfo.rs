@@ -29,6 +29,15 @@ pub(crate) fn parse(table: &[u8]) -> Vec<MountInfo> {
     table.split(|&byte| byte == b'\n').filter_map(entry).collect()
 }
 
+/// Each mount's id, and where it is mounted.
+pub(crate) fn ids(table: &[u8]) -> Vec<(u64, PathBuf)> {
+    let entry = |line: &[u8]| {
+        let mut fields = line.split(|&byte| byte == b' ');
+        Some((str::from_utf8(fields.next()?).ok()?.parse().ok()?, unescape(fields.nth(3)?)))
+    };
+    table.split(|&byte| byte == b'\n').filter_map(entry).collect()
+}
+
 /// White space and backslashes come as a backslash and three octal digits.
 fn unescape(field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());

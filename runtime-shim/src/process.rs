@@ -44,6 +44,12 @@ impl Handle {
         self.ends_within(Some(Duration::ZERO))
     }
 
+    /// A process lets go of its mount namespace early in its exit.
+    pub fn has_mounts(&self) -> bool {
+        let table = std::fs::File::open(format!("/proc/{}/mountinfo", self.pid));
+        !table.is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::ESRCH)))
+    }
+
     /// For a child of this process. Returns its status as a shell would: 128+N for signal N.
     pub(crate) fn reap(&self) -> Result<u8> {
         let status = retry_on_intr(|| waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED))?;

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -93,6 +94,23 @@ fn may_execute(path: &Path) -> rustix::io::Result<()> {
 
 pub fn is_executable(path: &Path) -> bool {
     may_execute(path).is_ok() && path.is_file()
+}
+
+/// What the kernel adds to the path of an open file once another file has taken its name.
+const DELETED: &[u8] = b" (deleted)";
+
+/// The path by which this program was started. It still serves after an upgrade has replaced the file.
+pub fn own_path() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    let bytes = path.as_os_str().as_bytes();
+    Ok(OsStr::from_bytes(bytes.strip_suffix(DELETED).unwrap_or(bytes)).into())
+}
+
+/// Whether `path` is a mount of a file that has been replaced since. It still runs, but cannot be mounted again.
+pub fn is_replaced(path: &Path) -> io::Result<bool> {
+    let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let name = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    Ok(name.as_os_str().as_bytes().ends_with(DELETED))
 }
 
 pub fn is_on_noexec_mount(path: &Path) -> bool {

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::pin::LaterFormat;
 use crate::recipes::{self, Job};
-use crate::shelf::{CACHE, CONTENT, DRAFT, LOCK, PIN, RUNTIME};
-use crate::{Pin, PinFile, Runner, Shelf, Tools, Want, hostile};
+use crate::shelf::{CACHE, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, RUNTIME, TREE};
+use crate::{Pin, PinFile, Runner, Shelf, Tools, Want, checksum, hostile};
 
 pub enum Versions {
     /// Those of the pin, if there is one.
@@ -27,60 +28,111 @@ pub struct Change {
     pub installed: bool,
 }
 
+enum Condition {
+    Sound,
+    /// Missing or damaged.
+    Unusable,
+    /// An earlier release has made it, with no checksum.
+    Unknown,
+}
+
 impl Shelf {
     pub fn install(&self, want: &Want, versions: Versions, tools: &Tools, runner: &mut dyn Runner) -> Result<Change> {
         want.order.check()?;
         let cannot_write = || format!("cannot write to {}", self.folder.display());
         let _lock = self.lock(|| runner.wait()).with_context(cannot_write)?;
-        let old = self.pin()?;
+        let (old, is_pin_damaged) = match self.pin() {
+            Err(error) if error.is::<LaterFormat>() => return Err(error),
+            Err(_) => (self.copy_of_pin(), true),
+            Ok(pin) => (pin, false),
+        };
         let wanted = match versions {
             Versions::Pinned => old.clone(),
             Versions::Newest => None,
             Versions::Given(pin) => Some(recipes::verified(*pin)?),
         };
-        let is_made = |pin: &Pin| self.made_from(pin.clone(), want).is_some();
-        let (new, installed) = match wanted {
-            Some(pin) if is_made(&pin) => (pin, false),
-            wanted => {
-                self.remove_all(DRAFT);
-                let made = self.make(want, wanted, tools, runner, &is_made);
-                self.remove_all(DRAFT);
-                // Only a kill leaves the downloads for the next try: after a failure they may be what fills the disk.
-                self.remove_all(CACHE);
-                made?
-            }
+        let (new, installed) = match wanted.as_ref().map(|pin| (pin.clone(), self.condition(pin, want))) {
+            Some((pin, Condition::Sound)) => (pin, false),
+            Some((pin, Condition::Unknown)) => self.make(want, wanted, tools, runner).unwrap_or_else(|error| {
+                let cause = format!("{error:#}").lines().next().unwrap_or_default().to_owned();
+                runner.notice(format!(
+                    "{} is kept as it is, and has not been checked for damage: {cause}",
+                    pin.versions()
+                ));
+                (pin, false)
+            }),
+            _ => self.make(want, wanted, tools, runner)?,
         };
-        if old.as_ref() != Some(&new) {
+        if is_pin_damaged || old.as_ref() != Some(&new) {
             self.write_pin(&new).with_context(cannot_write)?;
+        }
+        if is_pin_damaged {
+            runner.notice(format!("its pin was damaged, and is now for {}", new.versions()));
         }
         self.note_use();
         Ok(Change { old, new, installed })
     }
 
-    fn make(
+    fn condition(&self, pin: &Pin, want: &Want) -> Condition {
+        let Some(installed) = self.made_from(pin.clone(), want) else { return Condition::Unusable };
+        match std::fs::read_to_string(installed.folder.with_file_name(CHECKSUM)) {
+            // Its server may change it.
+            _ if want.owner.is_some() => Condition::Sound,
+            Ok(checksum) if checksum == checksum::of_tree(&installed.folder) => Condition::Sound,
+            Ok(_) => Condition::Unusable,
+            Err(_) => Condition::Unknown,
+        }
+    }
+
+    /// Returns the pin, and whether a tree had to be made for it.
+    fn make(&self, want: &Want, pin: Option<Pin>, tools: &Tools, runner: &mut dyn Runner) -> Result<(Pin, bool)> {
+        self.remove_all(DRAFT);
+        let made = self.make_in_draft(want, pin, tools, runner);
+        self.remove_all(DRAFT);
+        // Only a kill leaves the downloads for the next try: after a failure they may be what fills the disk.
+        self.remove_all(CACHE);
+        made
+    }
+
+    fn make_in_draft(
         &self,
         want: &Want,
         pin: Option<Pin>,
         tools: &Tools,
         runner: &mut dyn Runner,
-        is_made: &dyn Fn(&Pin) -> bool,
     ) -> Result<(Pin, bool)> {
-        let mut job = Job::new(self, want, tools, runner)?;
+        let (mut job, is_resolving) = (Job::new(self, want, tools, runner)?, pin.is_none());
         let pin = recipes::fetch(&mut job, pin)?;
-        if is_made(&pin) {
+        if is_resolving && matches!(self.condition(&pin, want), Condition::Sound) {
             return Ok((pin, false));
         }
         recipes::build(&mut job, &pin)?;
         let tree = self.tree(&pin, want);
         let commit = || -> Result<()> {
             symlink(&job.runtime.program, job.draft.join(RUNTIME))?;
+            std::fs::write(job.draft.join(CHECKSUM), checksum::of_tree(&job.draft.join(CONTENT)))?;
+            std::fs::write(job.draft.join(PIN), PinFile::of(vec![pin.clone()]).text()?)?;
             rustix::fs::syncfs(File::open(&job.draft)?)?;
-            // One is there only if its Python has gone.
-            hostile::remove_tree(&tree)?;
+            self.set_aside(&tree)?;
             Ok(std::fs::rename(&job.draft, &tree)?)
         };
         commit().with_context(|| format!("cannot write {}", tree.display()))?;
         Ok((pin, true))
+    }
+
+    /// For a tree that a new one replaces. If a server still runs from it, it is left to `prune`.
+    fn set_aside(&self, tree: &Path) -> Result<()> {
+        if tree.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        if !tree.is_dir() {
+            return Ok(std::fs::remove_file(tree)?);
+        }
+        if !self.retire(tree)? {
+            let aside = tempfile::Builder::new().prefix(&format!("{TREE}replaced-")).tempdir_in(&self.folder)?;
+            std::fs::rename(tree, aside.keep())?;
+        }
+        Ok(())
     }
 
     /// Its name is new, so that no step of an install that was killed can still write to it.
@@ -94,6 +146,10 @@ impl Shelf {
         let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?;
         draft.write_all(PinFile::of(vec![pin.clone()]).text()?.as_bytes())?;
         draft.as_file().sync_all()?;
+        // Damage can have made a folder of it.
+        if self.folder.join(PIN).is_dir() {
+            hostile::remove_tree(&self.folder.join(PIN))?;
+        }
         draft.persist(self.folder.join(PIN))?;
         Ok(())
     }

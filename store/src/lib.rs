@@ -6,6 +6,7 @@
 
 pub mod image;
 
+mod checksum;
 mod digest;
 mod hostile;
 mod install;
@@ -19,6 +20,7 @@ mod spec;
 mod step;
 
 pub use self::digest::digest;
+pub use self::hostile::remove_tree;
 pub use self::install::{Change, Versions};
 pub use self::order::{Ecosystem, Order};
 pub use self::pin::{Pin, PinFile, Resolved};

@@ -41,7 +41,10 @@ impl Ecosystem {
             Self::Npm => name.to_ascii_lowercase().strip_prefix("npm_config_").is_some_and(|key| {
                 key == "registry" || key.starts_with("//") || key.starts_with('@') && key.ends_with(":registry")
             }),
-            Self::Pypi => name.starts_with("UV_INDEX") || ["UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL"].contains(&name),
+            Self::Pypi => {
+                name.starts_with("UV_INDEX")
+                    || ["UV_DEFAULT_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"].contains(&name)
+            }
             Self::Oci => false,
         }
     }

@@ -60,6 +60,16 @@ pub struct PinFile {
     pub pins: Vec<Pin>,
 }
 
+/// Unlike damage, this is no reason to replace a pin.
+#[derive(Debug)]
+pub(crate) struct LaterFormat(u32);
+
+impl std::fmt::Display for LaterFormat {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "its format is {}, and this Bulkhead reads {FORMAT}\n  upgrade Bulkhead", self.0)
+    }
+}
+
 impl PinFile {
     pub fn of(pins: Vec<Pin>) -> Self {
         Self { version: FORMAT, pins }
@@ -85,7 +95,7 @@ impl PinFile {
             .as_ref()
             .map(|it| it.version)
             .or_else(|_| serde_json::from_str(text).map(|it: Versioned| it.version))?;
-        ensure!(version == FORMAT, "its format is {version}, and this Bulkhead reads {FORMAT}\n  upgrade Bulkhead");
+        ensure!(version == FORMAT, LaterFormat(version));
         let file = file?;
         file.pins.iter().try_for_each(|pin| pin.order.check())?;
         Ok(file)

@@ -25,7 +25,12 @@ impl Shelf {
 
     fn prune_locked(&self, everything: bool) -> Result<Pruned> {
         let Some(_lock) = self.try_lock()? else { return Ok(Pruned { removed: 0, in_use: 1 }) };
-        let current = if everything { None } else { self.pin()?.map(|pin| format!("{TREE}{}", pin.digest())) };
+        let current = match self.pin() {
+            _ if everything => None,
+            Ok(pin) => pin.map(|pin| format!("{TREE}{}", pin.digest())),
+            // Any of the trees may be the one that a damaged pin is for.
+            Err(_) => Some(TREE.to_owned()),
+        };
         let kept = current.as_ref().map(|prefix| self.entries(prefix)).unwrap_or_default();
         let mut pruned = Pruned::default();
         for tree in self.entries(TREE).iter().filter(|tree| !kept.contains(tree)) {
@@ -44,7 +49,7 @@ impl Shelf {
     }
 
     /// Makes a draft of it first, so that no half of a tree is ever found under a tree's name.
-    fn retire(&self, tree: &Path) -> Result<bool> {
+    pub(crate) fn retire(&self, tree: &Path) -> Result<bool> {
         let hold = File::open(tree)?;
         if hold.try_lock().is_err() {
             return Ok(false);

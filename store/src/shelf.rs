@@ -15,7 +15,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::{Ecosystem, Order, PACKAGE, Pin, PinFile, Registry, digest};
+use crate::pin::LaterFormat;
+use crate::{Ecosystem, Order, PACKAGE, Pin, PinFile, Registry, digest, recipes};
 
 pub(crate) const PIN: &str = "pin.json";
 pub(crate) const LOCK: &str = "lock";
@@ -25,6 +26,8 @@ pub(crate) const CACHE: &str = "cache-";
 /// In a tree: what the sandbox sees, and a link to the runtime that it was made with.
 pub(crate) const CONTENT: &str = "package";
 pub(crate) const RUNTIME: &str = "runtime";
+/// Also in a tree, unless an earlier release made it: the digest of its content. It has a copy of its pin too.
+pub(crate) const CHECKSUM: &str = "checksum";
 
 pub struct Store {
     root: PathBuf,
@@ -84,11 +87,16 @@ impl Store {
         Ok(folders.into_iter().filter(|folder| folder.is_dir()).map(|folder| Shelf { folder }).collect())
     }
 
-    /// Those that have one of `names`, or all.
+    /// For each pin that cannot be read: why, and the fix.
+    pub fn damaged_pins(&self) -> Result<Vec<anyhow::Error>> {
+        Ok(self.shelves()?.iter().filter_map(|shelf| shelf.pin().err()).collect())
+    }
+
+    /// Those that have one of `names`, or all. For one of [`Self::damaged_pins`] it gives the copy, if there is one.
     pub fn pins(&self, names: &[String]) -> Result<Vec<(Shelf, Pin)>> {
         let mut pins = Vec::new();
         for shelf in self.shelves()? {
-            pins.extend(shelf.pin()?.map(|pin| (shelf, pin)));
+            pins.extend(shelf.pin().unwrap_or_else(|_| shelf.copy_of_pin()).map(|pin| (shelf, pin)));
         }
         if let Some(unknown) = names.iter().find(|name| !pins.iter().any(|(_, pin)| pin.goes_by(name))) {
             bail!("nothing called {unknown} is installed\n  `bulkhead list` shows what is");
@@ -105,9 +113,32 @@ impl Shelf {
     }
 
     pub fn pin(&self) -> Result<Option<Pin>> {
-        let file = PinFile::read(&self.folder.join(PIN))
-            .map_err(|error| anyhow!("{error:#}\n  or, to install it anew, remove {}", self.folder.display()))?;
-        Ok(file.and_then(|file| file.pins.into_iter().next()))
+        match PinFile::read(&self.folder.join(PIN)) {
+            Ok(None) => Ok(None),
+            Ok(Some(file)) => file.pins.into_iter().next().map(Some).ok_or_else(|| self.damaged("it is empty")),
+            Err(error) if error.is::<LaterFormat>() => Err(error),
+            Err(error) => Err(self.damaged(error.root_cause().to_string().lines().next().unwrap_or_default())),
+        }
+    }
+
+    fn damaged(&self, cause: &str) -> anyhow::Error {
+        let fix = match self.copy_of_pin() {
+            Some(pin) => format!("run: bulkhead install --pins '{}'", self.tree_with_copy_of(&pin).join(PIN).display()),
+            None => "run its server's command behind `bulkhead install --`, which pins it anew".into(),
+        };
+        anyhow!("the pin {} is damaged: {cause}\n  to repair it, {fix}", self.folder.join(PIN).display())
+    }
+
+    /// The one in the tree that was made last.
+    pub(crate) fn copy_of_pin(&self) -> Option<Pin> {
+        let mut copies: Vec<PathBuf> = self.entries(TREE).iter().map(|tree| tree.join(PIN)).collect();
+        copies.sort_by_key(|copy| copy.metadata().and_then(|it| it.modified()).ok());
+        copies.iter().rev().find_map(|copy| PinFile::read(copy).ok()??.pins.pop())
+    }
+
+    fn tree_with_copy_of(&self, pin: &Pin) -> PathBuf {
+        let trees = self.entries(&format!("{TREE}{}", pin.digest()));
+        trees.into_iter().find(|tree| tree.join(PIN).is_file()).unwrap_or_default()
     }
 
     pub fn last_used(&self) -> Option<SystemTime> {
@@ -121,7 +152,11 @@ impl Shelf {
 
     pub(crate) fn tree(&self, pin: &Pin, want: &Want) -> PathBuf {
         let abi = if pin.has_scripts { want.node_abi.as_str() } else { "" };
-        let variant = digest([abi, want.owner.as_deref().unwrap_or_default()]);
+        let mut parts = vec![abi.to_owned(), want.owner.clone().unwrap_or_default()];
+        if pin.has_scripts {
+            parts.extend(recipes::scripts_allowed_in(&pin.lock, &want.registry.settings));
+        }
+        let variant = digest(parts);
         self.folder.join(format!("{TREE}{}-{}", pin.digest(), &variant[..16]))
     }
 
@@ -137,7 +172,7 @@ impl Shelf {
         (tree.metadata().ok()?.ino() == hold.metadata().ok()?.ino()).then_some(())?;
         let runtime = tree.join(RUNTIME).read_link().ok()?;
         let id = tree.file_name()?.to_str()?.strip_prefix(TREE)?.to_owned();
-        (pin.python.is_none() || runtime.exists()).then(|| Installed {
+        (tree.join(CONTENT).is_dir() && (pin.python.is_none() || runtime.exists())).then(|| Installed {
             folder: tree.join(CONTENT),
             id,
             runtime,
@@ -181,7 +216,8 @@ impl Installed {
         names.sort();
         let example = if ecosystem == Ecosystem::Npm { "npx -p" } else { "uvx --from" };
         bail!(
-            "{label} has no program called {name}\n  name one of [{}], as in: {example} {label} PROGRAM",
+            "{label} has no program called {name}\n  name one of [{}], as in: {example} {label} PROGRAM\n  \
+             if it had one before, the same command behind `bulkhead install --` repairs it",
             names.join(", ")
         )
     }

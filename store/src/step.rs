@@ -33,6 +33,12 @@ pub struct Step {
     pub cache: PathBuf,
     pub set: BTreeMap<String, String>,
     pub read: Vec<PathBuf>,
+    /// For its `/etc`, by their paths.
+    #[serde(default)]
+    pub files: BTreeMap<PathBuf, String>,
+    /// It only asks the installer something. It has no network, and its stdout is the answer.
+    #[serde(default)]
+    pub is_question: bool,
     /// Only ever for a step that runs no code of any package.
     #[serde(skip)]
     pub logins: BTreeMap<String, String>,
@@ -43,13 +49,16 @@ pub struct Step {
 
 pub struct Output {
     pub succeeded: bool,
-    /// The end of what the installer printed.
+    /// The end of what the installer printed. For a question that has succeeded, the answer.
     pub text: String,
 }
 
 pub trait Runner {
     /// An error means that the installer did not get to run to its end.
     fn run(&mut self, step: &Step) -> Result<Output>;
+
+    /// For what the user should know of an install that goes on.
+    fn notice(&mut self, _message: String) {}
 
     /// Called again and again while another process installs the same package.
     fn wait(&mut self);

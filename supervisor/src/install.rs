@@ -1,14 +1,18 @@
 //! Runs an install. Each step is a launch like any other, in a process of its own: one process can launch only once.
 
-use std::io::{Read, Write};
+use std::fs::File;
+use std::io::{Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use bulkhead_egress::PROXY_VARIABLES;
 use bulkhead_profiles::{Dirs, Errand, Terms};
+use bulkhead_settings::input;
+use bulkhead_store::image::PULLER;
 use bulkhead_store::{Change, Output, Runner, Step, Versions};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
@@ -48,7 +52,11 @@ pub fn install(errand: &Errand, versions: Versions, dirs: &Dirs) -> Result<Chang
 
 /// Ends with 0 or 1 as the installer does, so that no package can pose as a failure of Bulkhead's own.
 pub fn run_step(dirs: &Dirs, client: Client) -> Result<u8> {
-    let Brief::<Step> { step, terms, logins } = serde_json::from_reader(std::io::stdin())?;
+    let Brief::<Step> { mut step, terms, logins } = serde_json::from_reader(std::io::stdin())?;
+    if step.runtime.ends_with(PULLER) {
+        step.runtime = crate::mountable_program(&step.runtime, dirs)?;
+        step.command[0] = step.runtime.display().to_string();
+    }
     let plan = bulkhead_profiles::plan_step(&step, &terms, &logins, dirs)?;
     Ok(crate::run(&plan, dirs, client, None, crate::Mode::Serve)?.min(1))
 }
@@ -62,7 +70,9 @@ struct Steps<'a> {
 
 impl Runner for Steps<'_> {
     fn run(&mut self, step: &Step) -> Result<Output> {
-        let mut child = self.start(step).context("cannot start the installer's sandbox")?;
+        let mut answer = File::from(memfd_create("answer", MemfdFlags::CLOEXEC)?);
+        let stdout = if step.is_question { answer.try_clone()?.into() } else { Stdio::null() };
+        let mut child = self.start(step, stdout).context("cannot start the installer's sandbox")?;
         let text = self.watch(&mut child, &step.doing);
         if text.is_err() {
             child.kill()?;
@@ -75,13 +85,21 @@ impl Runner for Steps<'_> {
         if status.code().is_none_or(|code| code >= OWN_FAILURE.into()) {
             bail!("{}", messages.last().unwrap_or("the installer's sandbox was killed"));
         }
-        for message in messages.filter(|_| status.success()).map(str::to_owned) {
-            if !self.notices.contains(&message) {
-                self.notices.push(message);
-            }
+        if step.is_question && status.success() {
+            answer.rewind()?;
+            return Ok(Output { succeeded: true, text: input::text(answer, input::LARGE)? });
+        }
+        if status.success() {
+            messages.for_each(|message| self.notice(message.to_owned()));
         }
         let lines = text.lines().map(|line| line.strip_prefix(&label).unwrap_or(line));
         Ok(Output { succeeded: status.success(), text: lines.collect::<Vec<_>>().join("\n") })
+    }
+
+    fn notice(&mut self, message: String) {
+        if !self.notices.contains(&message) {
+            self.notices.push(message);
+        }
     }
 
     fn wait(&mut self) {
@@ -91,9 +109,9 @@ impl Runner for Steps<'_> {
 }
 
 impl Steps<'_> {
-    fn start(&self, step: &Step) -> Result<Child> {
+    fn start(&self, step: &Step, stdout: Stdio) -> Result<Child> {
         let mut command = Command::new("/proc/self/exe");
-        command.arg(STEP_COMMAND).envs(&step.logins).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        command.arg(STEP_COMMAND).envs(&step.logins).stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped());
         for name in PROXY_VARIABLES.iter().filter(|name| std::env::var_os(name).is_none()) {
             command.envs(step.proxy.iter().map(|proxy| (name, proxy)));
         }

@@ -14,14 +14,15 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::Spec;
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::audit::{Event, Log};
+use crate::audit::{Event, Log, Reporter};
+use crate::homes::HomeWatch;
 use crate::learn::Learner;
 use crate::lending::Pending;
+use crate::masks::Masks;
 use crate::running::Counter;
 use crate::stderr::Relay;
 use crate::supervise::Supervisor;
 use crate::suspect::{self, Wall};
-use crate::watch::Watcher;
 use crate::{Client, Mode, OWN_FAILURE, exit_status_for, gate, limits, running, state};
 
 pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Client, mode: &Mode) -> Result<u8> {
@@ -37,12 +38,15 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Cli
     let has_terminal = if let Mode::Shell(command) = mode { put_shell(&mut bundle.spec, command)? } else { false };
     let mut accommodation = limits::accommodate(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
     let cgroup = accommodation.cgroup.as_ref();
-    let watcher = Watcher::start(&sandbox.watch)?;
+    let mut masks = Masks::watch(sandbox, plan.is_install_step)?;
     let (from_server, to_relay) = pipe_with(PipeFlags::CLOEXEC)?;
     let options = LaunchOptions { cgroup, stderr: Some(to_relay), ..LaunchOptions::default() };
     let mut container = Container::create(&bundle, options)?;
     // The kernel tends to put a new child on its parent's processor, where any work done here would hold it up.
     container.await_network()?;
+    if let Some(masks) = &mut masks {
+        masks.start_helper()?;
+    }
     if has_terminal || learner.is_some() {
         container.await_walls()?;
     }
@@ -58,26 +62,42 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Cli
     let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&accommodation.notice).cloned().collect();
     let (lender, additions) = secrets.map(|pending| pending.lend(sandbox)).transpose()?.unzip();
     let outside = gate::Outside::prepare(&sandbox.network, lender, &mut warnings)?;
+    let home = if plan.is_install_step { None } else { Some(HomeWatch::new(sandbox, &mut container, dirs)?) };
+    // A failure that the child has reported by now comes after the warnings, which may explain it.
+    let completed = masks.as_mut().map_or(Ok(Vec::new()), |masks| masks.complete(&mut container));
+    warnings.extend(completed.iter().flatten().cloned());
     let mut relay = Relay::new(&plan.name, from_server.into(), &warnings)?;
     audit.record(start_event(plan, sandbox, cgroup.is_some(), mode))?;
+    sandbox.unseen_paths.iter().try_for_each(|unseen| audit.record(Event::UnseenPath(unseen.into())))?;
 
     let (started, mut traffic) = (Instant::now(), BTreeMap::new());
-    let outcome = container.start(additions.as_ref()).and_then(|inside| {
+    let outcome = completed.and_then(|_| container.start(additions.as_ref())).and_then(|inside| {
         drop(additions);
         let inside = inside.context("the sandbox has no network")?;
         let mut gate = outside.open(inside, plan, relay.notices(), audit, learner.clone())?;
         running::sweep(dirs);
         plan.package.iter().for_each(|package| package.shelf.note_use());
-        let (name, limits, container, console) = (&plan.name, sandbox.limits, &container, console.as_ref());
-        let status =
-            Supervisor { name, container, cgroup, limits, audit, relay: &mut relay, gate: &mut gate, counter, console }
-                .run_to_end(signals, client, memory_alarm, watcher);
+        let mut supervisor = Supervisor {
+            name: &plan.name,
+            container: &container,
+            cgroup,
+            limits: sandbox.limits,
+            reporter: &Reporter { log: audit.clone(), notices: relay.notices().clone() },
+            relay: &mut relay,
+            gate: &mut gate,
+            counter,
+            console: console.as_ref(),
+            masks: masks.as_mut(),
+            home,
+        };
+        let status = supervisor.run_to_end(signals, client, memory_alarm);
+        drop(supervisor);
         let delivered = gate.finish();
         traffic = gate.traffic();
         status.and_then(|status| delivered.map(|()| status))
     });
     // The relays finish only once nothing is left to write to them.
-    drop((container, console));
+    drop((container, console, masks));
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
     let end = End { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
     let lacks = learner.map(|learner| end.with_limits_met(learner.finish(), cgroup));

@@ -3,6 +3,7 @@
 
 pub mod audit;
 pub mod bindings;
+pub mod homes;
 pub mod install;
 pub mod limits;
 pub mod running;
@@ -13,19 +14,18 @@ mod gate;
 mod launch;
 mod learn;
 mod lending;
+mod masks;
 mod progress;
-
 mod state;
 mod supervise;
 mod suspect;
 mod unsandboxed;
-mod watch;
 
 use anyhow::{Result, bail, ensure};
 use bulkhead_profiles::{Confinement, Dirs, Plan};
 
 pub use self::client::Client;
-pub use self::state::{prepare, prepare_sandbox};
+pub use self::state::{mountable_program, prepare, prepare_sandbox};
 
 #[derive(PartialEq)]
 pub enum Mode {

@@ -1,11 +1,15 @@
 //! Makes the folders that a launch needs.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::fs::{DirBuilder, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use bulkhead_profiles::{Dirs, Exposure, Sandbox};
+use bulkhead_shim::program::is_replaced;
+
+use crate::homes::space;
 
 pub fn create_private(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
@@ -17,13 +21,28 @@ pub fn create_private(path: &Path) -> Result<()> {
 pub fn prepare(dirs: &Dirs) -> Result<()> {
     // Where the caller cannot create it, neither can a server.
     let _ = create_private(&dirs.config);
+    space::adjust_reserve(dirs);
     create_private(&dirs.staging())?;
-    create_private(&dirs.data)
+    if !dirs.data.exists() {
+        create_private(&dirs.data)?;
+        space::adjust_reserve(dirs);
+    }
+    Ok(())
 }
 
 /// Must come before any runtime starts the sandbox.
 pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
     [&sandbox.home].into_iter().chain(&sandbox.own_folders).try_for_each(|folder| create_private(folder))?;
+    for (old, new) in sandbox.to_take_along.iter().filter(|(_, new)| !new.exists()) {
+        let copy = || -> Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(&sandbox.home)?;
+            std::io::copy(&mut std::fs::File::open(old)?, &mut draft)?;
+            // Another first start may have come first.
+            let _ = draft.persist_noclobber(new);
+            Ok(())
+        };
+        copy().with_context(|| format!("cannot copy {} to {}", old.display(), new.display()))?;
+    }
     sandbox.paths(Exposure::Write).try_for_each(|path| remember_writable(path, dirs))
 }
 
@@ -35,4 +54,26 @@ fn remember_writable(directory: &Path, dirs: &Dirs) -> Result<()> {
     marker.parent().map(create_private).transpose()?;
     let created = std::fs::File::options().append(true).create(true).open(&marker);
     created.map(drop).with_context(|| format!("cannot create {}", marker.display()))
+}
+
+/// A path from which a sandbox can run one of Bulkhead's own programs. In a container each of them is a mount of the
+/// host's file, and once an upgrade has replaced that file, the kernel refuses to mount it again.
+pub fn mountable_program(program: &Path, dirs: &Dirs) -> Result<PathBuf> {
+    if !is_replaced(program)? {
+        return Ok(program.to_owned());
+    }
+    let folder = dirs.program_copies();
+    let copy = folder.join(program.file_name().context("a program has no name")?);
+    let make = || -> Result<()> {
+        let content = std::fs::read(program)?;
+        if std::fs::read(&copy).is_ok_and(|old| old == content) {
+            return Ok(());
+        }
+        create_private(&folder)?;
+        let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempfile_in(&folder)?;
+        draft.write_all(&content)?;
+        Ok(draft.into_temp_path().persist(&copy)?)
+    };
+    make().with_context(|| format!("cannot copy {} to {}", program.display(), folder.display()))?;
+    Ok(copy)
 }

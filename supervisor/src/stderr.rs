@@ -16,7 +16,7 @@ use crate::suspect::{START, Wall};
 /// A longer line is broken. Escaped and labelled, it usually still fits one atomic write to a pipe.
 const MAX_LINE: u64 = 3800;
 /// Notices that may wait for a full stderr. Further ones are dropped.
-const MAX_WAITING: usize = 64;
+const MAX_WAITING: usize = 256;
 /// How long an ended server's last lines may wait for a reader.
 const DRAIN_TIME: Duration = Duration::from_secs(2);
 

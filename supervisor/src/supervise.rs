@@ -13,10 +13,11 @@ use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
-use crate::audit::{Event, Log};
+use crate::audit::{Event, Reporter};
+use crate::homes::HomeWatch;
+use crate::masks::{Breach, Masks};
 use crate::running::Counter;
 use crate::stderr::Relay;
-use crate::watch::{Change, Watcher};
 use crate::{Client, OWN_FAILURE};
 
 /// How long a server has between SIGTERM and SIGKILL.
@@ -27,38 +28,31 @@ const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(10), Duration
 const THREAD_RETRY: Duration = Duration::from_millis(50);
 pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
 
-pub struct Supervisor<'a> {
+pub struct Supervisor<'a, 'plan> {
     pub name: &'a ServerName,
     pub container: &'a Container,
     pub cgroup: Option<&'a Cgroup>,
     pub limits: Limits,
-    pub audit: &'a Log,
+    pub reporter: &'a Reporter,
     pub relay: &'a mut Relay,
     pub gate: &'a mut Gate,
     pub counter: Option<Counter>,
     pub console: Option<&'a console::Relay>,
+    pub masks: Option<&'a mut Masks<'plan>>,
+    pub home: Option<HomeWatch>,
 }
 
-impl Supervisor<'_> {
-    pub fn run_to_end(
-        &mut self,
-        signals: SignalFd,
-        client: Client,
-        memory_alarm: Option<OwnedFd>,
-        mut watcher: Option<Watcher>,
-    ) -> Result<u8> {
-        let verdict = self.await_end(&signals, client.pidfd, memory_alarm, watcher.as_mut());
+impl Supervisor<'_, '_> {
+    pub fn run_to_end(&mut self, signals: SignalFd, client: Client, memory_alarm: Option<OwnedFd>) -> Result<u8> {
+        let mut verdict = self.await_end(&signals, client.pidfd, memory_alarm);
         self.container.signal(Signal::SIGKILL)?;
         let own_status = self.container.wait()?;
-        // What a server planted just before its end is still in the queue.
-        let is_pending = |_: &&mut Watcher| matches!(verdict, Ok(None));
-        while let Some(changes) = watcher.as_mut().filter(is_pending).map(Watcher::changes).transpose()?.flatten() {
-            if !self.masks_hold(changes)? {
-                return Ok(OWN_FAILURE);
-            }
+        if let (Ok(None), Some(masks)) = (&verdict, &mut self.masks) {
+            verdict = masks.finish(self.reporter).map(|breach| breach.map(|breach| self.report_breach(&breach)));
         }
+        let out_of_disk = self.home.take().is_some_and(|home| home.finish(self.reporter)).then_some(KILLED);
         let out_of_memory = self.cgroup.and_then(Cgroup::out_of_memory).map(|cause| self.report_memory(cause));
-        Ok(out_of_memory.or(verdict?).unwrap_or(own_status))
+        Ok(out_of_memory.or(out_of_disk).or(verdict?).unwrap_or(own_status))
     }
 
     /// Returns when the server has ended or has to, with the status to give if that is not the server's own.
@@ -67,7 +61,6 @@ impl Supervisor<'_> {
         signals: &SignalFd,
         mut client: Option<OwnedFd>,
         memory_alarm: Option<OwnedFd>,
-        mut watcher: Option<&mut Watcher>,
     ) -> Result<Option<u8>> {
         let (mut kill_at, mut check_memory_until) = (None::<Instant>, None::<Instant>);
         let mut lacks_thread = false;
@@ -78,13 +71,15 @@ impl Supervisor<'_> {
                 kill_at.map(|at| at.saturating_duration_since(now)),
                 check_memory_until.map(|_| MEMORY_CHECKS.0),
                 lacks_thread.then_some(THREAD_RETRY),
+                self.home.as_mut().and_then(|home| home.begin_when_due(self.container, self.reporter)),
+                self.masks.as_ref().is_some_and(|masks| masks.has_work()).then_some(Duration::ZERO),
             ];
             let sources = [
                 Some(self.container.as_fd()),
                 Some(signals.as_fd()),
                 client.as_ref().map(AsFd::as_fd),
                 memory_alarm.as_ref().map(AsFd::as_fd),
-                watcher.as_ref().map(|watcher| watcher.as_fd()),
+                self.masks.as_ref().map(|masks| masks.as_fd()),
                 self.counter.as_ref().map(|counter| counter.0.as_fd()),
                 self.gate.bell().filter(|_| !lacks_thread),
                 self.relay.bell().filter(|_| !lacks_thread),
@@ -92,10 +87,8 @@ impl Supervisor<'_> {
             let [ended, signalled, client_died, alarmed, changed, asked, dialled, wrote] =
                 readable(sources, timeouts.into_iter().flatten().min())?;
 
-            if let Some(watcher) = watcher.as_mut().filter(|_| changed)
-                && !self.masks_hold(watcher.changes()?.unwrap_or_default())?
-            {
-                return Ok(Some(OWN_FAILURE));
+            if !ended && let Some(status) = self.keep_masks(changed)? {
+                return Ok(Some(status));
             }
             dialled.then(|| self.gate.wake()).transpose()?;
             wrote.then(|| self.relay.wake());
@@ -123,33 +116,32 @@ impl Supervisor<'_> {
         }
     }
 
-    fn masks_hold(&self, changes: Vec<Change>) -> Result<bool> {
-        for change in changes {
-            match change {
-                Change::Replaced(path) => {
-                    // Before anything that could wait.
-                    self.container.signal(Signal::SIGKILL)?;
-                    self.relay.notices().say(&format!(
-                        "ended, because {path} was replaced and so lost its protection\n  start it again"
-                    ));
-                    self.record(Event::MaskReplaced { path: &path });
-                    return Ok(false);
-                }
-                Change::Appeared(path) => {
-                    self.relay.notices().say(&format!(
-                        "{path} has appeared, and is not protected until the server starts again\n  \
-                         if you did not make it, read it before you use that folder"
-                    ));
-                    self.record(Event::ProtectedNameAppeared { path: &path });
-                }
+    /// Returns a status if the server has to end.
+    fn keep_masks(&mut self, has_changes: bool) -> Result<Option<u8>> {
+        let Some(masks) = self.masks.as_mut().filter(|masks| has_changes || masks.has_work()) else { return Ok(None) };
+        match masks.attend(self.reporter) {
+            Ok(None) => Ok(None),
+            Ok(Some(breach)) => {
+                // Before anything that could wait.
+                self.container.signal(Signal::SIGKILL)?;
+                Ok(Some(self.report_breach(&breach)))
             }
+            // The helper cannot look into a sandbox that is ending by itself.
+            Err(_) if !self.container.process().has_mounts() => Ok(None),
+            Err(error) => Err(error.context("ended, because its masks cannot be kept in place")),
         }
-        Ok(true)
+    }
+
+    fn report_breach(&self, Breach { path, cause }: &Breach) -> u8 {
+        self.reporter
+            .say(&format!("ended, because {} {cause}\n  check that file, and start the server again", path.display()));
+        self.reporter.record(Event::MaskReplaced { path: &path.to_string_lossy() });
+        OWN_FAILURE
     }
 
     fn report_memory(&self, cause: OutOfMemory) -> u8 {
         let limit = self.limits.memory;
-        self.relay.notices().say(&match cause {
+        self.reporter.say(&match cause {
             OutOfMemory::OwnLimit => format!(
                 "ended at its memory limit of {limit}\n  to raise it, pass --memory, or set `memory` in {} of the policy",
                 self.name.table()
@@ -159,16 +151,12 @@ impl Supervisor<'_> {
                  raise the container's limit, or run fewer servers"
             ),
         });
-        self.record(Event::OutOfMemory);
+        self.reporter.record(Event::OutOfMemory);
         KILLED
-    }
-
-    fn record(&self, event: Event) {
-        self.audit.record_or_say(event, self.relay.notices());
     }
 }
 
-fn readable<const N: usize>(sources: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> Result<[bool; N]> {
+pub fn readable<const N: usize>(sources: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> Result<[bool; N]> {
     let mut polled: Vec<PollFd> = sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     let timeout = timeout.map(Timespec::try_from).transpose()?;
     retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;

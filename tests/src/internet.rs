@@ -53,7 +53,7 @@ impl Internet {
     }
 
     /// With the registries and the catalog's hosts too, and with uv, bun and deno on PATH. The company's registries,
-    /// `packages.corp.test` which wants a login and `open.corp.test`, are at a private address.
+    /// `packages.corp.test` which wants a login, `open.corp.test` and `own.corp.test`, are at a private address.
     pub fn with_registries(uid: u32) -> Self {
         let mut internet = Self::new(uid);
         internet.open_registries();
@@ -78,7 +78,7 @@ impl Internet {
 
     fn open_registries(&self) {
         real_names().for_each(|name| self.point(&name, &[PUBLIC]));
-        ["packages.corp.test", "open.corp.test"].iter().for_each(|name| self.point(name, &[PRIVATE]));
+        ["packages.corp.test", "open.corp.test", "own.corp.test"].iter().for_each(|name| self.point(name, &[PRIVATE]));
     }
 
     fn build(uid: u32) -> Self {

@@ -1,6 +1,7 @@
 //! What the end-to-end suites share. `scripts/test` runs them, as root, from a stage that holds the binaries.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+pub mod advice;
 pub mod catalog;
 pub mod claude;
 pub mod docker;

@@ -103,6 +103,15 @@ impl Running {
         writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
     }
 
+    /// For a process that is a shell: runs `script` in it, and returns its stdout and stderr.
+    #[track_caller]
+    pub fn ask(&mut self, script: &str) -> String {
+        const END: &str = "-- the end of the answer";
+        self.send(&format!("({script}) 2>&1; printf '\\n%s\\n' '{END}'"));
+        let lines: Vec<String> = std::iter::repeat_with(|| self.line()).take_while(|line| line != END).collect();
+        lines.join("\n").trim_end().to_owned()
+    }
+
     /// `None` once every process that holds stdout has closed it, or is gone.
     #[track_caller]
     pub fn next_line(&mut self) -> Option<String> {

@@ -8,7 +8,7 @@ use bulkhead_shim::cgroup::{CONTROLLERS, DELEGATED, Membership, enable_controlle
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Outcome, Shell, USERS, quote, stage};
+use crate::{Outcome, PATIENCE, Running, Shell, USERS, quote, stage};
 
 pub struct World {
     pub uid: u32,
@@ -108,6 +108,33 @@ impl World {
     pub fn audit_log(&self) -> Vec<Value> {
         let text = std::fs::read_to_string(self.home.join(".local/state/bulkhead/audit.jsonl")).unwrap_or_default();
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The records of one kind of event.
+    pub fn audited(&self, event: &str) -> Vec<Value> {
+        self.audit_log().into_iter().filter(|record| record["event"] == event).collect()
+    }
+
+    /// A shell that stays, so that a test can ask it things. What Bulkhead says of it goes to the file `said`.
+    pub fn server(&self, flags: &str) -> Running {
+        let mut server = self.start(&format!("exec bulkhead run {flags} -- sh 2>> said"));
+        assert_eq!(server.ask("echo started"), "started");
+        server
+    }
+
+    pub fn said(&self) -> String {
+        std::fs::read_to_string(self.home.join("said")).unwrap_or_default()
+    }
+
+    /// Returns all that has been said, once that has `phrase`.
+    #[track_caller]
+    pub fn await_saying(&self, phrase: &str) -> String {
+        let start = std::time::Instant::now();
+        while !self.said().contains(phrase) {
+            assert!(start.elapsed() < PATIENCE, "no {phrase:?} in:\n{}", self.said());
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        self.said()
     }
 
     /// Servers' cgroups and state files.

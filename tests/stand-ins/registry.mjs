@@ -1,23 +1,25 @@
 // Stands in for npm's registry and PyPI. It serves the mirror of real packages, and what a test puts in `published`.
-// A file's age is its version's. At packages.corp.test it wants a login.
+// A file's age is its version's. At packages.corp.test it wants a login. own.corp.test has only what is in the
+// folder of that name.
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
 
 const TOKEN = "made-up-registry-token";
 const LOGINS = [`Bearer ${TOKEN}`, `Basic ${btoa(`me:${TOKEN}`)}`];
-export const REGISTRIES = ["registry.npmjs.org", "pypi.org", "files.pythonhosted.org", "packages.corp.test", "open.corp.test"];
+export const REGISTRIES = ["registry.npmjs.org", "pypi.org", "files.pythonhosted.org", "packages.corp.test", "open.corp.test", "own.corp.test"];
 
 const mirror = path.join(path.dirname(new URL(import.meta.url).pathname), "../mirror");
 const filesIn = (folder) => (fs.existsSync(folder) ? fs.readdirSync(folder).map((name) => path.join(folder, name)) : []);
-const files = (ecosystem) => [...filesIn(`${mirror}/${ecosystem}`), ...filesIn(`published/${ecosystem}`)];
+const files = (ecosystem, origin) =>
+  (origin.endsWith("own.corp.test") ? ["own.corp.test"] : [mirror, "published"]).flatMap((folder) => filesIn(`${folder}/${ecosystem}`));
 const hash = (algorithm, file, encoding) => createHash(algorithm).update(fs.readFileSync(file)).digest(encoding);
 const time = (file) => fs.statSync(file).mtime.toISOString();
 const manifests = new Map();
 
 function packument(name, origin) {
   const answer = { name, versions: {}, time: {}, "dist-tags": {} };
-  for (const file of files("npm").filter((file) => file.endsWith(".json"))) {
+  for (const file of files("npm", origin).filter((file) => file.endsWith(".json"))) {
     if (!manifests.has(file)) manifests.set(file, JSON.parse(fs.readFileSync(file)));
     const [manifest, archive] = [manifests.get(file), file.replace(/json$/, "tgz")];
     if (manifest.name !== name) continue;
@@ -35,7 +37,7 @@ function project(name, origin) {
     filename: path.basename(file), url: `${origin}/files/${path.basename(file)}`,
     hashes: { sha256: hash("sha256", file, "hex") }, "upload-time": time(file),
   });
-  const own = files("pypi").filter(isOwn).map(describe);
+  const own = files("pypi", origin).filter(isOwn).map(describe);
   return own.length > 0 && { meta: { "api-version": "1.1" }, name, files: own };
 }
 
@@ -44,7 +46,7 @@ export function registry(host, request, response) {
   if (host === "packages.corp.test" && !LOGINS.includes(request.headers.authorization)) return response.writeHead(401).end();
   // While this file exists, what it names is never delivered.
   if (fs.existsSync("stalled") && url.endsWith(fs.readFileSync("stalled", "utf8").trim())) return;
-  const file = (url.includes("/-/") ? files("npm") : url.startsWith("/files/") ? files("pypi") : []).find((it) => path.basename(it) === path.basename(url));
+  const file = (url.includes("/-/") ? files("npm", host) : url.startsWith("/files/") ? files("pypi", host) : []).find((it) => path.basename(it) === path.basename(url));
   if (file) {
     response.writeHead(200, { "content-length": fs.statSync(file).size, "cache-control": "max-age=31536000, immutable" });
     return response.end(fs.readFileSync(file));

@@ -1,7 +1,7 @@
 //! What users have stored. `tests/formats` has a HOME for each version of the formats, and those files never change.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
-use bulkhead_tests::{Shell, World, stage};
+use bulkhead_tests::{Shell, World, quote, stage};
 use serde_json::Value;
 
 fn home_of_version(version: u32) -> World {
@@ -76,4 +76,21 @@ jsonschema.validate(tomllib.load(open(sys.argv[1], \"rb\")), json.load(open(sys.
     validate(".config/bulkhead/policy.toml").ok();
     validate(&format!("{}/examples/policy.toml", stage().display())).ok();
     validate("bad.toml").says(1, &["'zzz' was unexpected"]);
+}
+
+#[test]
+fn the_default_limit_ends_a_new_home_but_not_one_that_was_larger() {
+    let mut world = World::with("");
+    world.put_in_etc("bulkhead/policy.toml", "[ceilings]\ndisk = '1G'");
+    world.run("--disk 2G", "true").refused(125, &["above the ceiling of 1G"]);
+    world.prelude.clear();
+    // It reserves the blocks, and writes none.
+    let grow = "fallocate -l 11G .large && sleep 0.3 && echo alive";
+    world.run("--name new", grow).says(137, &["its disk limit is 10G"]);
+    world.run("--name new", grow).refused(125, &["its disk limit is 10G"]);
+    world.sh("mv .local/share/bulkhead/homes/new-* large").ok();
+    let home =
+        world.sh(&format!("bulkhead explain --name old -- sh -c {} | sed -n 's/^home.* kept in //p'", quote(grow)));
+    world.sh(&format!("mv large {}", home.ok())).ok();
+    assert_eq!(world.run("--name old", grow).ok(), "alive");
 }

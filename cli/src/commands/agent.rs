@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_clients::Distrust;
 use bulkhead_clients::claude::{self, TOKENS};
 use bulkhead_profiles::{Dirs, EntryRules, secrets};
-use bulkhead_shim::program::{CannotRun, on_path};
+use bulkhead_shim::program::{CannotRun, on_path, own_path};
 use bulkhead_supervisor::stderr;
 
 /// Under this name, Bulkhead acts as `bulkhead agent -- claude`.
@@ -28,7 +28,7 @@ pub struct Args {
 
 /// Becomes Claude Code, which so has the terminal, the signals and the exit status to itself.
 pub fn execute(args: Args) -> Result<u8> {
-    let (dirs, own) = (Dirs::find()?, std::env::current_exe()?);
+    let (dirs, own) = (Dirs::find()?, own_path()?);
     let program = find_claude(&args.command[0], &own)?;
     let rules = EntryRules::load(args.policy.as_deref(), &dirs)?;
     let secrets = read_secrets(&rules)?;

@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// Only such records
-    #[arg(long, value_delimiter = ',', value_parser = audit::EVENTS)]
+    #[arg(long, value_delimiter = ',', value_parser = [&audit::EVENTS[..], audit::FURTHER_EVENTS].concat())]
     event: Vec<String>,
     /// Only those of the last 30m, 2h or 7d, for example
     #[arg(long, value_name = "AGE", value_parser = |text: &str| humantime::parse_duration(text).or(Err("give an age, such as 2h or 7d")))]
@@ -105,6 +105,10 @@ fn details(event: &str, record: &Value) -> Vec<Option<String>> {
                     .then(|| format!("sent {}, received {}", bytes(sum("bytes_sent")), bytes(sum("bytes_received")))),
             ]
         }
+        "private_write" | "unseen_path" => {
+            vec![stated("/path"), stated("/real_path").map(|path| format!("kept at {path}")), stated("/grant")]
+        }
+        "out_of_disk" => vec![record["bytes"].as_u64().map(bytes)],
         _ => ["/doing", "/path", "/limit"].map(stated).into(),
     }
 }

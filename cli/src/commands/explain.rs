@@ -79,8 +79,9 @@ fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
         ("borrows", sandbox.borrowing.iter().flat_map(borrowed).collect()),
         ("network", network(&sandbox.network)),
         ("limits", vec![format!("{} of memory, {} tasks, {cpus}{lapse}", limits.memory, limits.pids)]),
+        ("disk", vec![format!("{} for its home", limits.disk)]),
         ("kernel", vec!["no capabilities, no_new_privs, a seccomp allowlist, Landlock where the kernel has it".into()]),
-        ("warnings", sandbox.warnings.clone()),
+        ("warnings", [sandbox.warnings.clone(), sandbox.guards.surveyor().first().notices].concat()),
     ])
 }
 

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_profiles::{Dirs, Errand};
+use bulkhead_profiles::{Dirs, Errand, InstalledByHand};
 use bulkhead_store::{Change, PinFile, Versions};
 use bulkhead_supervisor::install::install;
 
@@ -22,7 +22,15 @@ pub fn execute(args: Args) -> Result<()> {
     bulkhead_supervisor::prepare(&dirs)?;
     match args.pins {
         Some(file) => install_pins(&file, args.server.policy(), &dirs),
-        None => report(&install(&bulkhead_profiles::errand(&args.server.request()?, &dirs)?, Versions::Pinned, &dirs)?),
+        None => with_errand(args.server, &dirs, |errand| report(&install(errand, Versions::Pinned, &dirs)?)),
+    }
+}
+
+/// A package that the user has installed by hand needs no work, and that is no error.
+pub fn with_errand(server: ServerFlags, dirs: &Dirs, work: impl FnOnce(&Errand) -> Result<()>) -> Result<()> {
+    match bulkhead_profiles::errand(&server.request()?, dirs) {
+        Err(error) if error.is::<InstalledByHand>() => output::print(&error.to_string()),
+        errand => work(&errand?),
     }
 }
 

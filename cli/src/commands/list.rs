@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bulkhead_profiles::Dirs;
-use bulkhead_store::{Pin, PinFile, Shelf};
+use bulkhead_store::{Pin, PinFile, Shelf, Store};
+use bulkhead_supervisor::stderr;
 
 use crate::output;
 
@@ -17,12 +18,20 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    let pins = Dirs::find()?.store().pins(&args.names)?;
+    let store = Dirs::find()?.store();
+    say_damaged_pins(&store)?;
+    let pins = store.pins(&args.names)?;
     if args.pins {
         return output::print(&PinFile::of(pins.into_iter().map(|(_, pin)| pin).collect()).text()?);
     }
     let heading = ["SERVER", "FROM", "PACKAGE", "VERSION", "INTEGRITY", "LAST USED"].map(str::to_owned);
     output::print(&output::table(&[heading].into_iter().chain(pins.iter().map(row)).collect::<Vec<_>>()))
+}
+
+/// Each affects only its own package, so none is an error.
+pub fn say_damaged_pins(store: &Store) -> Result<()> {
+    store.damaged_pins()?.iter().for_each(|error| stderr::say(&format!("{error:#}")));
+    Ok(())
 }
 
 fn row((shelf, pin): &(Shelf, Pin)) -> [String; 6] {

@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod completions;
 pub mod doctor;
 pub mod explain;
+pub mod homes;
 pub mod install;
 pub mod learn;
 pub mod list;

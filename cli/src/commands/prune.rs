@@ -16,6 +16,7 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     let store = Dirs::find()?.store();
+    super::list::say_damaged_pins(&store)?;
     let named = if args.names.is_empty() { Vec::new() } else { store.pins(&args.names)? };
     let (mut removed, mut in_use) = (0, 0);
     for shelf in store.shelves()? {

@@ -6,6 +6,7 @@ use bulkhead_clients::{Format, WrappedEntry, file, places};
 use bulkhead_profiles::Dirs;
 use bulkhead_profiles::policy::ServerName;
 use bulkhead_shim::console;
+use bulkhead_shim::program::own_path;
 use bulkhead_supervisor::{Mode, running};
 
 use super::run;
@@ -29,7 +30,7 @@ pub fn execute(Args { name, script, server }: Args) -> Result<u8> {
     if server.has_command() {
         return run::execute(server.named(name), None, Mode::Shell(["sh".into()].into_iter().chain(script).collect()));
     }
-    let (dirs, own, name) = (Dirs::find()?, std::env::current_exe()?, name.to_string());
+    let (dirs, own, name) = (Dirs::find()?, own_path()?, name.to_string());
     let mut next = if let Some(entry) = wrapped_entry(&name, &dirs)? {
         // Its relative grants must mean what they mean to the server.
         if let Some(directory) = entry.directory.map(|it| dirs.expand(&it)) {

@@ -22,8 +22,9 @@ pub fn execute(args: Args) -> Result<()> {
     let dirs = Dirs::find()?;
     bulkhead_supervisor::prepare(&dirs)?;
     if args.server.has_command() {
-        return update(&bulkhead_profiles::errand(&args.server.request()?, &dirs)?, &dirs);
+        return super::install::with_errand(args.server, &dirs, |errand| update(errand, &dirs));
     }
+    super::list::say_damaged_pins(&dirs.store())?;
     let mut failures = 0;
     for (shelf, pin) in dirs.store().pins(&args.names)? {
         if let Err(error) = errand_for(&shelf, &pin, args.server.policy(), &dirs).and_then(|it| update(&it, &dirs)) {

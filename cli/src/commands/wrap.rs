@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use bulkhead_clients::{Distrust, Format, Rewritten, Site, file, places};
 use bulkhead_profiles::{Dirs, EntryRules, secrets};
-use bulkhead_shim::program::on_path;
+use bulkhead_shim::program::{on_path, own_path};
 use bulkhead_supervisor::stderr;
 
 use crate::configs::{self, Mode, Selection};
@@ -36,8 +36,8 @@ pub fn execute(args: &Args) -> Result<u8> {
         return filter(args, &dirs).map(|()| 0);
     }
     ensure!(args.policy.is_none(), "--policy is for `wrap -`\n  in a file, add it to an entry's own flags");
-    let own_path = std::env::current_exe()?.to_str().map(str::to_owned).filter(|_| args.command.is_none());
-    let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, own_path, &dirs)?;
+    let full_path = own_path()?.to_str().map(str::to_owned).filter(|_| args.command.is_none());
+    let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, &dirs)?;
     configs::process(&args.selection, if args.check { Mode::Check } else { Mode::Wrap }, &dirs, &wrap)
 }
 
@@ -61,7 +61,7 @@ pub fn rewriter(
 
 /// A desktop client is started with the system's PATH, not the shell's.
 fn own_command() -> Result<String> {
-    let own = std::env::current_exe()?;
+    let own = own_path()?;
     let found =
         on_path("bulkhead".as_ref(), "/usr/local/bin:/usr/bin".as_ref()).next().and_then(|it| it.canonicalize().ok());
     ensure!(own.ends_with("bulkhead"), "this program is not called bulkhead\n  pass --command");

@@ -8,8 +8,9 @@ use bulkhead_shim::extension::ValueSource;
 
 use super::files::Files;
 use super::view::{Area, Reason};
-use crate::builtin::{SYSTEM, SYSTEM_PATH};
+use crate::builtin::{GIT, SYSTEM, SYSTEM_PATH};
 use crate::discover::{Facts, Invocation};
+use crate::git::settings::SYSTEM_CONFIG;
 use crate::policy::{Settings, Variable};
 use crate::{ENTRY_PREFIX, TRUST_FILES};
 
@@ -98,8 +99,17 @@ fn baseline(facts: &Facts, files: &Files) -> BTreeMap<String, Variable> {
         // Or a file in a granted working directory could stand in for any module, under this server's identity.
         stated.push(("PYTHONSAFEPATH", "1".into()));
     }
-    let inherited =
-        SYSTEM.variables.iter().chain(&SYSTEM.trust_variables).filter(|it| facts.variables_present.contains(*it));
+    if facts.settings_files.contains_key(Path::new(SYSTEM_CONFIG)) {
+        // A git that was built for /usr/local would look elsewhere.
+        stated.push(("GIT_CONFIG_SYSTEM", SYSTEM_CONFIG.into()));
+    }
+    let for_git = facts.git.iter().flat_map(|_| &GIT.variables);
+    let inherited = SYSTEM
+        .variables
+        .iter()
+        .chain(&SYSTEM.trust_variables)
+        .chain(for_git)
+        .filter(|it| facts.variables_present.contains(*it));
     let stated = stated.into_iter().map(|(name, value)| (name.to_owned(), Variable::Set(value)));
     stated.chain(inherited.map(|name| (name.clone(), Variable::Passed))).collect()
 }

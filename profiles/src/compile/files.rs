@@ -33,6 +33,11 @@ pub fn guarded_grants(facts: &Facts) -> View {
     view
 }
 
+/// What the server sees of the caller's files, by the caller's paths.
+pub fn outer_view(facts: &Facts) -> View {
+    if facts.image.is_some() { guarded_grants(facts) } else { arrange(facts).view }
+}
+
 pub fn add_kernel_areas(view: &mut View) {
     let kernel = [
         ("/dev", Area::Devices),
@@ -102,19 +107,24 @@ fn add_guards(view: &mut View, facts: &Facts) {
             view.guarded.insert(found.path.clone());
         }
     }
-    for wanted in [Role::Secret, Role::RunsLater] {
-        for (_, found) in facts.protections.found.iter().filter(|(role, _)| *role == wanted) {
-            // A link in a grant can lead anywhere, so it is not allowed to take a whole mount or the system away.
-            let has_own_mount =
-                view.areas.get(&found.path).is_some_and(|area| area.reason() != Some(Reason::Protected));
-            if has_own_mount || view.reason_at(&found.path) == Some(Reason::System) {
-                pin_links(view, found);
-            } else if wanted == Role::Secret || found.kind == Kind::Closed {
-                // A server can close a folder of its own to keep a search out, and open it again later.
-                mask(view, found);
-            } else {
-                make_read_only(view, found);
+    let (secrets, others): (Vec<_>, Vec<_>) =
+        facts.protections.found.iter().partition(|(role, _)| *role == Role::Secret);
+    for (role, found) in secrets.into_iter().chain(others) {
+        // A link in a grant can lead anywhere, so it is not allowed to take a whole mount or the system away.
+        let has_own_mount = view.areas.get(&found.path).is_some_and(|area| area.reason() != Some(Reason::Protected));
+        if has_own_mount || view.reason_at(&found.path) == Some(Reason::System) {
+            pin_links(view, found);
+        } else if let Role::NestedGitDir(work_tree) = role {
+            let is_wanted =
+                work_tree.as_ref().and_then(|dot_git| dot_git.parent()).is_none_or(|it| view.lets_write(it));
+            if is_wanted && view.reason_at(&found.path) == Some(Reason::Protected) {
+                view.bind(found, Reason::Pin);
             }
+        } else if *role == Role::Secret || found.kind == Kind::Closed {
+            // A server can close a folder of its own to keep a search out, and open it again later.
+            mask(view, found);
+        } else {
+            make_read_only(view, found);
         }
     }
 }
@@ -135,7 +145,7 @@ fn mask(view: &mut View, found: &Found) {
 
 fn make_read_only(view: &mut View, found: &Found) {
     pin_links(view, found);
-    if found.exists() && view.lets_write(&found.path) {
+    if found.exists() && view.lets_write(&found.path) && !view.masked_files.contains(&found.path) {
         view.bind(found, Reason::Protected);
         view.guarded.insert(found.path.clone());
     }

@@ -1,5 +1,6 @@
 //! From facts and settings to a sandbox. A pure function: it touches neither files nor the environment.
 
+mod data;
 mod environment;
 mod files;
 mod image;
@@ -7,6 +8,7 @@ mod seccomp;
 mod skeleton;
 mod spec;
 mod view;
+mod warnings;
 
 use std::path::{Path, PathBuf};
 
@@ -14,10 +16,11 @@ use anyhow::{Result, bail, ensure};
 use bulkhead_egress::{DNS_PORT, Rules};
 use bulkhead_shim::extension::{Extension, Interception};
 
-use self::view::{Area, View};
+pub use self::files::outer_view;
+pub use self::view::{Area, Reason, View};
 use crate::discover::{Facts, Role};
 use crate::policy::{Limits, Settings};
-use crate::{Exposure, Network, Sandbox, Watch};
+use crate::{Exposure, Guards, Network, Sandbox, Watch};
 
 /// `root` is an empty directory, over which the runtime builds the sandbox's own.
 pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, rules: Rules, root: &Path) -> Result<Sandbox> {
@@ -53,6 +56,10 @@ pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, rules: Rules,
         interception: Some(interception(&network)?),
     };
     extension.attach_to(&mut spec)?;
+    let (unseen_paths, to_take_along) = (data::unseen_paths(facts, outer_view), data::to_take_along(facts, settings));
+    let mut file_warnings = warnings::about_files(facts, outer_view);
+    file_warnings.extend(unseen_paths.iter().map(|unseen| unseen.message.clone()));
+    file_warnings.extend(data::earlier(facts, outer_view, &to_take_along));
     Ok(Sandbox {
         spec,
         profile: facts.profile.name.clone(),
@@ -72,13 +79,13 @@ pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, rules: Rules,
         network,
         limits,
         watch: watch(facts, outer_view),
-        warnings: [
-            &facts.invocation.warnings[..],
-            &settings.warnings,
-            &environment.warnings,
-            &file_warnings(facts, outer_view),
-        ]
-        .concat(),
+        guards: Guards::new(facts, outer_view),
+        advice: facts.advice.clone(),
+        warnings: [&facts.invocation.warnings[..], &settings.warnings, &environment.warnings, &file_warnings].concat(),
+        file_warnings,
+        private_home: data::private_home(facts, settings, &files),
+        unseen_paths,
+        to_take_along,
     })
 }
 
@@ -96,30 +103,12 @@ fn interception(network: &Network) -> Result<Interception> {
     Ok(Interception { udp_port: DNS_PORT, tcp_ports: ports.into_iter().collect() })
 }
 
-fn watch(facts: &Facts, view: &View) -> Watch {
+pub fn watch(facts: &Facts, view: &View) -> Watch {
     let matters = |(role, pattern): &&(Role, PathBuf)| match role {
         _ if view.areas.contains_key(pattern) => false,
         Role::Secret => view.shows(pattern),
-        Role::RunsLater => view.lets_write(pattern),
+        Role::RunsLater | Role::NestedGitDir(_) => view.lets_write(pattern),
     };
     let reported = facts.protections.patterns.iter().filter(matters).map(|(_, pattern)| pattern.clone());
     Watch { guarded: view.guarded.clone(), reported: reported.collect() }
-}
-
-fn file_warnings(facts: &Facts, view: &View) -> Vec<String> {
-    let beyond = facts.code.beyond.iter().chain(&facts.protections.beyond).filter(|(path, _)| !view.shows(path));
-    let mut warnings: Vec<String> = beyond
-        .map(|(path, why)| {
-            format!("{why}, and the server cannot see {}\n  if it should, grant that path", path.display())
-        })
-        .collect();
-    warnings.extend_from_slice(&facts.code.warnings);
-    if facts.server_home_is_noexec {
-        warnings.push(format!(
-            "{} is on a file system that is mounted noexec, so the server cannot run what it saves in HOME\n  \
-             if it has to, set XDG_DATA_HOME to a folder on another",
-            facts.server_home.display()
-        ));
-    }
-    warnings
 }

@@ -20,6 +20,7 @@ pub fn nodes(files: &Files, facts: &Facts, folders: &[&Path]) -> Vec<Node> {
         .into_iter()
         .filter(|(name, _)| facts.image.is_none() || OWN_IN_ETC.contains(name));
     wanted.extend(own.map(|(name, text)| (Path::new("/etc").join(name), NodeKind::File(text))));
+    wanted.extend(facts.settings_files.iter().map(|(path, text)| (path.clone(), NodeKind::File(text.clone()))));
     wanted
         .extend(facts.image.iter().flat_map(|image| &image.opened).map(|folder| (folder.clone(), NodeKind::Directory)));
     wanted.extend(folders.iter().map(|folder| (folder.to_path_buf(), NodeKind::Directory)));

@@ -78,7 +78,7 @@ impl Area {
 }
 
 /// Paths sort with a parent before its children, which is also the order to mount them in.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct View {
     pub areas: BTreeMap<PathBuf, Area>,
     /// For the areas that come from another path than their own.
@@ -104,6 +104,11 @@ impl View {
 
     pub fn shows(&self, path: &Path) -> bool {
         self.reason_at(path).is_some()
+    }
+
+    /// Whether the server can read the caller's own content at `path`.
+    pub fn lets_read(&self, path: &Path) -> bool {
+        self.shows(path) && !self.masked_files.contains(path)
     }
 
     pub fn lets_write(&self, path: &Path) -> bool {

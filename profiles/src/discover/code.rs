@@ -11,7 +11,7 @@ use super::{Caller, Invocation, node, python};
 use crate::builtin::SYSTEM;
 use crate::profile::{Ecosystem, Profile};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Code {
     /// To be readable.
     pub parts: Vec<Found>,
@@ -22,6 +22,7 @@ pub struct Code {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Package {
     pub root: PathBuf,
     pub name: String,

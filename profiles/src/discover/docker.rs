@@ -6,13 +6,14 @@ use std::rc::Rc;
 use anyhow::{Context, Error, Result, ensure};
 use bulkhead_egress::Rule;
 use bulkhead_shim::extension::env_file_entries;
-use bulkhead_shim::program::is_executable;
+use bulkhead_shim::program::{is_executable, own_path};
 use bulkhead_store::image::{PULLER, Reference};
 use bulkhead_store::{Ecosystem, Order, Runtime, Tools};
 
 use super::paths::existing;
 use super::{Caller, Decisive};
 use crate::Dirs;
+use crate::advice;
 use crate::launchers::docker::{self, DockerRun, MountSource};
 use crate::policy::preset::rule_for;
 use crate::policy::{Memory, ServerName, Settings, Tasks, Variable, VariableName};
@@ -44,7 +45,7 @@ pub fn engine_command<'a>(
 
 /// The puller gets the registry's login, so it is never looked for on PATH.
 pub fn puller() -> Result<Tools> {
-    let installer = std::env::current_exe()?.with_file_name(PULLER);
+    let installer = own_path()?.with_file_name(PULLER);
     ensure!(is_executable(&installer), "{} is missing, and images need it\n  install it there", installer.display());
     Ok(Tools { runtimes: vec![Runtime { program: installer.clone(), abi: String::new() }], installer })
 }
@@ -139,6 +140,13 @@ impl WantedImage {
         for typed in &self.run.variable_files {
             let path = readable_file(&caller.cwd.join(dirs.expand(typed)), settings, dirs)?;
             let text = bulkhead_settings::text_if_present(&path, bulkhead_settings::input::SMALL)?.unwrap_or_default();
+            if text.lines().any(|line| line.trim_end().contains('\r')) {
+                settings.warnings.push(format!(
+                    "{0} has lines that end in CR alone. Like Docker, Bulkhead takes them for one line, so variables are missing\n  \
+                     to mend the file, run: sed -i 's/\\r\\+/\\n/g' {0}",
+                    advice::word(&path)
+                ));
+            }
             for (name, value) in env_file_entries(&text) {
                 // The line is not repeated, since it may be a part of a secret.
                 ensure!(

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bulkhead_store::{Source, Spec, without_login};
 
 use super::package::name_in;
-use super::sources::Sources;
+use super::sources::{Sources, project_refusal};
 use super::target::{Launch, Target};
 use super::{Invocation, node};
 use crate::launchers::{Kind, Syntax};
@@ -18,6 +18,8 @@ pub struct Fallback {
     pub variables: &'static [(&'static str, &'static str)],
     /// Those that the launcher's own flags name.
     pub files: Vec<PathBuf>,
+    /// Why the launcher, in a sandbox, could fetch another package than it does outside.
+    pub refusal: Option<anyhow::Error>,
 }
 
 /// So that uv needs to write neither an environment nor a lock file into the project.
@@ -25,7 +27,7 @@ const FOR_UV: [(&str, &str); 2] = [("UV_ISOLATED", "1"), ("UV_PYTHON_DOWNLOADS",
 const FOR_NPM: [(&str, &str); 2] = [("npm_config_cache", "{home}/.cache/npm"), ("npm_config_update_notifier", "false")];
 
 impl Launch<'_> {
-    pub fn fall_back(self, reason: String) -> Result<Target> {
+    pub fn fall_back(self, reason: String, refusal: Option<anyhow::Error>) -> Result<Target> {
         let (caller, ecosystem) = (&self.caller, self.syntax.ecosystem());
         let mut invocation =
             Invocation::with_profile(&self.without_logins(), Some(self.profile.clone()), self.settings, caller)?;
@@ -38,6 +40,8 @@ impl Launch<'_> {
             let after_subcommand = 1 + usize::from(invocation.args[1] == "run");
             invocation.args.insert(after_subcommand, "--no-lock".into());
         }
+        let of_project = || self.project_setting().map(|(file, key)| project_refusal(&file, &key, None));
+        let refusal = refusal.or(self.sources.registry.check(ecosystem, &self.form.packages).err()).or_else(of_project);
         self.tools()?.iter().try_for_each(|tool| invocation.add_tool(tool, caller))?;
 
         self.project.iter().for_each(|project| invocation.add_project(project));
@@ -55,7 +59,7 @@ impl Launch<'_> {
         let variables = if self.syntax == Syntax::Uv { &FOR_UV } else { &FOR_NPM };
         Ok(Target::Launcher(
             Box::new(invocation),
-            Box::new(Fallback { reason, sources: self.sources, variables, files }),
+            Box::new(Fallback { reason, sources: self.sources, variables, files, refusal }),
         ))
     }
 

@@ -15,6 +15,7 @@ use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
 use crate::policy::{ServerName, Settings};
 use crate::profile::{Grammar, Profile};
 
+#[derive(Clone)]
 pub struct Invocation {
     /// What the sandbox executes.
     pub args: Vec<String>,
@@ -43,6 +44,7 @@ pub struct Invocation {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Script {
     pub found: Found,
     pub package: Option<code::Package>,

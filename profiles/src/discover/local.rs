@@ -73,8 +73,8 @@ impl Launch<'_> {
             _ => return None,
         };
         let near = self.caller.cwd.ancestors().map(|folder| folder.join(MODULES).join(&name));
-        // A global package is what the registry had, unless `npm link` made it.
-        let prefix = self.sources.registry.global_prefix.as_deref().or(self.launcher.ancestors().nth(2));
+        // Any other global package keeps the identity of the registry's, and is found by `own_copy`.
+        let prefix = self.sources.registry.global_prefix.as_deref();
         let global = prefix.map(|prefix| prefix.join("lib").join(MODULES).join(&name));
         let global = global.filter(|path| path.is_symlink() || self.form.forbids_install);
         let wanted = typed.strip_prefix(&name)?.trim_start_matches('@');
@@ -99,18 +99,10 @@ impl Launch<'_> {
     }
 }
 
-/// For `1`, `1.2.3`, `^1.2` and `~1.2.3`. A tag, or any other range, is the registry's to resolve.
-fn is_among(version: &str, wanted: &str) -> bool {
-    let numbers = |text: &str| text.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u64>>>();
-    let Some((have, least)) = numbers(version).zip(numbers(wanted.trim_start_matches(['^', '~', '=']))) else {
-        return wanted.is_empty() || wanted == version;
-    };
-    let fixed = match wanted.chars().next() {
-        Some('^') => least.iter().position(|number| *number > 0).map_or(least.len(), |at| at + 1),
-        Some('~') => least.len().min(2),
-        _ => least.len(),
-    };
-    have.starts_with(&least[..fixed]) && have >= least
+/// A tag is the registry's to resolve.
+pub fn is_among(version: &str, wanted: &str) -> bool {
+    let in_range = || Some(wanted.parse::<nodejs_semver::Range>().ok()?.satisfies(&version.parse().ok()?));
+    ["", "*", version].contains(&wanted) || in_range() == Some(true)
 }
 
 /// The program of that name, or else the one that npx would choose.
@@ -130,9 +122,15 @@ fn program_of(package: &Path, wanted: Option<&str>) -> Option<PathBuf> {
 mod tests {
     #[test]
     fn common_ranges() {
-        assert!(["", "1", "1.2", "1.2.3", "^1.1", "~1.2.0"].iter().all(|wanted| super::is_among("1.2.3", wanted)));
         assert!(
-            !["latest", "2", "1.2.4", "^1.3", "~1.1", "^0.2"].iter().any(|wanted| super::is_among("1.2.3", wanted))
+            ["", "1", "1.2", "1.2.3", "^1.1", "~1.2.0", ">=1", "1.x", "2 || 1"]
+                .iter()
+                .all(|wanted| super::is_among("1.2.3", wanted))
+        );
+        assert!(
+            !["latest", "next", "2", "1.2.4", "^1.3", "~1.1", "^0.2"]
+                .iter()
+                .any(|wanted| super::is_among("1.2.3", wanted))
         );
     }
 }

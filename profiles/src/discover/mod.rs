@@ -1,6 +1,7 @@
 //! Finds the facts about this machine that a plan depends on. It only reads, and it runs nothing.
 
 pub mod arguments;
+pub mod data;
 pub mod docker;
 pub mod image;
 
@@ -14,6 +15,7 @@ mod invocation;
 mod links;
 mod local;
 mod node;
+mod own_copy;
 mod package;
 mod paths;
 mod presets;
@@ -30,6 +32,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_shim::program::own_path;
 use bulkhead_store::image::PULLER;
 
 pub use self::borrowing::borrowing;
@@ -41,18 +44,21 @@ pub use self::invocation::Invocation;
 use self::links::LinkGuard;
 
 pub use self::package::StoredPackage;
-pub use self::paths::{Found, Kind, Link};
-use self::paths::{existing, resolve};
+use self::paths::existing;
+pub use self::paths::{Found, Kind, Link, resolve};
 pub use self::presets::Adoption;
-pub use self::protected::{Protections, Role, is_protected, never};
+pub use self::protected::{Protections, Role, is_protected, matches_protected, never};
 pub use self::runtimes::Toolbox;
-pub use self::sources::{Question, Sources};
+pub use self::sources::{Question, Sources, project_refusal};
 pub use self::target::{Decisive, Target};
-use crate::builtin::SYSTEM;
+use crate::advice::Advice;
+use crate::builtin::{GIT, SYSTEM};
+use crate::git::settings::UserSettings;
 use crate::policy::Settings;
 use crate::profile::Profile;
 use crate::{Borrowing, Dirs};
 
+#[derive(Clone)]
 pub struct Facts {
     pub caller: Caller,
     pub invocation: Invocation,
@@ -73,8 +79,19 @@ pub struct Facts {
     pub hidden: Vec<Found>,
     pub never: Vec<Found>,
     pub protections: Protections,
+    /// For a server that may come to run git on the user's files.
+    pub git: Option<UserSettings>,
+    /// Further files for the sandbox's `/etc`, by their paths.
+    pub settings_files: BTreeMap<PathBuf, String>,
+    /// Whether the server's own variables change git's settings.
+    pub overrides_git: bool,
+    /// Its own `.env`, and what its entry names.
+    pub likely_needed: BTreeSet<PathBuf>,
+    pub data: data::Data,
+    pub advice: Advice,
     /// Where the server's private home is kept. It may not exist yet.
     pub server_home: PathBuf,
+    pub server_home_is_new: bool,
     pub server_home_is_noexec: bool,
     /// Those of the variables that the server may be passed which the caller has.
     pub variables_present: BTreeSet<String>,
@@ -82,12 +99,14 @@ pub struct Facts {
     pub scratch_folders: BTreeMap<String, Found>,
 }
 
+#[derive(Clone)]
 pub struct Grant {
     pub found: Found,
     pub writable: bool,
 }
 
 /// A folder of Bulkhead's own, put into the sandbox.
+#[derive(Clone)]
 pub struct Placement {
     pub at: PathBuf,
     pub source: PathBuf,
@@ -144,7 +163,8 @@ impl Facts {
         let is_own_program = |found: &Found| {
             let is_at = |name| {
                 found.path.ends_with(name)
-                    && std::env::current_exe().is_ok_and(|own| own.with_file_name(name) == found.path)
+                    && (own_path().is_ok_and(|own| own.with_file_name(name) == found.path)
+                        || dirs.program_copies().join(name).canonicalize().is_ok_and(|copy| copy == found.path))
             };
             found.kind == Kind::File && ["bulkhead", PULLER].into_iter().any(is_at)
         };
@@ -157,8 +177,21 @@ impl Facts {
             certificates::add_trust_roots(&mut code, settings, &links, &never);
         }
         let protections = Protections::scan(&grants, &code, &caller)?;
+        let may_copy = |path: &Path| {
+            let found = existing(path).ok().filter(|found| links.check_grant(found).is_ok())?;
+            let is_kept_out = never.iter().chain(&hidden).any(|it| found.path.starts_with(&it.path));
+            (!is_kept_out && !protected::is_secret(&found.path)).then_some(found.path)
+        };
+        let may_meet_git = |grant: &Grant| {
+            grant.found.kind == Kind::Directory
+                && (grant.writable
+                    || protections.repositories.iter().any(|it| it.work_tree.starts_with(&grant.found.path)))
+        };
+        let git = (is_native && grants.iter().any(may_meet_git))
+            .then(|| UserSettings::find(&dirs.home, &protections.repositories, &may_copy));
 
         let passable = SYSTEM.variables.iter().chain(&SYSTEM.trust_variables).chain(settings.variables.keys());
+        let passable = passable.chain(git.iter().flat_map(|_| &GIT.variables));
         let scratch_folder =
             |name: &String| Some((name.clone(), resolve(&caller.cwd.join(settings.variable(name)?)).ok()?));
         let server_home = resolve(server_home)?.path;
@@ -166,6 +199,7 @@ impl Facts {
         Ok(Self {
             concealed: SYSTEM.conceal.iter().filter_map(|path| existing(path).ok()).filter(has_content).collect(),
             server_home_is_noexec: nearest_existing.next().is_some_and(bulkhead_shim::program::is_on_noexec_mount),
+            server_home_is_new: !server_home.exists(),
             variables_present: passable
                 .filter(|name| settings.gives(name) || std::env::var_os(name).is_some())
                 .cloned()
@@ -185,6 +219,12 @@ impl Facts {
             hidden,
             never,
             protections,
+            settings_files: git.as_ref().map(|git| git.files.clone()).unwrap_or_default(),
+            git,
+            overrides_git: settings.gives("GIT_CONFIG_PARAMETERS"),
+            likely_needed: BTreeSet::new(),
+            data: data::Data::default(),
+            advice: Advice::default(),
             server_home,
         })
     }

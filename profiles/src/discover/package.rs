@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use bulkhead_store::{Ecosystem, Installed, Order, Source, Spec};
 
+use super::own_copy::OwnCopy;
 use super::runtimes::Toolbox;
 use super::sources::Sources;
 use super::target::{Decisive, Launch};
@@ -25,6 +26,10 @@ pub struct StoredPackage {
     pub start: Start,
     /// By a flag such as npx's `--no-install`.
     pub forbids_install: bool,
+    /// It runs in place of the store's, under the same identity, so that its home and its policy entry stay its own.
+    pub own_copy: Option<OwnCopy>,
+    /// A project's file that names another source for it, and the key in that file.
+    pub project_setting: Option<(PathBuf, String)>,
 }
 
 pub struct Start {
@@ -39,7 +44,8 @@ pub struct Start {
 }
 
 impl StoredPackage {
-    pub fn new(launch: Launch) -> Result<Self> {
+    pub fn new(launch: Launch, own_copy: Option<OwnCopy>) -> Result<Self> {
+        let project_setting = launch.project_setting();
         let Launch { launcher, syntax, profile, form, toolbox, sources, settings, caller, .. } = launch;
         let ecosystem = syntax.ecosystem();
         let order = Order {
@@ -84,7 +90,8 @@ impl StoredPackage {
             cwd: caller.cwd,
         };
         let decisive = decisive(&profile, &order, &sources, &start, runs_other_code);
-        Ok(Self { order, sources, toolbox, profile, decisive, start, forbids_install: form.forbids_install })
+        let forbids_install = form.forbids_install;
+        Ok(Self { order, sources, toolbox, profile, decisive, start, forbids_install, own_copy, project_setting })
     }
 
     pub fn default_name(&self) -> ServerName {
@@ -118,6 +125,9 @@ impl StoredPackage {
         };
         let runtime_args = self.start.launcher.iter().flat_map(|(_, args)| args).flatten();
         let difference = match &self.start.entrypoint {
+            _ if self.own_copy.as_ref().is_some_and(|own| own.folder.is_none()) => {
+                "runs another package's program".into()
+            }
             _ if self.order.packages.len() > 1 => "installs further packages".into(),
             _ if !self.order.registries.is_empty() => "chooses its own registry".into(),
             _ if !runtime_args.into_iter().all(is_permission) => "gives its runtime flags that can load code".into(),
@@ -132,6 +142,15 @@ impl StoredPackage {
             "the catalog's grants for {name} do not apply, because this command {difference}\n  grant what it needs in the policy"
         ));
         Ok(None)
+    }
+
+    pub fn own_invocation(&self, own: &OwnCopy, settings: &Settings, caller: &Caller) -> Result<Invocation> {
+        let mut invocation = own.invocation(&self.start.args, settings, caller)?;
+        self.start.scripts.iter().try_for_each(|script| invocation.add_script(script, caller))?;
+        // A script of the entry's runs beside the package's code, as it does for one from the store.
+        invocation.takes_code |= !self.start.scripts.is_empty();
+        invocation.start_in = Some(self.start.cwd.clone());
+        Ok(invocation)
     }
 
     /// With nothing installed, it is only good for being shown.

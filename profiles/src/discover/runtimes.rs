@@ -78,7 +78,7 @@ impl Toolbox {
     }
 }
 
-fn fits(version: &str, wanted: &str) -> bool {
+pub fn fits(version: &str, wanted: &str) -> bool {
     let minor = |version: &str| version.rsplit('.').next().and_then(|minor| minor.parse::<u32>().ok());
     wanted.strip_prefix(">=").map_or(version == wanted, |least| minor(version) >= minor(least))
 }

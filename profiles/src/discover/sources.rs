@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bulkhead_egress::Rule;
 use bulkhead_store::{Ecosystem, Registry, Source, Spec, Surroundings};
 
-use super::Caller;
+use super::{Caller, Toolbox};
 use crate::launchers::{Form, Launcher, Syntax};
 use crate::policy::preset::rule_for;
 use crate::policy::{Settings, Variable};
@@ -32,14 +32,25 @@ pub struct Question<'a> {
     /// Variables that the caller may have only because the server's entry sets them, such as one that names an `.npmrc`.
     pub declared: &'a [&'a String],
     pub installer: &'a Path,
+    pub runtime: Option<&'a Path>,
     pub is_for_bun: bool,
+}
+
+fn names_further_settings(ecosystem: Ecosystem, variable: &str) -> bool {
+    let names: &[&str] = match ecosystem {
+        Ecosystem::Npm => {
+            &["NPM_CONFIG_USERCONFIG", "NPM_CONFIG_GLOBALCONFIG", "NPM_CONFIG_PREFIX", "NPM_CONFIG_SCOPE"]
+        }
+        _ => &["UV_CONFIG_FILE", "UV_NO_INDEX", "UV_OVERRIDE", "UV_PROXY_INDEX", "UV_TOOL_DIR"],
+    };
+    names.contains(&variable.to_uppercase().as_str())
 }
 
 impl Sources {
     pub fn find(
         form: &Form,
         launcher: &Launcher,
-        program: &Path,
+        (program, toolbox): (&Path, &Toolbox),
         settings: &Settings,
         caller: &Caller,
     ) -> Result<Self> {
@@ -49,15 +60,28 @@ impl Sources {
             names.filter_map(|it| Some((it.clone(), settings.variable(it)?.into_string().ok()?))).collect();
         given.extend(form.variables.clone());
         let passed = settings.variables.iter().filter(|(_, it)| matches!(it, Variable::Passed));
+        let node = if ecosystem == Ecosystem::Npm { toolbox.find("node", caller).ok() } else { None };
+        let node = node.and_then(|node| node.canonicalize().ok());
         let question = Question {
             ecosystem,
             packages: &form.packages,
             given: &given,
             declared: &passed.map(|(name, _)| name).collect::<Vec<_>>(),
             installer: program,
+            runtime: node.as_deref(),
             is_for_bun: launcher.syntax == Syntax::Bun,
         };
         let mut sources = Self::of(&question, caller)?;
+        // An install has only the caller's own variables, and those that name a registry.
+        let is_not_the_callers = |(_, variable): &(&String, &Variable)| !matches!(variable, Variable::Passed);
+        for (name, _) in settings.variables.iter().filter(is_not_the_callers) {
+            if names_further_settings(ecosystem, name) {
+                sources.registry.refuse(format!(
+                    "the server is given {name}, which may choose where packages come from, and which an install does not get\n  \
+                     put those settings into your own ~/.npmrc or ~/.config/uv/uv.toml, and remove the variable"
+                ));
+            }
+        }
         sources
             .usual
             .extend(launcher.hosts.iter().filter_map(|host| host.parse().ok()).filter(|_| form.packages.is_empty()));
@@ -73,14 +97,14 @@ impl Sources {
     }
 
     pub fn of(question: &Question, caller: &Caller) -> Result<Self> {
-        let &Question { ecosystem, packages, given, declared, installer, is_for_bun } = question;
+        let &Question { ecosystem, packages, given, declared, installer, runtime, is_for_bun } = question;
         let texts =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         let all: Variables = texts.collect();
         let find = |variables: &Variables, given: &Variables| {
             Registry::find(
                 ecosystem,
-                &Surroundings { home: &caller.home.path, variables, installer: Some(installer), is_for_bun },
+                &Surroundings { home: &caller.home.path, variables, installer: Some(installer), runtime, is_for_bun },
                 given,
             )
         };
@@ -101,4 +125,20 @@ impl Sources {
             registry,
         })
     }
+}
+
+/// `install` is a command that pins the package of the user's own source.
+pub fn project_refusal(file: &Path, key: &str, install: Option<&str>) -> anyhow::Error {
+    let own_file = if file.extension().is_some_and(|it| it == "toml") && !file.ends_with("bunfig.toml") {
+        "~/.config/uv/uv.toml"
+    } else {
+        "~/.npmrc"
+    };
+    let otherwise = install.map(|it| format!("\n  or, for the package of your usual source, run: (cd / && {it})"));
+    anyhow!(
+        "`{key}` in {} names another source for its package, and a project's settings never choose which code runs\n  \
+         if you trust that source, name it in {own_file}{}",
+        file.display(),
+        otherwise.unwrap_or_default()
+    )
 }

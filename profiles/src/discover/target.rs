@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bulkhead_store::{Ecosystem, Source, Spec};
 
 use super::docker::{WantedImage, engine_command};
@@ -82,7 +82,7 @@ impl Target {
         let by_variable = settings.variable("UV_PYTHON").or_else(|| std::env::var_os("UV_PYTHON"));
         let by_variable = by_variable.and_then(|request| launchers::python_versions(request.to_str()?)?);
         form.python = form.python.or(by_variable.filter(|_| syntax == Syntax::Uv));
-        let sources = Sources::find(&form, description, &launcher, settings, &caller)?;
+        let sources = Sources::find(&form, description, (&launcher, &toolbox), settings, &caller)?;
         Launch { command, launcher, syntax, profile, form, toolbox, sources, project: None, settings, caller }.serve()
     }
 
@@ -108,7 +108,7 @@ impl Target {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Decisive {
     pub parts: Vec<String>,
     /// For people. It holds no argument, which may be a secret.
@@ -155,9 +155,26 @@ impl Launch<'_> {
             }
             other => other,
         };
-        match reason {
-            Some(reason) => self.fall_back(reason),
-            None => Ok(Target::Package(Box::new(StoredPackage::new(self)?))),
+        let own_copy = self.own_copy()?;
+        let Some(reason) = reason else { return Ok(Target::Package(Box::new(StoredPackage::new(self, own_copy)?))) };
+        let refusal = own_copy.map(|own| {
+            anyhow!(
+                "you have installed {0} by hand, but the store cannot serve {reason}, and the real launcher would not see your copy\n  \
+                 make {0} the entry's command, with the server's own arguments",
+                own.program.display()
+            )
+        });
+        self.fall_back(reason, refusal)
+    }
+
+    /// The file, and the key in it, by which the plain launcher would take a package from the project's own source.
+    pub fn project_setting(&self) -> Option<(PathBuf, String)> {
+        let (registry, cwd) = (&self.sources.registry, &self.caller.cwd);
+        match self.syntax {
+            // In a project, its settings are for its own dependencies.
+            Syntax::Uv if self.form.kind == Kind::Package || self.project.is_some() => None,
+            Syntax::Uv => registry.uv_project_setting(cwd),
+            syntax => registry.npm_project_setting(&self.form.packages, cwd, syntax == Syntax::Bun),
         }
     }
 

@@ -24,6 +24,7 @@ pub enum Meaning {
     SystemCertificates,
     ForceRuntime,
     NoInstall,
+    Isolated,
     /// It names a file for the real launcher to read.
     File,
 }
@@ -81,7 +82,11 @@ impl<'a> Reader<'a> {
         match meaning {
             Meaning::Ignored => {}
             Meaning::Installer => form.options.push(value.map_or(name.into(), |value| format!("{name}={value}"))),
-            Meaning::Package => form.packages.extend(value),
+            Meaning::Package => {
+                form.packages.extend(value);
+                form.has_package_flag = true;
+            }
+            Meaning::Isolated => form.is_isolated = true,
             Meaning::With => self.with.extend(value),
             Meaning::Call => form.entrypoint = Entrypoint::Call(value?),
             Meaning::Python => form.python = value,

@@ -72,6 +72,10 @@ pub struct Form {
     pub python: Option<String>,
     pub directory: Option<String>,
     pub forbids_install: bool,
+    /// Whether a flag names the package, and not the first word.
+    pub has_package_flag: bool,
+    /// Whether it passes over the tools that the user has installed.
+    pub is_isolated: bool,
     /// Those that flags name, which only the real launcher understands.
     pub files: Vec<String>,
     /// Why the store cannot serve it.

@@ -48,6 +48,7 @@ impl Server<'_> {
             invocation: Invocation::in_image(&image, wanted.profile.clone()),
             package: Some(Package { label: want.order.label(), in_catalog: entry.is_some(), shelf, installed, errand }),
             profile: wanted.profile,
+            named_package: None,
             image: Some((image, wanted.run)),
         })
     }

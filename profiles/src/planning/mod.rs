@@ -1,5 +1,6 @@
 //! From a request to a plan, step by step.
 
+mod data;
 mod image;
 
 use std::path::PathBuf;
@@ -7,12 +8,14 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_egress::Rule;
-use bulkhead_store::{Ecosystem, PACKAGE, Want};
+use bulkhead_store::{Ecosystem, Order, PACKAGE, Want};
 
+use self::data::NamedPackage;
+use crate::advice::{Advice, word};
 use crate::discover::image::Image;
 use crate::discover::{
-    Adoption, Caller, Facts, Fallback, Invocation, Placement, StoredPackage, Target, borrowing, refuse_foreign_code,
-    refuse_what_is_no_code,
+    Adoption, Caller, Facts, Fallback, Invocation, Placement, StoredPackage, Target, borrowing, project_refusal,
+    refuse_foreign_code, refuse_what_is_no_code,
 };
 use crate::entry_rules::is_no_secret;
 use crate::install::{Errand, Terms};
@@ -32,6 +35,8 @@ pub(crate) struct Server<'a> {
     name_record: Option<PathBuf>,
     pub identity: Identity,
     pub settings: Settings,
+    /// Whether to look for data from before the sandbox even if the server has a home by now.
+    pub is_preview: bool,
 }
 
 /// What a target comes to.
@@ -39,13 +44,15 @@ struct Resolved {
     invocation: Invocation,
     profile: Rc<Profile>,
     package: Option<Package>,
+    /// The first package that the command names.
+    named_package: Option<NamedPackage>,
     /// With the command that mounts things in it.
     image: Option<(Image, DockerRun)>,
 }
 
 impl<'a> Server<'a> {
-    pub fn identify(request: &Request, dirs: &'a Dirs) -> Result<(Self, Target)> {
-        let (caller, policy) = (Caller::find(dirs)?, Policy::load(request.policy.as_deref(), dirs)?);
+    pub fn identify(request: &Request, caller: Caller, dirs: &'a Dirs) -> Result<(Self, Target)> {
+        let policy = Policy::load(request.policy.as_deref(), dirs)?;
         let layered = |entry: Option<&Entry>| {
             Settings::layer([Some(&policy.defaults), entry, Some(&request.flags)])
                 .with_sources(request.untrusted.as_ref())
@@ -72,7 +79,8 @@ impl<'a> Server<'a> {
             image.amend(&mut settings, &caller, dirs).with_context(|| name.to_string())?;
         }
         let identity = Identity::of(target.decisive(), &settings, &caller.cwd, dirs);
-        Ok((Self { dirs, caller, ceilings: Ceilings::load()?, policy, name, name_record, identity, settings }, target))
+        let ceilings = Ceilings::load()?;
+        Ok((Self { dirs, caller, ceilings, policy, name, name_record, identity, settings, is_preview: false }, target))
     }
 
     pub fn plan(mut self, target: Target, request: &Request) -> Result<Plan> {
@@ -132,13 +140,13 @@ impl<'a> Server<'a> {
             Target::Refused(error, _) => return Err(error),
             Target::Program(invocation) => *invocation,
             Target::Launcher(invocation, fallback) => {
-                self.let_it_fetch(*fallback);
+                self.let_it_fetch(*fallback).with_context(|| self.name.to_string())?;
                 *invocation
             }
         };
         let profile = resolved.profile.clone();
         self.adoption().adopt(&profile.server, &resolved.args[1..]);
-        Ok(Resolved { invocation: resolved, profile, package: None, image: None })
+        Ok(Resolved { invocation: resolved, profile, package: None, named_package: None, image: None })
     }
 
     fn resolve_package(&mut self, package: StoredPackage) -> Result<Resolved> {
@@ -148,6 +156,14 @@ impl<'a> Server<'a> {
         // These are for fetching, and may hold a login.
         self.settings.variables.retain(|name, _| !ecosystem.is_registry_variable(name));
 
+        if let Some(own) = &package.own_copy {
+            let invocation = package.own_invocation(own, &self.settings, &self.caller)?;
+            for preset in entry.iter().chain([&invocation.profile.server]) {
+                self.adoption().adopt(preset, &package.start.args);
+            }
+            let (profile, named_package) = (invocation.profile.clone(), NamedPackage::of(&package, None));
+            return Ok(Resolved { invocation, profile, package: None, named_package, image: None });
+        }
         let want = self.want(&package)?;
         let shelf = self.dirs.store().shelf(&want);
         let installed = shelf.installed(&want)?;
@@ -162,7 +178,8 @@ impl<'a> Server<'a> {
             self.adoption().adopt(preset, &package.start.args);
         }
         let stored = Package { label: package.order.label(), in_catalog: entry.is_some(), shelf, installed, errand };
-        Ok(Resolved { invocation, profile: package.profile, package: Some(stored), image: None })
+        let named_package = NamedPackage::of(&package, stored.installed.as_ref());
+        Ok(Resolved { invocation, profile: package.profile, package: Some(stored), named_package, image: None })
     }
 
     fn owner_of_code(&self) -> Option<String> {
@@ -183,16 +200,43 @@ impl<'a> Server<'a> {
     pub fn errand(&self, package: &StoredPackage) -> Result<Errand> {
         let StoredPackage { order, sources, toolbox, .. } = package;
         let hosts = [sources.usual.as_slice(), &sources.named].concat();
+        let want = self.want(package)?;
+        if let Some((file, key)) = &package.project_setting
+            && self.dirs.store().shelf(&want).pin().is_ok_and(|pin| pin.is_none())
+        {
+            return Err(project_refusal(file, key, Some(&self.install_command(order))).context(self.name.to_string()));
+        }
         Ok(Errand {
-            want: self.want(package)?,
+            want,
             min_release_age_seconds: order.min_release_age_seconds,
             tools: toolbox.tools(order.ecosystem, order.python.as_deref(), &self.caller)?,
             terms: Terms::new(&self.name, &self.policy, &hosts, &self.settings, &self.ceilings)?,
         })
     }
 
+    /// It has none of the server's own arguments, which may hold a secret.
+    fn install_command(&self, order: &Order) -> String {
+        let mut words = vec!["bulkhead".into(), "install".into(), "--name".into(), self.name.to_string()];
+        words.extend(
+            ["--policy".into(), self.policy.path.display().to_string()]
+                .into_iter()
+                .filter(|_| self.policy.path.exists()),
+        );
+        words.extend(order.min_release_age_seconds.map(|seconds| format!("--min-release-age={seconds}s")));
+        words.extend(order.registries.iter().map(|(name, url)| format!("--set={name}={url}")));
+        let (launcher, flag) =
+            if order.ecosystem == Ecosystem::Npm { ("npx", "--package") } else { ("uv run", "--with") };
+        words.extend(["--"].into_iter().chain(launcher.split(' ')).map(str::to_owned).chain(order.options.clone()));
+        words.extend(order.python.iter().map(|version| format!("--python={version}")));
+        words.extend(order.packages.iter().map(|package| format!("{flag}={package}")).chain(["true".into()]));
+        words.iter().map(|text| word(text.as_ref())).collect::<Vec<_>>().join(" ")
+    }
+
     /// The launcher gets the registry's address and none of its logins.
-    fn let_it_fetch(&mut self, Fallback { reason, sources, variables, files }: Fallback) {
+    fn let_it_fetch(&mut self, Fallback { reason, sources, variables, files, refusal }: Fallback) -> Result<()> {
+        if let Some(refusal) = refusal {
+            return Err(refusal);
+        }
         let is_trusted = !self.settings.distrusted;
         files.iter().filter(|_| is_trusted).for_each(|path| self.adoption().grant(path, false));
         let named = sources.named.into_iter().filter(|_| !self.settings.distrusted);
@@ -212,16 +256,18 @@ impl<'a> Server<'a> {
         for &(name, value) in variables {
             settings.variables.entry(name.into()).or_insert(Variable::Template(value.into()));
         }
-        settings.read.extend(sources.registry.trust_files);
+        settings.read.extend(sources.registry.trust_files.into_iter().chain(sources.registry.local_sources));
+        settings.files.extend(sources.registry.files);
         let age = if settings.min_release_age.is_some() { ", and `min_release_age` does not apply" } else { "" };
         settings.warnings.push(format!(
             "the store cannot serve {reason}, so the real launcher runs in the sandbox\n  \
              the server can reach the registry and change its own code, gets nothing from the catalog, and is not pinned{age}"
         ));
+        Ok(())
     }
 
     fn confine(&mut self, resolved: Resolved, package: Option<&Package>) -> Result<Confinement> {
-        let Resolved { invocation, profile, image, .. } = resolved;
+        let Resolved { invocation, profile, image, named_package, .. } = resolved;
         let borrowing = borrowing(&mut self.settings, &invocation.args)?;
         if self.settings.has_no_network {
             self.settings.rules.allow.clear();
@@ -231,6 +277,10 @@ impl<'a> Server<'a> {
         let mut facts =
             Facts::gather(self.caller.clone(), invocation, profile, settings, &self.policy.as_typed, &home, dirs)?;
         facts.borrowing = borrowing;
+        facts.settings_files.extend(settings.files.clone());
+        if settings.distrusted {
+            facts.advice = Advice::for_untrusted(&self.name, &self.policy.path);
+        }
         if let Some((mut image, run)) = image {
             let volumes = dirs.volumes(&self.name, &self.identity);
             image
@@ -252,6 +302,7 @@ impl<'a> Server<'a> {
         if settings.distrusted && !self.policy.servers.contains_key(&self.name) {
             refuse_foreign_code(&facts, &self.name, identity::variable_that_loads_code(settings).is_some())?;
         }
+        self.find_data(&mut facts, named_package.as_ref());
         self.ceilings.admit_grants(&facts.grants)?;
         let (limits, rules) = (self.ceilings.limits(&settings.limits)?, self.ceilings.rules(&settings.rules)?);
         Ok(Confinement::Sandbox(Box::new(compile::sandbox(&facts, settings, limits, rules, &dirs.staging())?)))

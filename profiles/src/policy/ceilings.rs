@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use bulkhead_egress::{Rule, Rules};
 use serde::Deserialize;
 
-use super::{AskedLimits, Cpus, Limits, Memory, Tasks};
+use super::{AskedLimits, Cpus, Disk, Limits, Memory, Tasks};
 use crate::discover::Grant;
 
 const PATH: &str = "/etc/bulkhead/policy.toml";
@@ -24,6 +24,7 @@ pub struct Ceilings {
     memory: Option<Memory>,
     cpus: Option<Cpus>,
     pids: Option<Tasks>,
+    disk: Option<Disk>,
     read: Option<Vec<PathBuf>>,
     write: Option<Vec<PathBuf>>,
     allow: Option<Vec<Rule>>,
@@ -45,7 +46,10 @@ impl Ceilings {
         let memory = capped("memory", asked.memory, self.memory, asked.usual_memory.or(Some(Memory::DEFAULT)))?;
         let pids = capped("pids", asked.pids, self.pids, asked.usual_pids.or(Some(Tasks::DEFAULT)))?;
         let cpus = capped("cpus", asked.cpus, self.cpus, None)?;
+        let disk = capped("disk", asked.disk, self.disk, Some(Disk::DEFAULT))?;
         Ok(Limits {
+            disk: disk.unwrap_or(Disk::DEFAULT),
+            disk_is_default: asked.disk.or(self.disk).is_none(),
             required: asked.memory.or(self.memory).is_some() || asked.pids.or(self.pids).is_some() || cpus.is_some(),
             memory: memory.unwrap_or(Memory::DEFAULT),
             pids: pids.unwrap_or(Tasks::DEFAULT),

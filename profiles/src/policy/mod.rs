@@ -21,7 +21,7 @@ pub(crate) use self::file::Policy;
 pub use self::file::locate;
 pub use self::names::{ServerName, VariableName};
 pub(crate) use self::preset::Preset;
-pub use self::quantities::{Age, Cpus, Memory, Port, Tasks};
+pub use self::quantities::{Age, Cpus, Disk, Memory, Port, Tasks};
 pub use self::settings::Limits;
 pub(crate) use self::settings::{AskedLimits, Settings, Variable};
 
@@ -45,6 +45,7 @@ pub struct Entry {
     pub memory: Option<Memory>,
     pub cpus: Option<Cpus>,
     pub pids: Option<Tasks>,
+    pub disk: Option<Disk>,
     pub syscalls: Vec<String>,
     pub install_allow: Vec<Rule>,
     pub secret: Vec<Binding>,

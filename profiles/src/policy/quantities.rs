@@ -1,4 +1,4 @@
-//! Amounts of memory, CPU, tasks and time, and ports. A flag and a policy key are parsed by the same code.
+//! Amounts of memory, disk space, CPU, tasks and time, and ports. A flag and a policy key are parsed by the same code.
 
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "Scalar")]
 pub struct Memory(pub u64);
+
+/// Bytes on the disk.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Disk(pub u64);
 
 /// Microseconds of CPU time in each [`Cpus::PERIOD`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -38,23 +43,25 @@ impl Memory {
 impl FromStr for Memory {
     type Err = String;
 
-    /// As in Docker, M, MB and MiB all mean 1024 x 1024.
     fn from_str(text: &str) -> Result<Self, String> {
-        let upper = text.trim().to_ascii_uppercase();
-        let (number, suffix) = upper.split_at(upper.find(char::is_alphabetic).unwrap_or(upper.len()));
-        let is_spelled = |letter: char| matches!(suffix.strip_prefix(letter), Some("" | "B" | "I" | "IB"));
-        let unit = match suffix {
-            "" | "B" => Some(1),
-            _ => UNITS.iter().find(|(letter, _)| is_spelled(*letter)).map(|(_, unit)| *unit),
-        };
-        match unit.and_then(|unit| scaled(number.trim_end(), unit)) {
-            Some(bytes) if bytes < 4 << 20 => {
-                Err(format!("`{text}` is less than 4M, the least that can work: try 512M"))
-            }
-            Some(bytes) if bytes < 1 << 60 => Ok(Self(bytes)),
-            _ => Err(format!("`{text}` is not a size: write a number and K, M, G or T, such as 512M or 1.5G")),
+        match bytes(text)? {
+            bytes if bytes < 4 << 20 => Err(format!("`{text}` is less than 4M, the least that can work: try 512M")),
+            bytes => Ok(Self(bytes)),
         }
     }
+}
+
+/// As in Docker, M, MB and MiB all mean 1024 x 1024.
+fn bytes(text: &str) -> Result<u64, String> {
+    let upper = text.trim().to_ascii_uppercase();
+    let (number, suffix) = upper.split_at(upper.find(char::is_alphabetic).unwrap_or(upper.len()));
+    let is_spelled = |letter: char| matches!(suffix.strip_prefix(letter), Some("" | "B" | "I" | "IB"));
+    let unit = match suffix {
+        "" | "B" => Some(1),
+        _ => UNITS.iter().find(|(letter, _)| is_spelled(*letter)).map(|(_, unit)| *unit),
+    };
+    let bytes = unit.and_then(|unit| scaled(number.trim_end(), unit)).filter(|bytes| *bytes < 1 << 60);
+    bytes.ok_or_else(|| format!("`{text}` is not a size: write a number and K, M, G or T, such as 512M or 1.5G"))
 }
 
 impl Display for Memory {
@@ -63,6 +70,27 @@ impl Display for Memory {
             Some((letter, unit)) => write!(formatter, "{}{letter}", self.0 / unit),
             None => write!(formatter, "{}", self.0),
         }
+    }
+}
+
+impl Disk {
+    pub const DEFAULT: Self = Self(10 << 30);
+}
+
+impl FromStr for Disk {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match bytes(text)? {
+            bytes if bytes < 1 << 20 => Err(format!("`{text}` is less than 1M, the least that can work: try 1G")),
+            bytes => Ok(Self(bytes)),
+        }
+    }
+}
+
+impl Display for Disk {
+    fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
+        Memory(self.0).fmt(formatter)
     }
 }
 
@@ -174,7 +202,7 @@ macro_rules! from_scalar {
         }
     )*};
 }
-from_scalar!(Memory, Cpus, Tasks, Port, Age);
+from_scalar!(Memory, Disk, Cpus, Tasks, Port, Age);
 
 #[cfg(test)]
 mod tests {

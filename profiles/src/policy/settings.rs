@@ -9,7 +9,7 @@ use bulkhead_egress::{Rule, Rules};
 use bulkhead_shim::extension::value_in_env_file;
 use serde::Serialize;
 
-use super::{Age, Binding, Cpus, Entry, Memory, Tasks};
+use super::{Age, Binding, Cpus, Disk, Entry, Memory, Tasks};
 use crate::{ENTRY_PREFIX, Untrusted, secrets};
 
 /// All layers, folded into one.
@@ -20,6 +20,8 @@ pub(crate) struct Settings {
     pub read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
+    /// For the sandbox's `/etc`, by their paths.
+    pub files: BTreeMap<PathBuf, String>,
     pub rules: Rules,
     /// The command says so, whatever is allowed.
     pub has_no_network: bool,
@@ -69,6 +71,7 @@ pub(crate) struct AskedLimits {
     pub memory: Option<Memory>,
     pub cpus: Option<Cpus>,
     pub pids: Option<Tasks>,
+    pub disk: Option<Disk>,
     /// A preset's, in place of the defaults.
     pub usual_memory: Option<Memory>,
     pub usual_pids: Option<Tasks>,
@@ -81,6 +84,10 @@ pub struct Limits {
     pub pids: Tasks,
     /// Whether a user or an operator asked for any of them. If not, they may lapse where there is no cgroup.
     pub required: bool,
+    /// For the private home, and the other folders that Bulkhead keeps for the server. It needs no cgroup.
+    pub disk: Disk,
+    /// The default does not apply to a home that was larger already.
+    pub disk_is_default: bool,
 }
 
 impl Settings {
@@ -109,6 +116,7 @@ impl Settings {
             all.limits.memory = layer.memory.or(all.limits.memory);
             all.limits.cpus = layer.cpus.or(all.limits.cpus);
             all.limits.pids = layer.pids.or(all.limits.pids);
+            all.limits.disk = layer.disk.or(all.limits.disk);
             all.syscalls.extend_from_slice(&layer.syscalls);
             all.install_allow.extend_from_slice(&layer.install_allow);
             all.min_release_age = layer.min_release_age.or(all.min_release_age);

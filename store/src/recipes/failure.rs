@@ -13,8 +13,24 @@ pub const OTHER_PYTHON: [&str; 2] = ["does not satisfy Python", "requires Python
 const NO_VERSION: [&str; 4] = ["code ETARGET", "code ENOVERSIONS", "no version of", "no versions of"];
 
 /// The first row with a sign that occurs gives the cause. `{registry}` stands for the registries in effect.
-const CAUSES: [(&[&str], &str); 8] = [
+const CAUSES: [(&[&str], &str); 12] = [
     (&FULL, "the disk is full\n  make room, or run `bulkhead prune`"),
+    (
+        &["code EALLOWGIT"],
+        "npm's `allow-git` forbids its git source, as it does for npx\n  to allow that, run: npm config set --location=user allow-git=all",
+    ),
+    (
+        &["code EALLOWREMOTE"],
+        "npm's `allow-remote` forbids its URL source, as it does for npx\n  to allow that, run: npm config set --location=user allow-remote=all",
+    ),
+    (
+        &["code ESTRICTALLOWSCRIPTS"],
+        "npm's `strict-allow-scripts` forbids its install scripts, as it does for npx\n  add the packages in the lines below to `allow-scripts` in ~/.npmrc",
+    ),
+    (
+        &["not found in the provided package locations", "index lookups were disabled"],
+        "uv's `no-index` is set, and its `find-links` have no such package\n  check the name in the lines below",
+    ),
     (
         &["code EINTEGRITY", "Hash mismatch"],
         "a download does not have the hash that is pinned\n  find out why before you run `bulkhead update`",

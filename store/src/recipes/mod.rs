@@ -5,11 +5,14 @@ mod npm;
 mod oci;
 mod uv;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use self::failure::Failure;
+pub use self::npm::scripts_allowed_in;
+use crate::registry::ALLOW_SCRIPTS;
 use crate::shelf::CONTENT;
 use crate::{Ecosystem, Pin, Runner, Runtime, Shelf, Source, Spec, Step, Tools, Want};
 
@@ -30,10 +33,16 @@ pub struct Job<'a> {
     runner: &'a mut dyn Runner,
     pub draft: PathBuf,
     pub runtime: Runtime,
+    /// The installer's variables.
+    settings: BTreeMap<String, String>,
 }
 
 /// Fills the draft with what the pin says, or else with the newest versions, and returns the pin of what is there.
 pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
+    // A pin has the hashes, so with one no other package can stand in.
+    if pin.is_none() {
+        job.want.registry.check(job.want.order.ecosystem, &job.want.order.packages)?;
+    }
     match job.want.order.ecosystem {
         Ecosystem::Npm => npm::fetch(job, pin),
         Ecosystem::Pypi => uv::fetch(job, pin),
@@ -68,7 +77,15 @@ pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
 impl<'a> Job<'a> {
     pub fn new(shelf: &'a Shelf, want: &'a Want, tools: &'a Tools, runner: &'a mut dyn Runner) -> Result<Self> {
         let runtime = tools.runtimes.first().context("there is no runtime to install it for")?.clone();
-        Ok(Self { draft: shelf.new_draft()?, shelf, want, tools, runner, runtime })
+        Ok(Self {
+            draft: shelf.new_draft()?,
+            shelf,
+            want,
+            tools,
+            runner,
+            runtime,
+            settings: want.registry.settings.clone(),
+        })
     }
 
     /// What one attempt has left must not reach the next.
@@ -96,8 +113,39 @@ impl<'a> Job<'a> {
         self.tools.installer.display().to_string()
     }
 
-    /// If the command fails, the error is a [`Failure`].
-    fn run(&mut self, doing: &str, trust: Trust, command: Vec<String>, set: &[(&str, &str)]) -> Result<()> {
+    /// Has the installer print its settings, as the user's own files and variables make them. It runs no package's code.
+    /// `None` if it cannot be asked.
+    fn ask(&mut self, line: &str) -> Option<String> {
+        let registry = &self.want.registry;
+        let step = Step {
+            doing: "reading the settings".into(),
+            command: [self.installer()].into_iter().chain(words(line)).collect(),
+            runtime: self.runtime.program.clone(),
+            package: self.content(),
+            cache: self.draft.join("question"),
+            set: BTreeMap::new(),
+            read: registry.read_files.clone(),
+            files: BTreeMap::new(),
+            is_question: true,
+            logins: registry.read_variables.clone(),
+            proxy: None,
+        };
+        let output = self.runner.run(&step);
+        let _ = crate::remove_tree(&step.cache);
+        let cause = match output {
+            Ok(output) if output.succeeded => return Some(output.text),
+            Ok(_) => "it has failed".to_owned(),
+            Err(error) => format!("{error:#}").lines().next().unwrap_or_default().to_owned(),
+        };
+        let (server, installer) = (&self.want.server, self.installer());
+        self.runner.notice(format!(
+            "{server}: cannot ask {installer} for its settings, so only their files were read: {cause}"
+        ));
+        None
+    }
+
+    /// Returns what the command has printed. If it fails, the error is a [`Failure`].
+    fn run(&mut self, doing: &str, trust: Trust, command: Vec<String>, set: &[(&str, &str)]) -> Result<String> {
         let registry = &self.want.registry;
         let is_told = |name: &str| trust != Trust::Finishing || !self.want.order.ecosystem.is_registry_variable(name);
         let mut step = Step {
@@ -109,12 +157,20 @@ impl<'a> Job<'a> {
                 .shelf
                 .folder
                 .join([crate::shelf::CACHE, if trust == Trust::Fetching { "fetching" } else { "building" }].concat()),
-            set: registry.settings.clone().into_iter().filter(|(name, _)| is_told(name)).collect(),
+            set: self.settings.clone().into_iter().filter(|(name, _)| is_told(name)).collect(),
             read: registry.trust_files.clone(),
+            files: BTreeMap::new(),
+            is_question: false,
             logins: Default::default(),
             proxy: registry.proxy.clone(),
         };
         step.set.extend(set.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        // npm takes this only from a file.
+        step.set.remove(ALLOW_SCRIPTS);
+        if trust != Trust::Finishing {
+            step.read.extend_from_slice(&registry.local_sources);
+            step.files = registry.files.clone();
+        }
         if trust == Trust::Fetching {
             let order = &self.want.order;
             step.logins = if order.ecosystem == Ecosystem::Oci && !registry.is_anonymous {
@@ -126,7 +182,7 @@ impl<'a> Job<'a> {
             step.read.extend_from_slice(&registry.login_files);
         }
         let output = self.runner.run(&step)?;
-        Failure::find(&output, self.want, trust).map_or(Ok(()), |failure| Err(failure.into()))
+        Failure::find(&output, self.want, trust).map_or(Ok(output.text), |failure| Err(failure.into()))
     }
 }
 

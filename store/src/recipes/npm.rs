@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Failure, Job, Trust, words};
+use crate::registry::{ALLOW_SCRIPTS, compare_with_npm};
 use crate::{Pin, Resolved, hostile};
 
 const LOCK_FILE: &str = "package-lock.json";
@@ -34,6 +35,12 @@ struct Locked {
 }
 
 pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
+    // bun's own settings count before npm's, so npm cannot tell its source.
+    let answer =
+        if job.want.order.for_bun { None } else { job.ask("config list --json --logs-max=0 --no-update-notifier") };
+    if let Some(answer) = answer {
+        job.settings.extend(compare_with_npm(&job.want.registry, &answer)?);
+    }
     let trust = if job.has_remote_source() { Trust::Building } else { Trust::Fetching };
     match download(job, pin.as_ref(), trust) {
         Err(error) if trust == Trust::Fetching && Failure::mentions(&error, &["/no-git", "/no-shell", "ENOGIT"]) => {
@@ -63,7 +70,49 @@ fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<()> {
         None => command.extend(words("--save-exact --").chain(order.packages.iter().cloned())),
     }
     job.write("package.json", &manifest.to_string())?;
-    job.run("downloading", trust, command, &[])
+    if let Some(allowed) = job.settings.get(ALLOW_SCRIPTS).filter(|list| !list.is_empty()) {
+        job.write(".npmrc", &format!("allow-scripts={}\n", Value::from(allowed.replace("\n\n", ","))))?;
+    }
+    let printed = job.run("downloading", trust, command, &[])?;
+    report_blocked_scripts(job, &printed)
+}
+
+/// From version 12 on, npm runs only the install scripts that its settings allow.
+fn report_blocked_scripts(job: &mut Job, printed: &str) -> Result<()> {
+    if !printed.contains("install scripts blocked") {
+        return Ok(());
+    }
+    let lock = parse(&hostile::read(&job.content(), LOCK_FILE)?)?;
+    let mut names: BTreeSet<String> = allowed_scripts(&job.settings).map(str::to_owned).collect();
+    for (folder, package) in lock.packages.iter().filter(|(_, package)| package.has_install_script) {
+        // npm knows a package that is not the registry's by its address.
+        let address = package.resolved.as_deref().and_then(|url| url.split('#').next());
+        names.extend(address.or(package.name.as_deref()).or(folder.rsplit("node_modules/").next()).map(str::to_owned));
+    }
+    // A package chooses these names, and the line is for a shell.
+    names.retain(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || "@/._-+:".contains(c)));
+    job.runner.notice(format!(
+        "{}: npm has skipped install scripts that its `allow-scripts` does not name, as it does for npx\n  \
+         to have the next start install with them, run: npm config set --location=user allow-scripts={}",
+        job.want.server,
+        Vec::from_iter(names).join(",")
+    ));
+    Ok(())
+}
+
+fn allowed_scripts(settings: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
+    let list = settings.get(ALLOW_SCRIPTS).map_or("", String::as_str);
+    list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty())
+}
+
+/// What the user's settings allow of the install scripts in this lock. A tree is made anew when that changes.
+pub fn scripts_allowed_in(lock: &str, settings: &BTreeMap<String, String>) -> Vec<String> {
+    let is_in_lock = |entry: &&str| {
+        let name = entry.rsplit_once('@').map(|(name, _)| name).filter(|name| !name.is_empty()).unwrap_or(entry);
+        entry.contains(':') || lock.contains(&format!("node_modules/{name}\""))
+    };
+    let allows_all = settings.get("npm_config_dangerously_allow_all_scripts").is_some_and(|value| value == "true");
+    allowed_scripts(settings).filter(is_in_lock).chain(allows_all.then_some("*")).map(str::to_owned).collect()
 }
 
 fn parse(lock: &str) -> Result<Lock> {
@@ -112,5 +161,6 @@ pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
     let prefix = job.runtime.program.ancestors().nth(2).filter(|prefix| prefix.join("include/node/node.h").exists());
     let prefix = prefix.map(|prefix| prefix.display().to_string());
     let headers = prefix.as_deref().map(|prefix| ("npm_config_nodedir", prefix));
-    job.run("running install scripts", Trust::Finishing, command, headers.as_slice())
+    let printed = job.run("running install scripts", Trust::Finishing, command, headers.as_slice())?;
+    report_blocked_scripts(job, &printed)
 }

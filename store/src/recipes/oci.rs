@@ -64,5 +64,5 @@ pub fn packages_in(lock: &str, order: &Order) -> Result<Vec<Resolved>> {
 
 pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
     let pinned = format!("{}@{}", reference(&pin.order)?.name(), pin.lock);
-    job.run("downloading", Trust::Fetching, vec![job.installer(), "unpack".into(), pinned], &[])
+    job.run("downloading", Trust::Fetching, vec![job.installer(), "unpack".into(), pinned], &[]).map(drop)
 }

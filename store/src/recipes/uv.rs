@@ -1,9 +1,12 @@
 //! Installs with uv.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 
 use super::failure::OTHER_PYTHON;
 use super::{Failure, Job, Trust, words};
+use crate::registry::{UV_CONFIG, compare_with_uv};
 use crate::spec::python_name;
 use crate::{Order, PACKAGE, Pin, Resolved, Runtime, Source, Spec, hostile};
 
@@ -21,6 +24,14 @@ const NEEDS_BUILD: [&str; 5] =
     ["--no-build", "no usable wheels", "source is disabled", "distributions is disabled", "no binary distribution"];
 
 pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
+    if pin.is_none()
+        && let Some(answer) = job.ask("tool run --show-settings --offline none")
+    {
+        compare_with_uv(&job.want.registry, &answer)?;
+    }
+    if job.want.registry.files.contains_key(Path::new(UV_CONFIG)) {
+        job.settings.insert("UV_CONFIG_FILE".into(), UV_CONFIG.into());
+    }
     if let Some(version) = pin.as_ref().and_then(|pin| pin.python.as_ref()) {
         let fitting = job.tools.runtimes.iter().find(|runtime| runtime.abi == *version).cloned();
         job.runtime = fitting.with_context(|| {
@@ -130,6 +141,6 @@ pub fn build(job: &mut Job) -> Result<()> {
     match job.run("compiling", Trust::Finishing, command, &[]) {
         // Many packages ship a template or a test that is not valid Python.
         Err(error) if error.downcast_ref().is_some_and(|it: &Failure| !it.is_for_want_of_space) => Ok(()),
-        other => other,
+        other => other.map(drop),
     }
 }

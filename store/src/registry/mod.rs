@@ -1,14 +1,21 @@
-//! Where the user's packages come from, with the logins kept apart. Nothing is read from the working directory.
+//! Where the user's packages come from, with the logins kept apart. No setting is taken from the working directory.
+//!
+//! A warm start has to know the source without running npm or uv, so their files are read here. Before an install the
+//! installer itself is asked, and the install is refused unless it says the same.
 
 mod npm;
+mod npmrc;
+mod project;
 mod pypi;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use crate::{Ecosystem, Order, Source};
+pub(crate) use self::npm::{ALLOW_SCRIPTS, compare as compare_with_npm};
+pub(crate) use self::pypi::{CONFIG as UV_CONFIG, compare as compare_with_uv};
+use crate::{Ecosystem, Order, Source, Spec};
 
 type Variables = BTreeMap<String, String>;
 
@@ -18,6 +25,8 @@ pub struct Surroundings<'a> {
     pub variables: &'a Variables,
     /// npm or uv, whose installation may have settings.
     pub installer: Option<&'a Path>,
+    /// Node, beside which npm keeps its global packages and settings unless it is told otherwise.
+    pub runtime: Option<&'a Path>,
     /// Whether bun's settings count too.
     pub is_for_bun: bool,
 }
@@ -31,7 +40,11 @@ pub struct Registry {
     pub urls: Vec<String>,
     /// The certificates that the settings name.
     pub trust_files: Vec<PathBuf>,
-    /// Where npm keeps global packages, if not beside itself.
+    /// The folders and files on this machine that packages come from.
+    pub local_sources: Vec<PathBuf>,
+    /// For the settings that no variable can carry: files for the installer's `/etc`, by their paths. None is secret.
+    pub files: BTreeMap<PathBuf, String>,
+    /// Where npm keeps global packages.
     pub global_prefix: Option<PathBuf>,
     /// For an image: whether the user's login stays out of it.
     pub is_anonymous: bool,
@@ -40,6 +53,13 @@ pub struct Registry {
     pub(crate) login_files: Vec<PathBuf>,
     /// For the gate, if the caller's variables name none.
     pub(crate) proxy: Option<String>,
+    /// The user's files and variables that all this was read from.
+    pub(crate) read_files: Vec<PathBuf>,
+    pub(crate) read_variables: Variables,
+    /// Every index that a setting names, in effect or not.
+    pub(crate) declared: Vec<String>,
+    /// A setting that may choose a source, and cannot be followed: the cause, and on the next line the fix.
+    refusal: Option<String>,
 }
 
 impl Registry {
@@ -56,13 +76,27 @@ impl Registry {
         }
     }
 
+    /// The first cause is kept.
+    pub fn refuse(&mut self, cause: String) {
+        self.refusal.get_or_insert(cause);
+    }
+
+    /// Fails unless it is known where `packages` come from. Otherwise a stranger's package of the same name could stand in
+    /// for the user's own.
+    pub fn check(&self, ecosystem: Ecosystem, packages: &[String]) -> Result<()> {
+        if let Some(refusal) = &self.refusal {
+            bail!("{refusal}");
+        }
+        if ecosystem == Ecosystem::Npm {
+            names_in(packages).try_for_each(|name| npm::check(self, &name))?;
+        }
+        Ok(())
+    }
+
     /// The registries that the order's own packages come from, other than the public one.
     pub fn origin(&self, order: &Order) -> Vec<String> {
         let mut origin: Vec<String> = match order.ecosystem {
-            Ecosystem::Npm => {
-                let name = |source| if let Source::Registry { name } = source { name } else { String::new() };
-                order.specs().map(|spec| npm::url_for(self, &name(spec.source))).collect()
-            }
+            Ecosystem::Npm => names_in(&order.packages).map(|name| npm::url_for(self, &name)).collect(),
             Ecosystem::Pypi | Ecosystem::Oci => self.urls.clone(),
         };
         origin.retain(|url| ![npm::PUBLIC, pypi::PUBLIC, pypi::PUBLIC_FILES].contains(&url.as_str()));
@@ -84,6 +118,14 @@ impl Registry {
             .collect()
     }
 
+    /// The text of one of the user's files of settings, which is empty if there is none.
+    fn read(&mut self, path: &Path, limit: u64) -> Result<String> {
+        if path.is_file() {
+            self.read_files.push(path.to_owned());
+        }
+        Ok(bulkhead_settings::text_if_present(path, limit)?.unwrap_or_default())
+    }
+
     pub(crate) fn has_login(&self) -> bool {
         !self.logins.is_empty() || !self.login_files.is_empty()
     }
@@ -99,6 +141,14 @@ impl Registry {
             .filter(|url| **url != host_part(url))
             .fold(text, |text, url| text.replace(url, &format!("{}/...", host_part(url))))
     }
+}
+
+/// For each of npm's packages its name in the registry, or an empty one.
+fn names_in(packages: &[String]) -> impl Iterator<Item = String> {
+    packages.iter().map(|text| match Spec::parse(Ecosystem::Npm, text).source {
+        Source::Registry { name } => name,
+        _ => String::new(),
+    })
 }
 
 /// The `user:password` in a URL.
@@ -131,6 +181,17 @@ impl Surroundings<'_> {
     /// A relative path would lead into the working directory.
     fn path(&self, text: &str) -> Option<PathBuf> {
         Some(text.strip_prefix("~/").map_or(text.into(), |rest| self.home.join(rest))).filter(|path| path.is_absolute())
+    }
+
+    /// The path that a setting gives for a further file of settings.
+    fn settings_file(&self, setting: &str, text: &str, registry: &mut Registry) -> Option<PathBuf> {
+        let path = self.path(text);
+        if path.is_none() {
+            registry.refuse(format!(
+                "{setting} is a relative path, and a project's files never choose where a package comes from\n  start it with /"
+            ));
+        }
+        path
     }
 
     fn config_home(&self) -> PathBuf {

@@ -1,47 +1,106 @@
-//! npm's settings: its global and user `.npmrc`, bun's `.bunfig.toml`, and `npm_config_*`.
+//! npm's settings: its built-in, global and user `.npmrc`, bun's `.bunfig.toml`, and `npm_config_*`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
+use bulkhead_settings::input;
 use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Registry, Surroundings, Variables, canonical, login_of};
+use super::npmrc::{self, is_unexpanded};
+use super::{Registry, Surroundings, Variables, canonical, host_part, login_of};
 
 pub const PUBLIC: &str = "https://registry.npmjs.org";
+pub const ALLOW_SCRIPTS: &str = "npm_config_allow_scripts";
 const PREFIX: &str = "npm_config_";
-/// Beside the registries. Any other key either does not bear on an install, or names a program to run.
-const CARRIED: [&str; 6] = ["before", "ca", "ignore-scripts", "legacy-peer-deps", "min-release-age", "strict-ssl"];
+/// Beside the registries, these bear on an install. Any other key either does not, or names a program to run.
+const CARRIED: [&str; 5] = ["before", "ca", "min-release-age", "min-release-age-exclude", "scope"];
+/// So do these, and for an install their values are the ones that npm gives.
+const ASKED: [&str; 13] = [
+    "allow-directory",
+    "allow-file",
+    "allow-git",
+    "allow-remote",
+    "allow-scripts",
+    "dangerously-allow-all-scripts",
+    "engine-strict",
+    "ignore-scripts",
+    "legacy-peer-deps",
+    "replace-registry-host",
+    "strict-allow-scripts",
+    "strict-ssl",
+    "tag",
+];
+/// These would have npm write outside a sandbox's own folders.
+const NOT_FOR_ASKING: [&str; 2] = ["cache", "logs-dir"];
 
 pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry> {
-    let from_variables: Variables = keys_in(surroundings.variables).collect();
-    let named = |key: &str| from_variables.get(key).and_then(|path| surroundings.path(path));
-    let prefix = surroundings.installer.and_then(|npm| npm.ancestors().nth(2));
-    let beside_npm = prefix.map(|prefix| prefix.join("etc/npmrc")).filter(|path| path.exists());
-    let debians = || prefix.filter(|prefix| *prefix == Path::new("/usr")).map(|_| "/etc/npmrc".into());
-    let user = named("userconfig").unwrap_or_else(|| surroundings.home.join(".npmrc"));
-
-    let mut keys = Variables::new();
-    for path in [named("globalconfig").or(beside_npm).or_else(debians), Some(user)].iter().flatten() {
-        let text = bulkhead_settings::text_if_present(path, bulkhead_settings::input::SMALL)?.unwrap_or_default();
-        keys.extend(npmrc(&text, surroundings.variables));
-    }
-    keys.extend(bunfig(surroundings)?);
-    keys.extend(from_variables);
-    keys.extend(keys_in(chosen));
-    keys.entry("registry".into()).or_insert_with(|| PUBLIC.into());
-
     let mut registry = Registry::default();
+    let given = surroundings.variables.iter().chain(chosen);
+    let is_for_npm =
+        |name: &String| key_of(name).is_some_and(|key| !NOT_FOR_ASKING.contains(&key.as_str())) || name == "PREFIX";
+    registry
+        .read_variables
+        .extend(given.filter(|(name, _)| is_for_npm(name)).map(|(name, value)| (name.clone(), value.clone())));
+
+    // Each file can say where the next one is, unless a variable does.
+    let from_variables: Variables = keys_in(surroundings.variables).collect();
+    let built_in = match surroundings.installer.and_then(|npm| npm.canonicalize().ok()) {
+        Some(script) if script.parent().is_some_and(|it| it.ends_with("npm/bin")) => {
+            read(&script.with_file_name("../npmrc"), surroundings, &mut registry)?
+        }
+        _ => Variables::new(),
+    };
+    // It is a part of npm's own code, and so in any sandbox that npm runs in.
+    registry.read_files.clear();
+    let locate = |key: &str, layers: &[&Variables], registry: &mut Registry| {
+        let text = [&from_variables].iter().chain(layers).find_map(|layer| layer.get(key))?;
+        surroundings.settings_file(&format!("npm's `{key}`"), text, registry)
+    };
+    let user_file =
+        locate("userconfig", &[&built_in], &mut registry).unwrap_or_else(|| surroundings.home.join(".npmrc"));
+    let user = read(&user_file, surroundings, &mut registry)?;
+    let usual_prefix = usual_prefix(surroundings);
+    let prefix = locate("prefix", &[&user, &built_in], &mut registry).or(usual_prefix.clone());
+    let global_file =
+        locate("globalconfig", &[&user, &built_in], &mut registry).or(prefix.map(|it| it.join("etc/npmrc")));
+    let global = global_file.map(|path| read(&path, surroundings, &mut registry)).transpose()?.unwrap_or_default();
+    registry.global_prefix = locate("prefix", &[&user, &global, &built_in], &mut registry).or(usual_prefix);
+
+    let mut keys = Variables::from([("registry".into(), PUBLIC.into())]);
+    keys.extend([built_in, global, user, bunfig(surroundings)?, from_variables.clone()].into_iter().flatten());
+    keys.extend(keys_in(chosen));
     for (key, value) in keys {
         sort(&mut registry, &key, value, surroundings);
     }
     Ok(registry)
 }
 
+fn usual_prefix(surroundings: &Surroundings) -> Option<PathBuf> {
+    let beside_node = || Some(surroundings.runtime.or(surroundings.installer)?.ancestors().nth(2)?.to_owned());
+    surroundings.variable("PREFIX").and_then(|text| surroundings.path(text)).or_else(beside_node)
+}
+
+fn read(path: &Path, surroundings: &Surroundings, registry: &mut Registry) -> Result<Variables> {
+    let text = registry.read(path, input::SMALL)?;
+    Ok(npmrc::parse(&text, &mut |name| {
+        let value = surroundings.variables.get(name)?;
+        if !["HOME", "PATH"].contains(&name) {
+            registry.read_variables.insert(name.into(), value.clone());
+        }
+        Some(value.clone())
+    }))
+}
+
+pub fn is_registry_key(key: &str) -> bool {
+    key == "registry" || key.starts_with('@') && key.ends_with(":registry")
+}
+
 fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surroundings) {
     let variable = format!("{PREFIX}{key}");
-    if key == "registry" || key.starts_with('@') && key.ends_with(":registry") {
+    if is_registry_key(key) {
         if let Some(login) = login_of(&value) {
             let login: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
             let encoded = base64::engine::general_purpose::STANDARD.encode(login);
@@ -49,6 +108,8 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
         }
         registry.urls.push(canonical(&value));
         registry.settings.insert(variable, canonical(&value) + "/");
+    } else if is_unexpanded(key) || is_unexpanded(&value) {
+        // It could only be wrong.
     } else if key.starts_with("//") {
         let file = surroundings.path(&value).filter(|_| key.ends_with(":certfile") || key.ends_with(":keyfile"));
         registry.logins.insert(variable, file.as_ref().map_or(value, |file| file.display().to_string()));
@@ -58,9 +119,7 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
         registry.trust_files.push(file);
     } else if ["https-proxy", "proxy"].contains(&key) && value.contains("://") {
         registry.proxy.get_or_insert(value);
-    } else if key == "prefix" {
-        registry.global_prefix = surroundings.path(&value);
-    } else if CARRIED.contains(&key) {
+    } else if CARRIED.contains(&key) || ASKED.contains(&key) {
         registry.settings.insert(variable.replace('-', "_"), value);
     }
 }
@@ -70,49 +129,90 @@ fn login_key(url: &str, kind: &str) -> String {
     format!("//{}/:{kind}", canonical(url).split_once("://").map_or("", |(_, rest)| rest))
 }
 
+/// The keys that can name the package's registry. The first that is set counts.
+pub fn keys_for(package: &str, default_scope: Option<&String>) -> impl Iterator<Item = String> + use<> {
+    let scopes = [package.split_once('/').map(|(scope, _)| scope), default_scope.map(String::as_str)];
+    let scoped = scopes.map(|scope| scope.map(|scope| format!("@{}:registry", scope.trim_start_matches('@'))));
+    scoped.into_iter().flatten().chain(["registry".into()])
+}
+
+pub fn setting<'a>(registry: &'a Registry, key: &str) -> Option<&'a String> {
+    registry.settings.get(&format!("{PREFIX}{key}"))
+}
+
 pub fn url_for(registry: &Registry, package: &str) -> String {
-    let scoped = package.split_once('/').map(|(scope, _)| format!("{PREFIX}{scope}:registry"));
-    let names = scoped.into_iter().chain([format!("{PREFIX}registry")]);
-    names.filter_map(|name| registry.settings.get(&name)).map(|url| canonical(url)).next().unwrap_or_default()
+    let url = keys_for(package, setting(registry, "scope")).find_map(|key| setting(registry, &key));
+    url.map(|url| canonical(url)).unwrap_or_default()
 }
 
-fn keys_in(variables: &Variables) -> impl Iterator<Item = (String, String)> {
-    variables.iter().filter(|(_, value)| !value.is_empty()).filter_map(|(name, value)| {
-        let key = name.get(..PREFIX.len()).filter(|it| it.eq_ignore_ascii_case(PREFIX)).map(|it| &name[it.len()..])?;
-        let key = if key.starts_with(['/', '@']) { key.to_owned() } else { key.to_lowercase().replace('_', "-") };
-        Some((key, value.clone()))
-    })
+pub fn check(registry: &Registry, package: &str) -> Result<()> {
+    let url = url_for(registry, package);
+    ensure!(
+        !is_unexpanded(&url),
+        "npm's registry is set to a variable that is not set here\n  add that variable to the entry's `env`, or write the address into your .npmrc"
+    );
+    ensure!(
+        ["https://", "http://"].iter().any(|scheme| url.to_lowercase().starts_with(scheme)),
+        "npm's registry is set to something that is not an address\n  in your .npmrc, start it with https://"
+    );
+    Ok(())
 }
 
-/// A line with a variable that is unset is left out, as it could only be wrong.
-fn npmrc(text: &str, variables: &Variables) -> Variables {
-    let mut keys = Variables::new();
-    for line in text.split(['\r', '\n']).map(str::trim).take_while(|line| !line.starts_with('[')) {
-        let Some((key, value)) = line.split_once('=').filter(|_| !line.starts_with(['#', ';'])) else { continue };
-        let value = value.trim();
-        let quoted = || value.strip_prefix('\'')?.strip_suffix('\'').map(str::to_owned);
-        let bare = || value.split(['#', ';']).next().unwrap_or_default().trim().to_owned();
-        let value = serde_json::from_str(value).ok().or_else(quoted).unwrap_or_else(bare);
-        let Some((key, value)) = expand(key.trim(), variables).zip(expand(&value, variables)) else { continue };
-        match key.strip_suffix("[]") {
-            // In a variable, an empty line separates the items of a list.
-            Some(list) => *keys.entry(list.to_owned()).or_default() += &format!("{value}\n\n"),
-            None if value.is_empty() => {}
-            None => drop(keys.insert(key, value)),
-        }
+/// `answer` is what `npm config list --json` has printed. Fails if npm would take a package from elsewhere. Returns
+/// npm's values for the other settings that bear on an install, as variables.
+pub fn compare(registry: &Registry, answer: &str) -> Result<Variables> {
+    let answer: BTreeMap<String, Value> =
+        serde_json::from_str(answer).context("npm's list of its settings is not JSON")?;
+    let fix = "write the line in ~/.npmrc as `npm config set` does";
+    for key in ["userconfig", "globalconfig"] {
+        let Some(path) = answer.get(key).and_then(Value::as_str).map(Path::new).filter(|path| path.is_file()) else {
+            continue;
+        };
+        let is_read = registry.read_files.iter().any(|own| own.canonicalize().ok() == path.canonicalize().ok());
+        ensure!(
+            is_read,
+            "npm takes settings from {}, by a setting that Bulkhead does not understand\n  {fix}",
+            path.display()
+        );
     }
-    keys
-}
-
-fn expand(mut rest: &str, variables: &Variables) -> Option<String> {
-    let mut text = String::new();
-    while let Some((before, (name, after))) = rest.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?))) {
+    let spelled = |url: &str| (canonical(url).to_lowercase() + "/").replacen(":443/", "/", 1).replacen(":80/", "/", 1);
+    for (key, url) in
+        answer.iter().filter(|(key, _)| is_registry_key(key)).filter_map(|(key, it)| Some((key, it.as_str()?)))
+    {
+        // npm reads an underscore in a variable's scope as a dash.
+        let own = setting(registry, key).or(setting(registry, &key.replace('-', "_")));
+        ensure!(
+            url.is_empty() || own.is_some_and(|own| spelled(own) == spelled(url)),
+            "npm's `{key}` is {}, by a setting that Bulkhead does not understand\n  {fix}",
+            host_part(url)
+        );
+    }
+    // npm leaves out an address that has a login in it.
+    ensure!(
+        answer.contains_key("registry") || url_for(registry, "") != PUBLIC || registry.has_login(),
+        "npm's `registry` is another than the public one, by a setting that Bulkhead does not understand\n  {fix}"
+    );
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let mut variables = Variables::new();
+    for (key, value) in answer.iter().filter(|(key, value)| ASKED.contains(&key.as_str()) && !value.is_null()) {
         let value =
-            variables.get(name.trim_end_matches('?')).map(String::as_str).or(name.ends_with('?').then_some(""))?;
-        text.extend([before, value]);
-        rest = after;
+            value.as_array().map_or_else(|| text(value), |items| items.iter().map(text).collect::<Vec<_>>().join(","));
+        variables.insert(format!("{PREFIX}{}", key.replace('-', "_")), value);
     }
-    Some(text + rest)
+    Ok(variables)
+}
+
+fn key_of(variable: &str) -> Option<String> {
+    let key =
+        variable.get(..PREFIX.len()).filter(|it| it.eq_ignore_ascii_case(PREFIX)).map(|it| &variable[it.len()..])?;
+    Some(if key.starts_with(['/', '@']) { key.to_owned() } else { key.to_lowercase().replace('_', "-") })
+}
+
+pub fn keys_in(variables: &Variables) -> impl Iterator<Item = (String, String)> {
+    variables
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .filter_map(|(name, value)| Some((key_of(name)?, value.clone())))
 }
 
 #[derive(Default, Deserialize)]
@@ -138,23 +238,35 @@ enum BunRegistry {
 /// Passed over, it would let a stranger's public package stand in for a company's own.
 fn bunfig(surroundings: &Surroundings) -> Result<Variables> {
     let mut keys = Variables::new();
-
     let folders = [surroundings.home.to_owned(), surroundings.config_home()];
     for path in folders.iter().filter(|_| surroundings.is_for_bun).map(|folder| folder.join(".bunfig.toml")) {
-        let Bunfig { install } = bulkhead_settings::read_if_present(&path)?.unwrap_or_default();
-        let scoped =
-            install.scopes.into_iter().map(|(it, to)| (format!("@{}:registry", it.trim_start_matches('@')), to));
-        for (key, registry) in install.registry.map(|it| ("registry".to_owned(), it)).into_iter().chain(scoped) {
-            let (url, token) = match registry {
-                BunRegistry::Url(url) => (url, None),
-                BunRegistry::Table { url, token } => (url.unwrap_or_else(|| PUBLIC.into()), token),
-            };
-            let value = |token: String| {
-                token.strip_prefix('$').map_or(Some(token.clone()), |it| surroundings.variables.get(it).cloned())
-            };
-            keys.extend(token.and_then(value).map(|token| (login_key(&url, "_authToken"), token)));
-            keys.insert(key, url);
-        }
+        let text = bulkhead_settings::text_if_present(&path, input::LARGE)?.unwrap_or_default();
+        keys.extend(keys_in_bunfig(&text, &path, surroundings.variables)?);
+    }
+    if surroundings.is_for_bun {
+        keys.extend(surroundings.variable("BUN_CONFIG_REGISTRY").map(|url| ("registry".into(), url.into())));
+        let url = keys.get("registry").map_or(PUBLIC, String::as_str);
+        keys.extend(
+            surroundings.variable("BUN_CONFIG_TOKEN").map(|token| (login_key(url, "_authToken"), token.into())),
+        );
+    }
+    Ok(keys)
+}
+
+/// Its settings, by npm's keys for them.
+pub fn keys_in_bunfig(text: &str, path: &Path, variables: &Variables) -> Result<Variables> {
+    let Bunfig { install } = bulkhead_settings::parse(text, &path.display().to_string())?;
+    let value = |text: String| text.strip_prefix('$').map_or(Some(text.clone()), |name| variables.get(name).cloned());
+    let scoped = install.scopes.into_iter().map(|(it, to)| (format!("@{}:registry", it.trim_start_matches('@')), to));
+    let mut keys = Variables::new();
+    for (key, registry) in install.registry.map(|it| ("registry".to_owned(), it)).into_iter().chain(scoped) {
+        let (url, token) = match registry {
+            BunRegistry::Url(url) => (url, None),
+            BunRegistry::Table { url, token } => (url.unwrap_or_else(|| PUBLIC.into()), token),
+        };
+        let url = value(url.clone()).unwrap_or(url);
+        keys.extend(token.and_then(value).map(|token| (login_key(&url, "_authToken"), token)));
+        keys.insert(key, url);
     }
     Ok(keys)
 }
@@ -168,10 +280,33 @@ mod tests {
         std::fs::write(home.path().join(".npmrc"), npmrc).unwrap();
         let variables = [("TOKEN".to_owned(), "made-up-token".to_owned())].into();
         find(
-            &Surroundings { home: home.path(), variables: &variables, installer: None, is_for_bun: false },
+            &Surroundings {
+                home: home.path(),
+                variables: &variables,
+                installer: None,
+                runtime: None,
+                is_for_bun: false,
+            },
             &Variables::new(),
         )
         .unwrap()
+    }
+
+    #[test]
+    fn a_registry_that_cannot_be_told_is_refused_for_its_own_packages_alone() {
+        let registry = registry("@a:registry=https://${UNSET}/npm\n@b:registry=b.example");
+        assert_eq!(["@a/x", "@b/x", "x"].map(|name| check(&registry, name).is_ok()), [false, false, true]);
+    }
+
+    #[test]
+    fn npm_has_the_last_word() {
+        let registry = registry("registry=https://A.example:443/npm");
+        let asked =
+            compare(&registry, r#"{"registry": "https://a.example/npm/", "allow-scripts": ["a", "b"], "git": "x"}"#);
+        assert_eq!(asked.unwrap(), [(ALLOW_SCRIPTS.to_owned(), "a,b".to_owned())].into());
+        for answer in [r#"{"registry": "https://b.example"}"#, r#"{"@s:registry": "https://b.example"}"#] {
+            assert!(compare(&registry, answer).unwrap_err().to_string().contains("https://b.example"));
+        }
     }
 
     #[test]

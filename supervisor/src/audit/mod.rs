@@ -1,8 +1,9 @@
-//! The audit log: one JSON object a line. It holds no argument and no variable's value.
+//! The audit log: one JSON object a line. Apart from paths, it holds no argument and no variable's value.
 
 mod file;
 mod runs;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_egress::HostTraffic;
 use bulkhead_egress::lending::Terms;
 use bulkhead_profiles::policy::{Limits, ServerName};
-use bulkhead_profiles::{Dirs, Identity, Lack, Network};
+use bulkhead_profiles::{Dirs, Identity, Lack, Network, Redirect};
 use bulkhead_shim::cgroup::Usage;
 use bulkhead_store::Resolved;
 use serde::Serialize;
@@ -35,6 +36,8 @@ pub const EVENTS: [&str; 13] = [
     "protected_name_appeared",
     "lacked",
 ];
+/// Events of later releases. [`EVENTS`] keeps its length, which is a part of its type.
+pub const FURTHER_EVENTS: &[&str] = &["mask_restored", "grant_replaced", "private_write", "unseen_path", "out_of_disk"];
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -64,6 +67,17 @@ pub(crate) enum Event<'a> {
     MaskReplaced {
         path: &'a str,
     },
+    MaskRestored {
+        path: &'a str,
+    },
+    GrantReplaced {
+        path: &'a str,
+    },
+    PrivateWrite(RedirectFields<'a>),
+    UnseenPath(RedirectFields<'a>),
+    OutOfDisk {
+        bytes: u64,
+    },
     ProtectedNameAppeared {
         path: &'a str,
     },
@@ -89,6 +103,37 @@ pub(crate) enum Event<'a> {
         usage: Option<&'a Usage>,
         traffic: Option<&'a BTreeMap<String, HostTraffic>>,
     },
+}
+
+/// A server chooses these names, which need not be UTF-8.
+#[derive(Serialize)]
+pub(crate) struct RedirectFields<'a> {
+    path: Cow<'a, str>,
+    real_path: Option<Cow<'a, str>>,
+    grant: &'a str,
+}
+
+impl<'a> From<&'a Redirect> for RedirectFields<'a> {
+    fn from(Redirect { path, real_path, grant, .. }: &'a Redirect) -> Self {
+        Self { path: path.to_string_lossy(), real_path: real_path.as_ref().map(|it| it.to_string_lossy()), grant }
+    }
+}
+
+/// Tells the user and the log about a running server, from any thread.
+#[derive(Clone)]
+pub(crate) struct Reporter {
+    pub log: Log,
+    pub notices: Notices,
+}
+
+impl Reporter {
+    pub fn say(&self, message: &str) {
+        self.notices.say(message);
+    }
+
+    pub fn record(&self, event: Event) {
+        self.log.record_or_say(event, &self.notices);
+    }
 }
 
 #[derive(Serialize)]

@@ -59,3 +59,58 @@ fn a_server_cannot_add_an_entry_to_a_projects_config() {
         world.assert_wall("--write p", &format!("echo >> p/{file}"));
     }
 }
+
+#[test]
+fn an_env_file_is_read_as_the_client_reads_it() {
+    let world = World::with("mkdir p");
+    world.write("p/vars", "# saved with CR\rA=1\rEMPTY=\rB=2\r");
+    world.write("p/.mcp.json", r#"{"mcpServers": {"s": {"command": "env", "envFile": "vars"}}}"#);
+    assert!(world.sh("bulkhead wrap p/.mcp.json").ok().contains("with --env A --env EMPTY --env B"));
+    let start = "A=1 EMPTY= B=2 $(jq -r '.mcpServers.s | [.command] + .args | join(\" \")' p/.mcp.json)";
+    assert!(world.sh(start).ok().lines().any(|line| line == "EMPTY="));
+}
+
+#[test]
+fn a_dry_run_prints_no_token_from_an_argument() {
+    let world = World::with("");
+    let entries = serde_json::json!({ "mcpServers": {
+        "flag": { "command": "npx", "args": ["-y", "some-server", "--api-key=made-up", "--token", "made-up"] },
+        "image": { "command": "docker", "args": ["run", "-i", "--rm", "-e", "KEY=made-up", "some/image"] },
+        "remote": { "url": "https://a.example/mcp?key=made-up" },
+    }});
+    world.write("a.json", &entries.to_string());
+    for command in ["wrap --dry-run a.json", "wrap a.json > /dev/null; bulkhead unwrap --dry-run a.json"] {
+        let outcome = world.sh(&format!("bulkhead {command} 2>&1"));
+        assert!(
+            outcome.ok().contains(r#""some-server","--api-key=...""#) && !outcome.ok().contains("made-up"),
+            "{outcome:#?}"
+        );
+    }
+}
+
+#[test]
+fn an_interrupted_wrap_leaves_no_copy_of_the_config() {
+    let world = World::with("mkdir p");
+    let config = r#"{"mcpServers": {"s": {"command": "cat", "env": {"KEY": "made-up"}}}}"#;
+    for (signal, call) in
+        [("KILL", "fsync"), ("INT", "fsync"), ("INT", "linkat"), ("TERM", "renameat2"), ("HUP", "renameat2")]
+    {
+        world.write("p/mcp.json", config);
+        let interrupted =
+            world.sh(&format!("strace -o /dev/null -e inject={call}:signal={signal} bulkhead wrap p/mcp.json"));
+        assert!(interrupted.status > 128, "{interrupted:#?}");
+        assert_eq!(
+            world.sh("ls -A p; jq -r .mcpServers.s.env.KEY p/mcp.json").ok(),
+            "mcp.json\nmade-up",
+            "{signal} {call}"
+        );
+    }
+    // Nothing can hold up SIGKILL. What it leaves is masked, and a later `wrap` removes it.
+    world.write("p/mcp.json", config);
+    let _ = world.sh("strace -o /dev/null -e inject=renameat2:signal=KILL bulkhead wrap p/mcp.json");
+    world.assert_wall("--read p", "grep made-up p/.bulkhead-*");
+    assert_eq!(
+        world.sh("touch -d '2 minutes ago' p/.bulkhead-*; bulkhead wrap p/mcp.json > /dev/null; ls -A p").ok(),
+        "mcp.json"
+    );
+}

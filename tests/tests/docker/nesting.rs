@@ -1,3 +1,4 @@
+use bulkhead_tests::Shell;
 use bulkhead_tests::docker::{self, Container, HOOKED};
 use bulkhead_tests::quote;
 
@@ -99,4 +100,15 @@ fn network_code_that_no_sandbox_needs_is_closed_again() {
 fn the_32_bit_abi_is_closed() {
     docker::run("", "probe i386").ok();
     assert_ne!(docker::run(HOOKED, "probe i386").status, 0);
+}
+
+#[test]
+fn a_mask_is_put_back_in_a_container() {
+    let container = Container::new(&format!("{HOOKED} --user 1000"));
+    container.sh("mkdir p; echo made-up > p/.env").ok();
+    let mut server = container.start("exec bulkhead run --write p -- sh");
+    assert_eq!(server.ask("cat p/.env"), "");
+    container.sh("sed -i s/$/2/ p/.env; test -s p/.env").ok();
+    bulkhead_tests::eventually("it is masked again", || server.ask("stat -c %s p/.env") == "0");
+    server.finish().ok();
 }

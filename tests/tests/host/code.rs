@@ -25,7 +25,10 @@ fn assert_runs_blind(world: &World, before: &str, command: &str, secrets: &[&str
     let paths = secrets.iter().map(|path| format!("{}/{path}", world.home.display())).collect::<Vec<_>>();
     paths.iter().for_each(|path| world.write(path, "made-up"));
     let sandboxed = world.sh(&format!("{before}\nbulkhead run -- {command} {}", paths.join(" ")));
-    assert_eq!((sandboxed.ok(), sandboxed.stderr.as_str()), ("ran", ""));
+    assert_eq!(sandboxed.ok(), "ran");
+    // Bulkhead says that it cannot see what its arguments name, and nothing else.
+    let is_about_a_secret = |message: &str| paths.iter().any(|path| message.contains(&format!(" {path}")));
+    assert!(sandboxed.stderr.split("bulkhead: ").skip(1).all(is_about_a_secret), "{sandboxed:#?}");
     let bare = world.sh(&format!("{before}\n{command} {}", paths.join(" ")));
     assert_eq!(bare.ok(), format!("ran\n{}", paths.join("\n")));
 }

@@ -134,23 +134,6 @@ fn no_wider_grant_reaches_what_is_never_granted() {
 }
 
 #[test]
-fn a_replaced_mask_ends_the_server() {
-    for (replace, name) in
-        [("echo made-up > p/new; mv p/new p/.env", "p/.env"), ("git -C p config user.name a", "p/.git/config")]
-    {
-        let world = World::with("git init -q p; touch p/.env");
-        let mut server = world.start(&World::launch("--write ~/p", "echo started; cat"));
-        server.line();
-        world.sh("echo edited in place > p/.env; touch p/ordinary").ok();
-        server.send("alive");
-        assert_eq!(server.line(), "alive");
-        world.sh(replace).ok();
-        server.await_end().says(125, &[&format!("{name} was replaced")]);
-        assert!(world.audit_log().iter().any(|record| record["event"] == "mask_replaced"));
-    }
-}
-
-#[test]
 fn a_protected_name_that_appears_is_reported_but_not_without_end() {
     let world = World::with("mkdir p");
     let flood = "cd p; mkdir .git; seq -f .env%g 100 | xargs touch; seq -f plain%g 3000 | xargs touch; : > .bashrc";

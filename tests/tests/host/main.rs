@@ -7,13 +7,16 @@ mod diagnosis;
 mod end;
 mod escape;
 mod files;
-
+mod git;
+mod git_settings;
+mod homes;
 mod hook;
 mod identity;
 mod input_limits;
 mod kernel;
 mod main_job;
 mod policy;
+mod replaced;
 mod start;
 mod stats;
 mod streams;

@@ -94,21 +94,6 @@ fn nothing_below_the_top_of_a_grant_is_looked_at() {
 }
 
 #[test]
-fn a_git_worktree_gets_a_warning_and_no_more() {
-    let world = World::with(
-        "git init -q main; cd main; git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m first
-         git worktree add -q ../tree",
-    );
-    let wanted = format!("is a git worktree, and the server cannot see {}/main/.git\n", world.home.display());
-    world.run("--write ~/tree", "true").says(0, &[&wanted]);
-    world.assert_wall("--write ~/tree", "git -C tree log");
-    let granted = world.run("--write ~/tree --write ~/main/.git", "git -C tree log --format=%s");
-    assert_eq!((granted.ok(), granted.stderr.as_str()), ("first", ""));
-    world.assert_wall("--write ~/tree --write ~/main/.git", "touch main/.git/hooks/pre-commit");
-    world.assert_wall("--write ~/tree", "echo 'gitdir: /' > tree/.git");
-}
-
-#[test]
 fn pythons_concurrency_works_with_no_network() {
     let world = World::with("");
     world.write(

@@ -116,3 +116,38 @@ fn wrap_takes_a_docker_entry_as_it_is() {
         "{said:?}"
     );
 }
+
+#[test]
+fn an_env_file_with_cr_line_ends_is_read_as_docker_reads_it_and_the_fix_works() {
+    let site = Site::plain();
+    site.world.write("vars", "A=1\rB=2\r");
+    let (look, env_file) = ("echo \"$A,$B\" | tr '\\r' +", format!("--env-file {}/vars", site.world.home.display()));
+    let first = site.run(&env_file, look);
+    assert_eq!(first.ok(), bulkhead_tests::docker::run(&env_file, look).ok());
+    site.sh(bulkhead_tests::advice::command(&first.stderr, "end in CR alone")).ok();
+    assert_eq!(site.run(&env_file, look).ok(), "1,2");
+}
+
+#[test]
+fn a_mounted_repository_has_its_stand_ins_and_gets_its_masks_back() {
+    let site = Site::plain();
+    site.sh("git init -q p; cd p; echo tracked > .npmrc; git add .; echo made-up > .env").ok();
+    let mut server =
+        site.world.start(&format!("exec bulkhead run -- docker run -i -v ~/p:/work {}/app sh", site.registry.host));
+    assert_eq!(server.ask("cat /work/.npmrc; test -r /work/.env || echo closed"), "tracked\nclosed");
+    site.sh("sed -i s/tracked/made-up/ p/.npmrc; test -r p/.npmrc").ok();
+    bulkhead_tests::eventually("it is masked again", || server.ask("test -r /work/.npmrc || echo closed") == "closed");
+    server.finish().ok();
+}
+
+#[test]
+fn a_new_volume_says_that_it_lacks_dockers_data_and_the_fix_brings_that() {
+    let site = Site::plain();
+    bulkhead_tests::docker::run("-v notes:/v", "echo from-docker > /v/note").ok();
+    let first = site.run("-v notes:/v", "ls /v");
+    assert_eq!(first.ok(), "");
+    // The engine has no network, and its socket is root's.
+    let fix = bulkhead_tests::advice::command(&first.stderr, "starts empty");
+    bulkhead_tests::docker::Host.sh(&format!("docker tag agent busybox && {fix}")).ok();
+    assert_eq!(site.run("-v notes:/v", "cat /v/note").ok(), "from-docker");
+}

@@ -1,6 +1,6 @@
 //! Pulling, pinning and starting.
 
-use bulkhead_tests::docker::{Container, HOOKED};
+use bulkhead_tests::docker::{Container, HOOKED, Host};
 use bulkhead_tests::internet::Internet;
 use bulkhead_tests::registry::{LOGIN, Registry};
 use bulkhead_tests::scenarios::write_file_call;
@@ -124,4 +124,25 @@ fn explain_needs_no_pull_and_no_earlier_launch() {
     let world = World::with("echo A=1 > vars");
     assert!(world.sh("bulkhead explain -- docker run --env-file vars mcp/time").ok().contains("mcp/time"));
     assert_eq!(world.sh("ls -A").ok(), "vars");
+}
+
+#[test]
+fn an_agent_goes_on_working_when_the_programs_are_replaced_under_it() {
+    let site = Site::plain();
+    let container = Container::new("--runtime upgraded --user 1000 --network host -v /etc/ssl/certs:/etc/ssl/certs:ro");
+    // It prints the command by which its one server would start.
+    let claude = quote("#!/bin/sh\ngrep -o '\"command\":\"[^\"]*' ${1#*=}");
+    container.exec("--user 0", &format!("printf %s {claude} > /usr/bin/claude; chmod +x /usr/bin/claude")).ok();
+    container.sh(r#"echo '{"mcpServers": {"s": {"command": "cat"}}}' > .claude.json"#).ok();
+    let mut running = container.start("exec bulkhead run -- sh");
+    assert_eq!(running.ask("echo before"), "before");
+    let upgrade = "for name in bulkhead*; do cp $name $name.new; mv $name.new $name; done";
+    Host.sh(&format!("cd {}/upgraded; {upgrade}", bulkhead_tests::stage().display())).ok();
+
+    assert!(container.sh("grep bulkhead//deleted /proc/self/mountinfo").status == 0, "the control");
+    assert_eq!(container.sh("timeout 60 claude").ok(), r#""command":"/run/bulkhead/bin/bulkhead"#);
+    assert_eq!(running.ask("echo after"), "after");
+    container.sh("bulkhead doctor").ok();
+    let pulled = container.sh(&format!("bulkhead run -- docker run {}/app cat /app/code", site.registry.host));
+    assert_eq!(pulled.ok(), "built-in");
 }

@@ -2,11 +2,15 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod catalog;
+mod damage;
+mod differential;
 mod failures;
 mod hostile;
 mod javascript;
+mod npm_sources;
 mod pins;
 mod python;
+mod uv_sources;
 
 use bulkhead_tests::internet::Internet;
 use bulkhead_tests::{Outcome, Shell};

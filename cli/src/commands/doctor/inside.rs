@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use bulkhead_profiles::Dirs;
+use bulkhead_shim::program::own_path;
 
 use super::Check;
 
@@ -34,9 +35,10 @@ pub fn breaches(port: u16, folder: &Path) -> Vec<&'static str> {
 }
 
 pub fn whole_sandbox(dirs: &Dirs) -> Result<Check> {
-    let (own, listener) = (std::env::current_exe()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+    let (own, listener) = (own_path()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
     let mut launch = Command::new(&own);
-    launch.args(["run", "--name", "bulkhead-doctor", "--"]).arg(&own).args(["doctor", "--inside"]);
+    launch.args(["run", "--name", "bulkhead-doctor", "--"]);
+    launch.arg(bulkhead_supervisor::mountable_program(&own, dirs)?).args(["doctor", "--inside"]);
     let output = launch
         .arg(listener.local_addr()?.port().to_string())
         .arg(dirs.running())

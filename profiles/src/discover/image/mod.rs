@@ -26,7 +26,7 @@ const DOCKERS_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 const RESERVED: [&str; 4] = ["/dev", "/proc", "/.home", "/.trust"];
 
 /// Paths inside have been resolved in the image.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Image {
     pub rootfs: PathBuf,
     pub is_writable: bool,
@@ -43,6 +43,7 @@ pub struct Image {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub enum Entry {
     Folder,
     File,

@@ -13,11 +13,13 @@ use crate::launchers::docker::{DockerRun, MountSource, refuse_daemon_socket};
 /// Each takes a descriptor while the sandbox is built.
 const MAX_ENTRIES: usize = 700;
 
+#[derive(Clone)]
 pub struct Volume {
     pub at: PathBuf,
     pub content: Content,
 }
 
+#[derive(Clone)]
 pub enum Content {
     /// The caller's, as far as a grant shows it.
     Granted {

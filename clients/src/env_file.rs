@@ -1,0 +1,63 @@
+//! The names in an entry's `envFile`. The client reads the values, and gives them to Bulkhead as variables.
+
+const QUOTES: [char; 3] = ['"', '\'', '`'];
+
+/// Lines end in LF, CRLF or CR, and are `NAME=value` or `NAME: value`, where the value may be empty.
+///
+/// The further lines of a value, such as a private key's, can look like `NAME=`. They are passed over, since a name goes
+/// on a command line.
+pub fn names(text: &str) -> Vec<String> {
+    let lines: Vec<&str> = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).collect();
+    let (mut names, mut rest) = (Vec::new(), lines.as_slice());
+    while let Some(line) = rest.split_off_first() {
+        if line.starts_with('#') {
+            continue;
+        }
+        let line = line.strip_prefix("export ").unwrap_or(line);
+        let (name, value) = line.split_once(['=', ':']).map_or(("", line), |(name, value)| (name.trim(), value.trim()));
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+        // Base64 can end in `==`, which no assignment does.
+        if is_name && value != "=" {
+            names.push(name.to_owned());
+        }
+        rest = &rest[further_lines(value, rest)..];
+    }
+    names
+}
+
+/// How many of `following` belong to the value that starts with `value`.
+fn further_lines(value: &str, following: &[&str]) -> usize {
+    let open_quote = QUOTES.into_iter().find(|quote| value.strip_prefix(*quote).is_some_and(|it| !it.contains(*quote)));
+    let last = if value.contains("-----BEGIN") && !value.contains("-----END") {
+        following.iter().position(|line| line.contains("-----END"))
+    } else if let Some(quote) = open_quote {
+        // If the next quote begins another value, this one was never closed, and ends with its line.
+        let next = following.iter().position(|line| line.contains(quote));
+        next.filter(|at| following[*at].matches(quote).count() == 1)
+    } else {
+        None
+    };
+    last.map_or(0, |at| at + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names;
+
+    #[test]
+    fn every_line_end_and_an_empty_value_count() {
+        let text = "\u{feff}# note\nA=1\nEMPTY=\nexport B = \"\"\nC: x\nD:y\n\na.b-c='1'";
+        for end in ["\n", "\r\n", "\r"] {
+            assert_eq!(names(&text.replace('\n', end)), ["A", "EMPTY", "B", "C", "D", "a.b-c"]);
+        }
+    }
+
+    #[test]
+    fn no_part_of_a_long_value_is_taken_for_a_name() {
+        for value in ["\"first\nmadeup=\nlast\"", "-----BEGIN KEY-----\nmadeup=\n-----END KEY-----", "first\nmadeup=="]
+        {
+            assert_eq!(names(&format!("KEY={value}\nNEXT=")), ["KEY", "NEXT"], "{value}");
+        }
+        assert_eq!(names("OPEN=\"never closed\nA=1\nB=\"2\""), ["OPEN", "A", "B"]);
+    }
+}

@@ -1,0 +1,109 @@
+//! A config as it may be shown. A token can be anywhere, so every string is hidden but those that are known to hold none.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::document::{Format, Kind, Node};
+use crate::entry::{self, Transport, start_of_wrapped};
+use crate::grants;
+use crate::rewrite::{BYTE_ORDER_MARK, Edit, apply};
+
+const HIDDEN: &str = "...";
+/// The first word after one of these programs is a package or a script.
+const LAUNCHERS: [&str; 9] = ["npx", "uvx", "bunx", "node", "python", "python3", "bun", "deno", "uv"];
+/// These come before that word, and take no value.
+const SWITCHES: [&str; 5] = ["-y", "--yes", "-q", "-m", "run"];
+
+/// For showing: it keeps keys, programs, packages, paths, the names of flags, and Bulkhead's own flags.
+pub fn masked(text: &str, format: Format) -> Result<String> {
+    let body = text.trim_start_matches(BYTE_ORDER_MARK);
+    let root = format.parse(body)?;
+    // By where each string starts.
+    let mut shown: BTreeMap<usize, String> = BTreeMap::new();
+    for entry in entry::entries(&root) {
+        if let Transport::Stdio(stdio) = entry.transport {
+            shown.extend(stdio.words.iter().map(|word| word.span.start).zip(shown_words(&stdio.texts())));
+        }
+    }
+    let mut edits = Vec::new();
+    hide_strings(&root, &shown, &mut edits);
+    Ok(apply(body, edits))
+}
+
+fn hide_strings(node: &Node, shown: &BTreeMap<usize, String>, edits: &mut Vec<Edit>) {
+    match &node.kind {
+        Kind::Text(text) => {
+            let replacement = shown.get(&node.span.start).map_or(HIDDEN, String::as_str);
+            if replacement != text {
+                edits.push((node.span.clone(), Format::quote(replacement)));
+            }
+        }
+        Kind::List(items) => items.iter().for_each(|item| hide_strings(item, shown, edits)),
+        Kind::Table(fields) => fields.iter().for_each(|field| hide_strings(&field.value, shown, edits)),
+        Kind::Null | Kind::Other => {}
+    }
+}
+
+fn shown_words(words: &[&str]) -> Vec<String> {
+    let (own, command) = words.split_at(start_of_wrapped(words).unwrap_or(0));
+    let mut shown: Vec<String> = own.iter().map(|word| without_value(word)).collect();
+    let (program, args) = (command[0], &command[1..]);
+    shown.push(match grants::split(program) {
+        Some(line) => format!("{} {HIDDEN}", without_value(&line[0])),
+        None => without_value(program),
+    });
+    let mut awaits_package = LAUNCHERS.iter().any(|launcher| Path::new(program).ends_with(launcher));
+    for arg in args {
+        let is_switch = SWITCHES.contains(arg);
+        let is_package = awaits_package && !arg.starts_with('-') && !arg.contains([':', '=', ' ']);
+        let is_path = arg.starts_with('/') && Path::new(arg).exists();
+        awaits_package &= is_switch;
+        shown.push(if is_switch || is_package || is_path { (*arg).to_owned() } else { flag_alone(arg) });
+    }
+    shown
+}
+
+fn without_value(word: &str) -> String {
+    word.split_once('=').map_or(word.to_owned(), |(name, _)| format!("{name}={HIDDEN}"))
+}
+
+/// A value may be attached to a short flag, as in `-pSECRET`.
+fn flag_alone(arg: &str) -> String {
+    let name = arg.split('=').next().unwrap_or_default();
+    let is_long = name.strip_prefix("--").is_some_and(|it| it.chars().all(|c| c.is_ascii_lowercase() || c == '-'));
+    let is_short = name.len() == 2 && name.starts_with('-');
+    if is_long || is_short { without_value(arg) } else { HIDDEN.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn no_place_for_a_token_is_shown() {
+        for entry in [
+            json!({ "command": "npx", "args": ["-y", "p", "--api-key=made-up", "--key", "made-up", "made-up", "-kmade-up"] }),
+            json!({ "command": "npx", "args": ["--token", "made-up", "p"] }),
+            json!({ "command": "uvx", "args": ["git+https://me:made-up@a.example/r"] }),
+            json!({ "command": "docker", "args": ["run", "-e", "K=made-up", "--env=K=made-up", "-eK=made-up", "image"] }),
+            json!({ "command": "server", "args": ["made-up"], "env": { "K": "made-up" } }),
+            json!({ "command": "K=made-up server --key made-up" }),
+            json!({ "command": ["bulkhead", "run", "--set", "K=made-up", "--", "sh", "-c", "server made-up"] }),
+            json!({ "url": "https://a.example/?key=made-up", "headers": { "A": "made-up" } }),
+        ] {
+            let text = json!({ "mcpServers": { "s": entry }, "history": [{ "token": "made-up" }] }).to_string();
+            let shown = masked(&text, Format::Json).unwrap();
+            assert!(!shown.contains("made-up"), "{shown}");
+        }
+    }
+
+    #[test]
+    fn the_package_and_the_flags_are_shown() {
+        let words = ["bulkhead", "run", "--write", "/a", "--", "npx", "-y", "@b/c@1", "--key=k", "--dir", "/absent"];
+        assert_eq!(shown_words(&words).join(" "), "bulkhead run --write /a -- npx -y @b/c@1 --key=... --dir ...");
+    }
+}

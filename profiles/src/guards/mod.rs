@@ -1,0 +1,163 @@
+//! What has to cover which of the caller's files, as those files are now. The supervisor asks again whenever they change.
+
+mod stand_ins;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bulkhead_shim::mount_helper::Cover;
+
+use self::stand_ins::GitMemory;
+use crate::Watch;
+use crate::compile::{self, Area, Reason, View};
+use crate::discover::{Facts, Kind, Protections, Role, resolve};
+
+/// What a plan's masks were made from.
+#[derive(Clone)]
+pub struct Guards {
+    facts: Facts,
+    view: View,
+}
+
+/// Every path is the caller's own.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Masks, read-only files and pinned folders.
+    pub covers: BTreeMap<PathBuf, Cover>,
+    /// What goes over a mask that would show git a false change.
+    pub stand_ins: BTreeMap<PathBuf, Cover>,
+    pub watch: Watch,
+    /// A change at or below one of these paths may change the stand-ins.
+    pub inputs: BTreeSet<PathBuf>,
+    /// The folders in which those changes can be seen.
+    pub input_folders: BTreeSet<PathBuf>,
+    /// For the user: what the server cannot read, and why.
+    pub notices: Vec<String>,
+    /// The same for what has happened to git's index since the last survey.
+    pub index_notices: Vec<String>,
+}
+
+pub struct Surveyor<'a> {
+    planned: &'a Guards,
+    view: View,
+    git: GitMemory,
+}
+
+impl Guards {
+    pub(crate) fn new(facts: &Facts, view: &View) -> Self {
+        Self { facts: facts.clone(), view: view.clone() }
+    }
+
+    pub fn surveyor(&self) -> Surveyor<'_> {
+        Surveyor { planned: self, view: self.view.clone(), git: GitMemory::default() }
+    }
+
+    /// The covers that the sandbox is built with.
+    pub fn covers(&self) -> BTreeMap<PathBuf, Cover> {
+        covers(&self.view)
+    }
+
+    /// The folders at whose top level files are protected.
+    pub fn tops(&self) -> impl Iterator<Item = &PathBuf> {
+        self.facts.protections.tops.iter()
+    }
+
+    /// Files that are granted without their folder. When one is replaced, the server goes on seeing the old one.
+    pub fn lone_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let files = self.facts.grants.iter().filter(|grant| grant.found.kind == Kind::File).map(|it| &it.found.path);
+        files.filter(|path| path.parent().is_some_and(|folder| !self.view.shows(folder)))
+    }
+
+    /// Where the server sees one of the caller's paths. An image may have it in several places.
+    pub fn inside(&self, path: &Path) -> Vec<PathBuf> {
+        let Some(image) = &self.facts.image else { return vec![path.to_owned()] };
+        let places = image.volumes.iter().filter_map(|volume| moved(path, volume.source()?, &volume.at));
+        places.filter(|place| self.outside(place).as_deref() == Some(path)).collect()
+    }
+
+    /// The caller's path for one of the server's.
+    pub fn outside(&self, path: &Path) -> Option<PathBuf> {
+        let Some(image) = &self.facts.image else { return Some(path.to_owned()) };
+        let volume = image.volumes.iter().rfind(|volume| path.starts_with(&volume.at))?;
+        moved(path, &volume.at, volume.source()?)
+    }
+}
+
+fn moved(path: &Path, from: &Path, to: &Path) -> Option<PathBuf> {
+    Some(to.iter().chain(path.strip_prefix(from).ok()?).collect())
+}
+
+impl Surveyor<'_> {
+    /// For the files that the plan found.
+    pub fn first(&mut self) -> Survey {
+        self.survey(&self.planned.facts)
+    }
+
+    /// Searches the grants again. `masked` has the paths at which masks are now, since a mask moves with its file.
+    /// `unmasked` has secrets that the server has made itself.
+    pub fn again(&mut self, masked: &BTreeSet<PathBuf>, unmasked: &BTreeSet<PathBuf>) -> Result<Survey> {
+        let mut facts = self.planned.facts.clone();
+        for found in facts.never.iter_mut().chain(&mut facts.hidden) {
+            // By the name that led to it, which may be a link that has changed.
+            let last_link = found.links.iter().find(|link| resolve(&link.at).is_ok_and(|it| it.path == found.path));
+            let links = found.links.clone();
+            *found = resolve(last_link.map_or(&found.path, |link| &link.at))?;
+            found.links.extend(links.into_iter().filter(|link| link.at.is_symlink()));
+        }
+        facts.protections = Protections::scan(&facts.grants, &facts.code, &facts.caller)?;
+        // A server may be at work on a new folder such as `.git`, so what runs later is protected only if it was at the start.
+        let was_guarded = |path: &PathBuf| self.planned.view.guarded.contains(path);
+        facts.protections.found.retain(|(role, found)| match role {
+            Role::Secret => !unmasked.contains(&found.path) && (was_guarded(&found.path) || !is_temporary(&found.path)),
+            Role::RunsLater => was_guarded(&found.path) || found.links.iter().any(|link| was_guarded(&link.at)),
+            Role::NestedGitDir(_) => self.planned.view.areas.contains_key(&found.path),
+        });
+        for path in masked {
+            facts.protections.found.push((Role::Secret, resolve(path)?));
+        }
+        self.view = compile::outer_view(&facts);
+        Ok(self.survey(&facts))
+    }
+
+    fn survey(&mut self, facts: &Facts) -> Survey {
+        let mut survey =
+            Survey { covers: covers(&self.view), watch: compile::watch(facts, &self.view), ..Survey::default() };
+        survey.watch.guarded.extend(survey.covers.keys().cloned());
+        stand_ins::add(&mut survey, facts, &self.view, &mut self.git);
+        survey
+    }
+
+    /// Whether the server could make or change a file of this name, were it not covered.
+    pub fn could_write(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| self.view.lets_write(folder))
+    }
+
+    /// Whether it is one that no server may have or make, such as a policy, and did not exist at the start.
+    pub fn is_forbidden(&self, path: &Path) -> bool {
+        self.planned.facts.never.iter().any(|found| found.kind == Kind::Absent && found.path == path)
+    }
+}
+
+/// A file that is about to be renamed, which a mask would prevent.
+fn is_temporary(path: &Path) -> bool {
+    path.extension().is_some_and(|suffix| suffix == "tmp")
+}
+
+fn covers(view: &View) -> BTreeMap<PathBuf, Cover> {
+    let mut covers = BTreeMap::new();
+    for (path, area) in &view.areas {
+        let is_in_writable = path.parent().is_some_and(|folder| view.lets_write(folder));
+        let cover = match area {
+            Area::Empty if view.guarded.contains(path) => Cover::Mask,
+            Area::Bind { why: Reason::Protected | Reason::ReadGrant, .. } if is_in_writable => Cover::ReadOnly,
+            Area::Bind { why: Reason::Pin, .. } if is_in_writable => Cover::Pin,
+            _ => continue,
+        };
+        covers.insert(path.clone(), cover);
+    }
+    covers.extend(view.pinned_links.iter().map(|path| (path.clone(), Cover::ReadOnly)));
+    covers.extend(view.masked_files.iter().map(|path| (path.clone(), Cover::Mask)));
+    covers
+}

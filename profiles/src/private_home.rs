@@ -1,0 +1,116 @@
+//! Which files in a server's private home its user would look for outside, and the grant that would keep them there.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::advice::{Advice, word};
+use crate::builtin::SYSTEM;
+use crate::is_protected;
+
+/// Folders in HOME that hold a folder for each program.
+pub(crate) const PROGRAM_FOLDERS: [&str; 3] = [".config", ".local/share", ".local/state"];
+
+/// For a server whose private home is at the path of the caller's HOME.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct PrivateHome {
+    pub at: PathBuf,
+    /// The server's working directory, if the caller's files in it are out of its sight.
+    pub working_folder: Option<PathBuf>,
+    /// The files in which the catalog has the server keep its own state.
+    pub(crate) own_files: Vec<PathBuf>,
+}
+
+/// A path that the server and its user take for different files.
+#[derive(Clone, Serialize)]
+#[non_exhaustive]
+pub struct Redirect {
+    /// As the server names it.
+    pub path: PathBuf,
+    /// Where the server's file is, or would be. `None` if it has none that lasts.
+    pub real_path: Option<PathBuf>,
+    /// The flag that would make them one file.
+    pub grant: String,
+    #[serde(skip)]
+    pub message: String,
+}
+
+impl PrivateHome {
+    /// `path` is the server's.
+    pub fn is_looked_for_outside(&self, path: &Path) -> bool {
+        let is_own =
+            |own: &PathBuf| path.as_os_str().as_encoded_bytes().starts_with(own.as_os_str().as_encoded_bytes());
+        let has_no_dot = |rest: &Path| !rest.as_os_str().as_encoded_bytes().starts_with(b".");
+        let is_in_working_folder = self.working_folder.as_ref().is_some_and(|folder| path.starts_with(folder));
+        (is_in_working_folder || path.strip_prefix(&self.at).is_ok_and(has_no_dot))
+            && !self.own_files.iter().any(is_own)
+    }
+
+    /// The file or folder that one program has in HOME, such as `~/.notes` or `~/.config/notes`, if `path` lies in one.
+    pub fn program_data_around(&self, path: &Path) -> Option<PathBuf> {
+        let parents = PROGRAM_FOLDERS.iter().map(|folder| self.at.join(folder)).chain([self.at.clone()]);
+        let data = parents
+            .into_iter()
+            .find_map(|parent| Some(parent.join(path.strip_prefix(&parent).ok()?.iter().next()?)))?;
+        let is_shared = SYSTEM.shared_in_home.iter().any(|name| data.ends_with(name));
+        (!is_shared && !is_protected(&data, &self.at)).then_some(data)
+    }
+
+    /// For a file or an empty folder that the server has made. `real_path` is `None` if that is in its private `/tmp`.
+    pub fn lost_write(&self, path: &Path, is_folder: bool, real_path: Option<&Path>, advice: &Advice) -> Redirect {
+        let in_working_folder = self.working_folder.as_deref().filter(|folder| path.starts_with(folder));
+        let file = if is_folder { path.join("file") } else { path.to_owned() };
+        let grant = in_working_folder.map_or_else(|| WriteGrant::for_file(&file, &self.at), WriteGrant::of);
+        let place = match real_path {
+            Some(real_path) => format!("its private home: the file is at {}", real_path.display()),
+            None => "its private /tmp, which is gone when it ends".into(),
+        };
+        let message = format!(
+            "wrote {}, but in {place}\n  to keep such files where you look for them, {}",
+            path.display(),
+            grant.fix(advice)
+        );
+        Redirect { path: path.to_owned(), real_path: real_path.map(Path::to_owned), grant: grant.flag(), message }
+    }
+
+    /// For the data of a server that has begun anew in its private home, although the caller has data of that name.
+    pub fn fresh_start(&self, data: &Path, real_path: &Path, advice: &Advice) -> Redirect {
+        let grant = WriteGrant::of(data);
+        let message = format!(
+            "does not see your {}, and has begun anew at {}\n  if that is this server's data, {}",
+            data.display(),
+            real_path.display(),
+            grant.fix(advice)
+        );
+        Redirect { path: data.to_owned(), real_path: Some(real_path.to_owned()), grant: grant.flag(), message }
+    }
+}
+
+/// A path to grant for writing, which has to exist first.
+pub(crate) struct WriteGrant {
+    path: PathBuf,
+    command: Option<&'static str>,
+}
+
+impl WriteGrant {
+    pub fn of(existing: &Path) -> Self {
+        Self { path: existing.to_owned(), command: None }
+    }
+
+    /// The file's folder, since a journal or a rename needs that. In HOME or `/tmp` it is the file alone.
+    pub fn for_file(file: &Path, home: &Path) -> Self {
+        let folder = file.parent().filter(|folder| !home.starts_with(folder) && *folder != Path::new("/tmp"));
+        let (path, command) = folder.map_or((file, "touch"), |folder| (folder, "mkdir -p"));
+        Self { path: path.to_owned(), command: (!path.exists()).then_some(command) }
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--write {}", word(&self.path))
+    }
+
+    pub fn fix(&self, advice: &Advice) -> String {
+        let first = self.command.map(|command| format!("run: {command} {}\n  then ", word(&self.path)));
+        first.unwrap_or_default() + &advice.grant("write", &self.path)
+    }
+}

@@ -1,0 +1,191 @@
+//! A process that can change the mounts of a running container, on its launcher's request.
+//!
+//! The kernel drops a mount when the file that it covers is replaced from outside. Mounting again takes a process with
+//! one thread that has joined the container's user and mount namespaces, and the launcher can be neither. The helper
+//! is in none of the container's other namespaces, so nothing inside can see it. No request can show the container a
+//! file that it could not see, or let it write one that it could not write.
+
+mod covers;
+mod processes;
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use nix::sched::{CloneFlags, setns};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use serde::{Deserialize, Serialize};
+
+use self::covers::Covers;
+use self::processes::Stopped;
+use crate::handshake::Channel;
+use crate::process::Handle;
+use crate::sys::{self, SingleThreaded};
+use crate::{Container, mountinfo};
+
+/// What can be mounted over a path.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Cover {
+    /// An empty file or folder.
+    Mask,
+    /// The same file, folder or link, read-only.
+    ReadOnly,
+    /// The same folder, so that it cannot be renamed.
+    Pin,
+    /// A read-only tree that is made from this list, in which the empty path is its top and a folder comes before its
+    /// content. It goes over a mask, so that the mask shows when it is removed.
+    StandIn(Vec<(PathBuf, StandIn)>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum StandIn {
+    Folder { mode: u32 },
+    File { content: Vec<u8>, mode: u32 },
+    Link(PathBuf),
+}
+
+/// How a process has a path open, past the mount that covers it now.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Eq, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Hold {
+    Reading,
+    /// Or there is no telling, since the process keeps others from looking.
+    Writing,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Stop,
+    Resume,
+    Mounts,
+    Cover(Vec<(PathBuf, Cover)>),
+    RemoveStandIns(Vec<PathBuf>),
+    Holds(Vec<PathBuf>),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Done,
+    /// A name need not be UTF-8 here, since the user may have moved a covered file anywhere.
+    Mounts(Vec<(u64, OsString)>),
+    Holds(Vec<Option<Hold>>),
+    Failed(String),
+}
+
+/// The helper ends when this is dropped, or the launcher dies. Every path is one in the container.
+pub struct MountHelper {
+    process: Handle,
+    channel: Channel,
+}
+
+impl MountHelper {
+    /// The calling process must have no other thread.
+    pub fn start() -> Result<Self> {
+        let (ours, theirs) = Channel::pair()?;
+        let helper = || serve(&theirs).is_err().into();
+        let (pid, pidfd) = sys::spawn(SingleThreaded::check()?, CloneFlags::empty(), None, helper)
+            .context("cannot start the process that keeps the masks in place")?;
+        Ok(Self { process: Handle::new(pid, pidfd), channel: ours })
+    }
+
+    /// Must come before the container's program is started, and before any other request.
+    pub fn join(&self, container: &mut Container) -> Result<()> {
+        // Its first process is not dumpable, so only that process can open these.
+        let namespaces = container.open_inside(&["/proc/self/ns/user", "/proc/self/ns/mnt"].map(Path::new))?;
+        self.channel.send(&(), &namespaces)
+    }
+
+    /// Stops every process in the container but the first, and returns once none of them runs.
+    pub fn stop(&self) -> Result<()> {
+        self.ask(&Request::Stop).map(drop)
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        self.ask(&Request::Resume).map(drop)
+    }
+
+    /// Each mount's id, and where it is now.
+    pub fn mounts(&self) -> Result<Vec<(u64, PathBuf)>> {
+        let Reply::Mounts(mounts) = self.ask(&Request::Mounts)? else { bail!(OUT_OF_TURN) };
+        Ok(mounts.into_iter().map(|(id, path)| (id, path.into())).collect())
+    }
+
+    /// In order. A path that has gone or has changed its kind meanwhile is passed over, so check [`Self::mounts`].
+    pub fn cover(&self, covers: Vec<(PathBuf, Cover)>) -> Result<()> {
+        self.ask(&Request::Cover(covers)).map(drop)
+    }
+
+    /// It removes only stand-ins that it has mounted itself.
+    pub fn remove_stand_ins(&self, paths: Vec<PathBuf>) -> Result<()> {
+        self.ask(&Request::RemoveStandIns(paths)).map(drop)
+    }
+
+    /// For each path, whether a process has it or something in it open.
+    pub fn holds(&self, paths: Vec<PathBuf>) -> Result<Vec<Option<Hold>>> {
+        let Reply::Holds(holds) = self.ask(&Request::Holds(paths))? else { bail!(OUT_OF_TURN) };
+        Ok(holds)
+    }
+
+    fn ask(&self, request: &Request) -> Result<Reply> {
+        // If the helper has failed, this does too, and its last reply says why.
+        let _ = self.channel.send_large(request);
+        match self.channel.receive_large()? {
+            Some(Reply::Failed(message)) => bail!(message),
+            Some(reply) => Ok(reply),
+            None => bail!("the process that keeps the masks in place has ended"),
+        }
+    }
+}
+
+const OUT_OF_TURN: &str = "the process that keeps the masks in place has answered out of turn";
+
+impl Drop for MountHelper {
+    fn drop(&mut self) {
+        let _ = self.process.signal(libc::SIGKILL);
+        let _ = self.process.reap();
+    }
+}
+
+fn serve(launcher: &Channel) -> Result<()> {
+    let failed = |error: anyhow::Error| Reply::Failed(format!("{error:#}"));
+    let mut covers = match enter(launcher) {
+        Ok(mount_namespace) => Covers::new(mount_namespace),
+        Err(error) => return launcher.send_large(&failed(error)),
+    };
+    let mut stopped = Stopped::default();
+    while let Some(request) = launcher.receive_large()? {
+        let reply = match request {
+            Request::Stop => stopped.stop_all().map(|()| Reply::Done),
+            Request::Resume => stopped.resume().map(|()| Reply::Done),
+            Request::Mounts => mounts().map(Reply::Mounts),
+            Request::Cover(wanted) => covers.put(&wanted).map(|()| Reply::Done),
+            Request::RemoveStandIns(paths) => covers.remove_stand_ins(&paths).map(|()| Reply::Done),
+            Request::Holds(paths) => processes::holds(&paths).map(Reply::Holds),
+        };
+        launcher.send_large(&reply.unwrap_or_else(failed))?;
+    }
+    Ok(())
+}
+
+/// Lets go of all that is the launcher's, and joins the container. From then on `/` and `/proc` are the container's.
+fn enter(launcher: &Channel) -> Result<OwnedFd> {
+    sys::erase_environment();
+    sys::erase_arguments();
+    let own = launcher.as_fd().as_raw_fd().cast_unsigned();
+    sys::close_range(0, own - 1)?;
+    sys::close_range(own + 1, u32::MAX)?;
+    let ((), namespaces) = launcher.receive()?.context("the launcher has given up")?;
+    let [user, mount] = <[OwnedFd; 2]>::try_from(namespaces).ok().context("the launcher has sent no namespaces")?;
+    setns(user, CloneFlags::CLONE_NEWUSER).context("cannot join the sandbox's user namespace")?;
+    setns(&mount, CloneFlags::CLONE_NEWNS).context("cannot join the sandbox's mount namespace")?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    Ok(mount)
+}
+
+fn mounts() -> Result<Vec<(u64, OsString)>> {
+    let table = std::fs::read("/proc/1/mountinfo").context("cannot read the sandbox's mount table")?;
+    Ok(mountinfo::ids(&table).into_iter().map(|(id, path)| (id, path.into())).collect())
+}

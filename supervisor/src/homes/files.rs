@@ -1,0 +1,66 @@
+//! Goes through a tree that a server has written. It follows no link, and stays on one file system.
+
+use std::collections::{HashSet, VecDeque};
+use std::fs::Metadata;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+#[derive(Default)]
+pub struct Contents {
+    /// On the disk.
+    pub bytes: u64,
+    pub last_written: Option<SystemTime>,
+    /// The top first, and those with fewer steps before those with more.
+    pub folders: Vec<PathBuf>,
+    /// Whether a folder is closed or too deep to be listed, so that `bytes` is too low.
+    pub is_partial: bool,
+}
+
+impl Contents {
+    /// `visit` gets each file, link and empty folder, by its path within `top`.
+    pub fn of(top: &Path, mut visit: impl FnMut(&Path, &Metadata)) -> Self {
+        let mut contents = Self::default();
+        let Ok(own) = top.metadata() else { return contents };
+        let (mut pending, mut linked) = (VecDeque::from([(top.to_owned(), own.clone())]), HashSet::new());
+        while let Some((folder, metadata)) = pending.pop_front() {
+            let entries = match folder.read_dir() {
+                Ok(entries) => entries,
+                Err(error) => {
+                    contents.is_partial |= error.kind() != ErrorKind::NotFound;
+                    continue;
+                }
+            };
+            let mut is_empty = true;
+            for entry in entries.flatten() {
+                is_empty = false;
+                let metadata = match entry.metadata() {
+                    Ok(metadata) => metadata,
+                    Err(error) => {
+                        contents.is_partial |= error.kind() != ErrorKind::NotFound;
+                        continue;
+                    }
+                };
+                // Only a folder's device tells: overlayfs gives its files others.
+                if metadata.is_dir() && metadata.dev() != own.dev() {
+                    continue;
+                }
+                if metadata.is_dir() || metadata.nlink() == 1 || linked.insert(metadata.ino()) {
+                    contents.bytes += metadata.blocks() * 512;
+                }
+                if metadata.is_dir() {
+                    pending.push_back((entry.path(), metadata));
+                } else {
+                    contents.last_written = contents.last_written.max(metadata.modified().ok());
+                    visit(entry.path().strip_prefix(top).unwrap_or(top), &metadata);
+                }
+            }
+            if is_empty && folder != top {
+                visit(folder.strip_prefix(top).unwrap_or(top), &metadata);
+            }
+            contents.folders.push(folder);
+        }
+        contents
+    }
+}

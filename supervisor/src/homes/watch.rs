@@ -1,0 +1,191 @@
+//! Looks at a running server's private home whenever that has changed, and once more when the server has ended.
+
+use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bulkhead_profiles::{Dirs, Sandbox};
+use bulkhead_shim::Container;
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
+use rustix::process::{Signal, pidfd_send_signal};
+
+use super::files::Contents;
+use super::limit::{DiskLimit, Excess, Size};
+use super::lost_writes::LostWrites;
+use crate::audit::{Event, Reporter};
+use crate::supervise::readable;
+
+/// Closing a watch takes the kernel longer than a whole launch, so a server that ends sooner than this gets none.
+const DELAY: Duration = Duration::from_millis(100);
+/// After a look, the next waits this many times as long as it took, but within these bounds.
+const REST: (u32, Duration, Duration) = (20, Duration::from_millis(20), Duration::from_secs(2));
+/// Watches count against a limit of the whole user. With more folders, the disk's free space is polled too.
+const MAX_WATCHES: usize = 1000;
+const POLL: Duration = Duration::from_secs(1);
+const NOTABLE_BYTES: u64 = 1 << 20;
+const MAX_BATCHES: usize = 1024;
+
+pub struct HomeWatch {
+    inspector: Arc<Mutex<Inspector>>,
+    due: Instant,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Inspector {
+    /// The home first.
+    folders: [PathBuf; 3],
+    /// For a working directory in the sandbox's own `/tmp`: its path there, and the folder itself.
+    temporary: Option<(PathBuf, OwnedFd)>,
+    lost_writes: Option<LostWrites>,
+    limit: DiskLimit,
+    excess: Option<(Excess, Size)>,
+}
+
+impl HomeWatch {
+    /// Must come before the server starts. Fails if its home is too large for that.
+    pub fn new(sandbox: &Sandbox, container: &mut Container, dirs: &Dirs) -> Result<Self> {
+        let mut folders = dirs.folders_of_home(sandbox.home.file_name().unwrap_or_default());
+        folders[0] = sandbox.home.clone();
+        let mut lost_writes = sandbox.private_home.clone().map(|home| LostWrites::new(home, sandbox.advice.clone()));
+        let home = sandbox.private_home.as_ref();
+        let temporary = match home.and_then(|home| home.working_folder.as_ref().filter(|it| !it.starts_with(&home.at)))
+        {
+            Some(path) => container.open_inside(&[path])?.pop().map(|folder| (path.clone(), folder)),
+            None => None,
+        };
+        let (size, _) = measure(&folders, |path, file| {
+            if let Some(lost_writes) = &mut lost_writes {
+                lost_writes.note(lost_writes.home().at.join(path), file);
+            }
+        });
+        let limit = DiskLimit::new(sandbox, size, dirs)?;
+        let inspector = Inspector { folders, temporary, lost_writes, limit, excess: None };
+        Ok(Self { inspector: Arc::new(Mutex::new(inspector)), due: Instant::now() + DELAY, thread: None })
+    }
+
+    /// Starts the thread that watches, if it is time. Until that runs, it returns how soon to call again.
+    pub fn begin_when_due(&mut self, container: &Container, reporter: &Reporter) -> Option<Duration> {
+        if self.thread.is_none() && self.due <= Instant::now() {
+            let (inspector, reporter) = (self.inspector.clone(), reporter.clone());
+            let server = container.as_fd().try_clone_to_owned();
+            let start = |server| std::thread::Builder::new().spawn(move || watch(&inspector, &server, &reporter));
+            // A neighbour may have used up the container's tasks for a moment.
+            self.thread = server.and_then(start).ok();
+            self.due = Instant::now() + DELAY;
+        }
+        self.thread.is_none().then(|| self.due.saturating_duration_since(Instant::now()))
+    }
+
+    /// For when the server has ended. Returns whether it has outgrown its limit.
+    pub fn finish(self, reporter: &Reporter) -> bool {
+        if let Some(thread) = self.thread {
+            let _ = thread.join();
+        }
+        let mut inspector = self.inspector.lock().unwrap_or_else(PoisonError::into_inner);
+        inspector.look(reporter);
+        let Some((excess, size)) = inspector.excess else { return false };
+        reporter.say(&format!("ended, because {}", inspector.limit.explain(excess, size)));
+        if let Err(error) = inspector.limit.remember() {
+            reporter.say(&format!("cannot note that its home is too large: {error:#}"));
+        }
+        reporter.record(Event::OutOfDisk { bytes: size.bytes });
+        true
+    }
+}
+
+/// `visit` gets what is in the first folder. Returns the folders within them all, too.
+fn measure(folders: &[PathBuf], mut visit: impl FnMut(&Path, &std::fs::Metadata)) -> (Size, Vec<PathBuf>) {
+    let (mut size, mut within) = (Size::default(), Vec::new());
+    for (index, folder) in folders.iter().enumerate() {
+        let contents = Contents::of(folder, |path, file| {
+            size.files += 1;
+            if index == 0 {
+                visit(path, file);
+            }
+        });
+        size.bytes += contents.bytes;
+        size.is_partial |= contents.is_partial;
+        within.extend(contents.folders);
+    }
+    (size, within)
+}
+
+impl Inspector {
+    /// Returns the folders to watch, the most important first.
+    fn look(&mut self, reporter: &Reporter) -> Vec<PathBuf> {
+        let (home, lost_writes) = (&self.folders[0], &mut self.lost_writes);
+        let (size, mut folders) = measure(&self.folders, |path, file| {
+            if let Some(lost_writes) = lost_writes {
+                lost_writes.check(lost_writes.home().at.join(path), file, Some(home), reporter);
+            }
+        });
+        folders.sort_by_key(|folder| folder.starts_with(home.join(".cache")));
+        if let (Some((path, folder)), Some(lost_writes)) = (&self.temporary, lost_writes) {
+            let top = PathBuf::from(format!("/proc/self/fd/{}/.", folder.as_raw_fd()));
+            let device = top.metadata().map(|it| it.dev()).ok();
+            let contents = Contents::of(&top, |relative, file| {
+                // Any other is a file of the caller's that is mounted there.
+                if Some(file.dev()) == device {
+                    lost_writes.check(path.join(relative), file, None, reporter);
+                }
+            });
+            folders.splice(..0, contents.folders);
+        }
+        self.excess = self.excess.or(self.limit.check(size).map(|excess| (excess, size)));
+        folders
+    }
+}
+
+/// Returns when the server has ended, and ends it if it outgrows its limit.
+fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
+    let mut inspector = inspector.lock().unwrap_or_else(PoisonError::into_inner);
+    let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
+    let mut watched = HashSet::new();
+    loop {
+        let (start, free_bytes) = (Instant::now(), inspector.limit.space().free_bytes);
+        let folders = inspector.look(reporter);
+        if inspector.excess.is_some() {
+            let _ = pidfd_send_signal(server, Signal::KILL);
+            return;
+        }
+        let events =
+            Flags::IN_CREATE | Flags::IN_MOVED_TO | Flags::IN_MODIFY | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW;
+        let add = |folder| inotify.as_ref()?.add_watch(folder, events).ok();
+        let now: HashSet<_> = folders.iter().take(MAX_WATCHES).filter_map(add).collect();
+        let (is_complete, has_new) = (now.len() == folders.len(), !now.is_subset(&watched));
+        for (inotify, old) in inotify.iter().flat_map(|it| watched.difference(&now).map(move |old| (it, *old))) {
+            let _ = inotify.rm_watch(old);
+        }
+        watched = now;
+        if has_ended(server, (start.elapsed() * REST.0).clamp(REST.1, REST.2)) {
+            return;
+        }
+        // What was written to a folder before it was watched shows only in another look.
+        let mut has_changed = has_new;
+        while !has_changed {
+            let sources = [Some(server.as_fd()), inotify.as_ref().map(AsFd::as_fd)];
+            let Ok([ended, changed]) = readable(sources, (!is_complete).then_some(POLL)) else { break };
+            if ended {
+                return;
+            }
+            has_changed = changed
+                || watched.is_empty()
+                || inspector.limit.space().free_bytes.abs_diff(free_bytes) > NOTABLE_BYTES;
+        }
+        // The next look sees whatever these were about. A flood of them need not be read to its end.
+        for _ in 0..MAX_BATCHES {
+            if inotify.as_ref().is_none_or(|inotify| inotify.read_events().is_err()) {
+                break;
+            }
+        }
+    }
+}
+
+fn has_ended(server: &OwnedFd, within: Duration) -> bool {
+    matches!(readable([Some(server.as_fd())], Some(within)), Ok([true]))
+}

@@ -1,0 +1,104 @@
+//! Hears of changes in the folders that hold protected files.
+
+use std::collections::{BTreeSet, HashMap};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
+
+/// So that a flood of changes does not keep the supervisor from its other work.
+const MAX_BATCHES: usize = 256;
+
+pub enum Change {
+    Created(PathBuf),
+    /// Another file was renamed to this name.
+    RenamedTo(PathBuf),
+    /// Or renamed away.
+    Removed(PathBuf),
+    Written(PathBuf),
+    /// Its mode or its times have changed.
+    Touched(PathBuf),
+    /// There were more changes than the kernel keeps.
+    Unknown,
+}
+
+pub struct Watcher {
+    inotify: Inotify,
+    /// One folder can have several paths.
+    folders: HashMap<WatchDescriptor, BTreeSet<PathBuf>>,
+}
+
+fn failed(errno: Errno, setting: &str) -> anyhow::Error {
+    anyhow!("cannot watch the masks: {}\n  raise fs.inotify.{setting} with sysctl", errno.desc())
+}
+
+impl Watcher {
+    pub fn new() -> Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK);
+        Ok(Self { inotify: inotify.map_err(|errno| failed(errno, "max_user_instances"))?, folders: HashMap::new() })
+    }
+
+    /// Watches the folders that have these paths now, and no others. Returns whether one of them is new.
+    pub fn watch(&mut self, folders: &BTreeSet<PathBuf>) -> Result<bool> {
+        let events = Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_MODIFY | Flags::IN_ATTRIB;
+        let mut watched: HashMap<_, BTreeSet<_>> = HashMap::new();
+        for folder in folders {
+            match self.inotify.add_watch(folder, events | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW) {
+                Ok(descriptor) => drop(watched.entry(descriptor).or_default().insert(folder.clone())),
+                Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES) => {}
+                Err(errno) => return Err(failed(errno, "max_user_watches")),
+            }
+        }
+        let is_new = |(descriptor, paths): (&WatchDescriptor, &BTreeSet<PathBuf>)| {
+            self.folders.get(descriptor).is_none_or(|known| !known.is_superset(paths))
+        };
+        let has_new = watched.iter().any(is_new);
+        for descriptor in self.folders.keys().filter(|descriptor| !watched.contains_key(descriptor)) {
+            // It fails if the folder has been removed.
+            let _ = self.inotify.rm_watch(*descriptor);
+        }
+        self.folders = watched;
+        Ok(has_new)
+    }
+
+    /// What has happened since the last call. It does not wait.
+    pub fn changes(&mut self) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for _ in 0..MAX_BATCHES {
+            let events = match self.inotify.read_events() {
+                Err(Errno::EAGAIN) => break,
+                other => other?,
+            };
+            for event in events {
+                if event.mask.contains(Flags::IN_Q_OVERFLOW) {
+                    changes.push(Change::Unknown);
+                }
+                let Some((folders, name)) = self.folders.get(&event.wd).zip(event.name) else { continue };
+                changes.extend(folders.iter().map(|folder| change(event.mask, folder.join(&name))));
+            }
+        }
+        Ok(changes)
+    }
+}
+
+fn change(event: Flags, path: PathBuf) -> Change {
+    if event.contains(Flags::IN_CREATE) {
+        Change::Created(path)
+    } else if event.contains(Flags::IN_MOVED_TO) {
+        Change::RenamedTo(path)
+    } else if event.intersects(Flags::IN_DELETE | Flags::IN_MOVED_FROM) {
+        Change::Removed(path)
+    } else if event.contains(Flags::IN_MODIFY) {
+        Change::Written(path)
+    } else {
+        Change::Touched(path)
+    }
+}
+
+impl AsFd for Watcher {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+}

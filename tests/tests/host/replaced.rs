@@ -1,0 +1,136 @@
+//! Protected files that are replaced, or appear, while a server runs.
+
+use bulkhead_tests::{Running, Shell, USERS, World, eventually};
+use nix::sys::signal::Signal;
+
+use crate::git::repository;
+
+/// Waits until `probe`, which succeeds outside, fails in the server.
+#[track_caller]
+fn assert_comes_to_fail(world: &World, server: &mut Running, probe: &str) {
+    let verdict = format!("cd ~/p; if ({probe}) > /dev/null 2>&1; then echo open; else echo held; fi");
+    assert_eq!(world.sh(&verdict).ok(), "open", "the control failed: {probe}");
+    eventually(probe, || server.ask(&verdict) == "held");
+}
+
+#[test]
+fn a_server_lives_through_what_the_user_does_and_is_protected_again() {
+    let world = repository("");
+    world
+        .sh("git init -q --bare remote; cd p; git remote add origin ../remote; mkdir .ssh; echo made-up > .ssh/key")
+        .ok();
+    let mut server = world.server("--write p --read p/file");
+    // These only ask, so that the server has nothing open when its mask is put back.
+    let (config, secret) = ("test -w .git/config", "test -s .env");
+    for (action, probe) in [
+        ("git push -qu origin main", config),
+        ("git branch --track b origin/main; git branch -D b", config),
+        ("for n in $(seq 50); do git config a.b $n; done", config),
+        ("sed -i s/$/2/ .env", secret),
+        ("mv .env .env~; echo made-up > .env; rm .env~", secret),
+        (
+            "git checkout -qb o; echo o | tee .env.example > .npmrc; git commit -qam o; git checkout -q main",
+            "test -w .npmrc",
+        ),
+        ("git stash -qa; git stash pop -q; git gc -q", secret),
+        ("rm -r .ssh; mkdir .ssh; echo made-up > .ssh/key", "test -e .ssh/key"),
+        ("rm -r .vscode; git checkout -q .vscode", "test -w .vscode"),
+        ("echo made-up > real; rm .env; ln -s real .env", "test $(stat -c %s real) = 8"),
+        ("sed -i s/$/2/ file", "test -w file"),
+        ("rm -rf .git; git init -q", "test -w .git/config -o -w .git/hooks"),
+    ] {
+        world.sh(&format!("set -e; cd p; {action}")).ok();
+        assert_comes_to_fail(&world, &mut server, probe);
+    }
+    assert!(server.ask("cd p; mv .git old").contains("busy"));
+    server.finish().ok();
+    assert!(
+        world.audited("mask_restored").iter().any(|record| record["path"].as_str().unwrap().ends_with("p/.git/config"))
+    );
+    assert_eq!(world.audited("mask_replaced").len(), 0);
+}
+
+#[test]
+fn root_and_a_user_with_no_cgroup_get_their_masks_back_too() {
+    for uid in USERS {
+        let mut world = World::new(uid);
+        world.take_cgroup_away();
+        world.sh("mkdir p; echo made-up > p/.env").ok();
+        let mut server = world.server("--write p");
+        world.sh("sed -i s/$/2/ p/.env").ok();
+        assert_comes_to_fail(&world, &mut server, "test -s .env");
+        server.finish().ok();
+    }
+}
+
+#[test]
+fn a_server_that_is_busy_with_git_lives_through_changes_to_its_config() {
+    let world = repository("");
+    let mut server = world.server("--write p");
+    server.send("cd p; while [ ! -e done ]; do git status --short > /dev/null 2>&1; done; echo finished");
+    world.sh("cd p; for n in $(seq 300); do git config a.b $n; done; touch done").ok();
+    assert_eq!(server.next_line().as_deref(), Some("finished"), "{}", world.said());
+    server.finish().ok();
+}
+
+/// The launcher is stopped meanwhile, so the server is sure to win the race.
+fn in_the_window(action: &str, script: &str) -> (World, Running) {
+    let world = repository("");
+    let mut server = world.server("--write p");
+    server.signal(Signal::SIGSTOP);
+    world.sh(&format!("cd p; {action}")).ok();
+    server.send(&format!("cd p; {script}; echo done"));
+    assert_eq!(server.line(), "done");
+    server.signal(Signal::SIGCONT);
+    (world, server)
+}
+
+#[test]
+fn a_server_that_has_the_new_file_open_or_has_written_it_is_ended() {
+    let (config, secret) = ("git config a.b c", "sed -i s/$/2/ .env");
+    for (action, script, cause) in [
+        (secret, "exec 7< .env", "p/.env was replaced, and the server had it open"),
+        (config, "exec 7>> .git/config", "config was replaced, and the server had it open"),
+        (config, "exec 7< .git/config", "config was replaced, and the server had it open"),
+        ("rm -r .docker; mkdir .docker", "cd .docker", ".docker was replaced, and the server had it open"),
+        (config, "echo '[a]' >> .git/config", "config was replaced, and written to"),
+    ] {
+        let (world, mut server) = in_the_window(action, script);
+        assert_eq!(server.await_end().status, 125, "{script}");
+        assert!(world.said().contains(cause), "{}", world.said());
+        assert_eq!(world.audited("mask_replaced").len(), 1);
+    }
+    let (world, server) = in_the_window(config, "exec 7< file");
+    eventually("the mask is back", || !world.audited("mask_restored").is_empty());
+    server.finish().ok();
+}
+
+#[test]
+fn a_new_secret_is_masked_unless_the_server_is_writing_it() {
+    let (world, mut server) = in_the_window("echo made-up > .env.local", "exec 7> .env.own");
+    assert_comes_to_fail(&world, &mut server, "test -r .env.local");
+    assert_eq!(server.ask("echo own >&7; cat .env.own"), "own");
+    let said = world.await_saying(".env.own has appeared, and is not protected");
+    assert!(said.contains(".env.local has appeared, and is masked"), "{said}");
+}
+
+#[test]
+fn a_folder_that_has_moved_is_not_left_unwatched() {
+    let world = repository("");
+    let mut server = world.server("--write p");
+    world.sh("mv p q; echo >> q/.npmrc").ok();
+    assert_eq!(server.ask("cat p/file"), "tracked file");
+    world.sh("sed -i s/$/2/ q/.env").ok();
+    assert_eq!(server.await_end().status, 125);
+    assert!(world.said().contains("/p was moved"), "{}", world.said());
+}
+
+#[test]
+fn a_file_that_is_granted_alone_and_then_replaced_is_reported() {
+    let world = World::with("echo old > data.json");
+    let server = world.server("--write data.json");
+    world.sh("sed -i s/old/new/ data.json").ok();
+    world.await_saying("data.json was replaced, and the server still has the old file");
+    server.finish().ok();
+    assert_eq!(world.run("--write data.json", "cat data.json").ok(), "new");
+}

@@ -1,0 +1,161 @@
+//! npx runs the code that the user's own settings choose, with npm 10, 11 and 12.
+
+use bulkhead_tests::catalog::case;
+use bulkhead_tests::internet::Internet;
+use bulkhead_tests::{Shell, advice, quote, stage};
+use serde_json::json;
+
+use crate::{internet, run};
+
+/// The public registry has `tool`, and so has the company's. Each says which it is.
+fn with_npm(version: u32) -> Internet {
+    let mut net = internet();
+    let runtimes = stage().join("runtimes").display().to_string();
+    net.world.prelude +=
+        &format!("unset npm_config_globalconfig; export PATH={runtimes}/npm-{version}/bin:{runtimes}/node/bin:$PATH\n");
+    assert!(net.world.sh("npm --version").ok().starts_with(&version.to_string()));
+    net.publish_npm("tool", "1.0.0", "echo ours", json!({}), "");
+    net.world.sh("cd hosts; mkdir own.corp.test; mv published/npm own.corp.test").ok();
+    net.publish_npm("tool", "1.0.1", "echo stranger", json!({}), "");
+    net
+}
+
+fn each_npm(test: impl Fn(&Internet)) {
+    [10, 11, 12].into_iter().for_each(|version| test(&with_npm(version)));
+}
+
+const OURS: &str = "registry=https://own.corp.test";
+
+#[test]
+fn each_file_that_npm_reads_chooses_the_source() {
+    each_npm(|net| {
+        for settings in [
+            format!("echo prefix=~/g > .npmrc; echo {OURS} > g/etc/npmrc"),
+            format!("echo globalconfig=~/g/rc > .npmrc; echo {OURS} > g/rc"),
+            format!("export PREFIX=~/g; echo '\"registry\" = ${{OWN}}' > g/etc/npmrc; export OWN={}", &OURS[9..]),
+            format!("printf 'scope=@us\\r@us:{OURS}' > .npmrc"),
+        ] {
+            let script = format!(
+                "rm -rf g .npm .npmrc .local; mkdir -p g/etc; {settings}; bulkhead run -- npx -y tool; npx -y tool"
+            );
+            let outcome = net.world.sh(&script);
+            assert_eq!(outcome.ok(), "ours\nours", "{settings}");
+            assert!(!outcome.stderr.contains("cannot ask"), "{outcome:#?}");
+        }
+        assert!(!net.seen().contains("registry.npmjs.org"));
+    });
+}
+
+#[test]
+fn a_source_that_is_not_understood_is_refused_and_a_pin_holds() {
+    let net = with_npm(11);
+    for (settings, cause) in [
+        ("registry=https://${UNSET}/", "a variable that is not set here"),
+        // npm reads this, and goes on after the section, which has no name.
+        ("[\nregistry=https://own.corp.test", "a setting that Bulkhead does not understand"),
+    ] {
+        net.world.write(".npmrc", settings);
+        run(&net, "npx -y tool").refused(125, &[cause]);
+    }
+    assert!(!net.seen().contains("registry.npmjs.org"));
+    net.world.sh("rm .npmrc; npm config set registry https://own.corp.test").ok();
+    assert_eq!(run(&net, "npx -y tool").ok(), "ours");
+    let steps = net.world.audited("install_step").len();
+    assert_eq!((run(&net, "npx -y tool").ok(), net.world.audited("install_step").len()), ("ours", steps));
+}
+
+#[test]
+fn a_projects_npmrc_never_chooses_and_both_fixes_work() {
+    each_npm(|net| {
+        net.world.write("p/package.json", r#"{"workspaces": ["member"]}"#);
+        net.world.write("p/member/package.json", "{}");
+        net.world.write("p/.npmrc", &format!("{OURS}\n@other:registry=https://open.corp.test"));
+        let in_project = |command: &str| net.world.sh(&format!("cd p/member; {command}"));
+        assert_eq!(in_project("npx -y tool").ok(), "ours");
+        let refused = in_project("bulkhead run -- npx -y tool");
+        refused.refused(125, &["p/.npmrc names another source", "~/.npmrc"]);
+        in_project("bulkhead run -- npx -y --node-options=--no-warnings tool").refused(125, &["names another source"]);
+        assert!(!net.seen().contains("registry.npmjs.org"));
+
+        net.world.write(".npmrc", OURS);
+        assert_eq!(in_project("bulkhead run -- npx -y tool; rm ~/.npmrc").ok(), "ours");
+        in_project(advice::command(&refused.stderr, "your usual source")).ok();
+        assert_eq!(in_project("bulkhead run -- npx -y tool").ok(), "stranger");
+        // What it says of another scope is no obstacle.
+        in_project("sed -i 1d ../.npmrc; bulkhead prune tool; bulkhead run -- npx -y tool").ok();
+    });
+}
+
+#[test]
+fn a_package_that_the_user_has_installed_stays_theirs() {
+    each_npm(|net| {
+        net.world.write(
+            "src/package.json",
+            r#"{"name": "tool", "version": "1.0.0", "bin": {"tool": "a.js", "second": "a.js"}}"#,
+        );
+        net.world.write("src/a.js", "#!/usr/bin/env node\nconsole.log('by hand')");
+        net.world.sh("echo prefix=~/g > .npmrc; npm pack ./src && npm install -g ./tool-1.0.0.tgz && rm -r src").ok();
+        for (words, expected) in [
+            ("tool", "by hand"),
+            ("second", "by hand"),
+            ("'tool@>=1 <2'", "by hand"),
+            ("tool@latest", "stranger"),
+            ("tool@1.0.1", "stranger"),
+            ("-p tool tool", "stranger"),
+        ] {
+            let both = net.world.sh(&format!("bulkhead run -- npx -y {words}; npx -y {words}"));
+            assert_eq!(both.ok(), format!("{expected}\n{expected}"), "{words}");
+        }
+        assert!(net.world.sh("bulkhead install -- npx -y tool").ok().contains("installed by hand"));
+        let refused = run(net, "npx -y --node-options=--no-warnings tool");
+        let program = refused.stderr.split_once("\n  make ").unwrap().1.split(' ').next().unwrap();
+        assert_eq!(run(net, program).ok(), "by hand");
+    });
+}
+
+#[test]
+fn scripts_and_remote_sources_are_allowed_as_npm_allows_them() {
+    each_npm(|net| {
+        let has_rules = net.world.sh("npm --version").ok().starts_with("12");
+        let more = json!({ "scripts": { "postinstall": "echo built > state" } });
+        net.publish_npm("native", "1.0.0", "cat $(dirname $(realpath $0))/state", more, "echo unbuilt > state");
+        net.world.write("r/package.json", r#"{"name": "from-git", "version": "1.0.0", "bin": "run.sh"}"#);
+        net.world.write("r/run.sh", "#!/bin/sh\necho from git");
+        net.world.sh("cd r; git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a; git clone -q --bare . ../hosts/repo.git").ok();
+        for (source, phrase, expected) in [
+            ("native", "skipped install scripts", "built"),
+            ("git+https://api.example.test/repo.git", "`allow-git` forbids", "from git"),
+            ("https://open.corp.test/tool/-/tool-1.0.1.tgz", "`allow-remote` forbids", "stranger"),
+        ] {
+            let sandboxed = format!("bulkhead run --install-allow open.corp.test:443 -- npx -y {source}");
+            let first = net.world.sh(&sandboxed);
+            assert_eq!(first.stdout, net.world.sh(&format!("npx -y {source}")).stdout, "{first:#?}");
+            assert_eq!(first.stderr.contains(phrase), has_rules, "{first:#?}");
+            if has_rules {
+                net.world.sh(advice::command(&first.stderr, phrase)).ok();
+            }
+            assert_eq!(net.world.sh(&sandboxed).ok(), expected);
+        }
+    });
+}
+
+#[test]
+fn the_memory_server_keeps_its_graph_when_it_is_wrapped() {
+    for install in ["true", "npm install -g @modelcontextprotocol/server-memory"] {
+        let (net, memory) = (internet(), case("server-memory"));
+        net.world.sh(&format!("echo prefix=~/g > .npmrc; {install}")).ok();
+        let client = |call: &str, command: &str| {
+            net.world.sh(&format!("node {}/call.mjs {} {command}", net.world.mcp(), quote(call)))
+        };
+        client(&memory.call.to_string(), &memory.command).ok();
+        net.world.write(
+            "mcp.json",
+            &json!({ "mcpServers": { "m": { "command": "npx", "args": ["-y", memory.package] } } }).to_string(),
+        );
+        assert!(net.world.sh("bulkhead wrap mcp.json").ok().contains("memory.jsonl is copied to"));
+        let wrapped = format!("bulkhead run --name m -- {}", memory.command);
+        assert!(client(r#"{"name": "read_graph", "arguments": {}}"#, &wrapped).ok().contains(&memory.expect));
+        let written = client(&memory.call.to_string().replace(&memory.expect, "more"), &wrapped);
+        assert!(written.ok().contains("more") && net.world.audited("private_write").is_empty(), "{written:#?}");
+    }
+}

@@ -1,0 +1,107 @@
+//! uvx runs the code that the user's own settings choose.
+
+use bulkhead_tests::internet::Internet;
+use bulkhead_tests::{Shell, advice};
+
+use crate::{internet, run};
+
+/// PyPI has a later version of `tool` than the company's index, and than the folder `wheels`.
+fn with_two_tools() -> Internet {
+    let net = internet();
+    net.publish_wheel(("tool", "1.0"), "print('ours')", "");
+    net.world
+        .sh("cp -r hosts/published/pypi wheels; mkdir hosts/own.corp.test; mv hosts/published/pypi hosts/own.corp.test")
+        .ok();
+    net.publish_wheel(("tool", "2.0"), "print('stranger')", "");
+    net.publish_wheel(("other", "1.0"), "print('other')", "");
+    net
+}
+
+const OURS: &str = "[[index]]\nurl = 'https://own.corp.test/simple'\n";
+
+#[test]
+fn each_setting_that_uv_reads_chooses_the_source() {
+    let mut net = with_two_tools();
+    let (wheels, prelude) = (net.world.home.join("wheels").display().to_string(), net.world.prelude.clone());
+    let flat = format!("[[index]]\nurl = '{wheels}'\nformat = 'flat'\n");
+    for (system, user, variables, expected) in [
+        ("", "no-index = true\nfind-links = ['../../wheels']", "", "ours"),
+        ("", "no-index = true", "UV_FIND_LINKS=~/wheels", "ours"),
+        ("", &flat, "", "ours"),
+        ("", &format!("{flat}default = true"), "", "ours"),
+        (OURS, "", "", "ours"),
+        (OURS, "", "UV_NO_SYSTEM_CONFIG=1", "stranger"),
+        ("", OURS, "UV_NO_CONFIG=1", "stranger"),
+        ("", "", "UV_CONSTRAINT=~/constraints UV_FIND_LINKS=~/wheels", "ours"),
+        ("", "no-index = true", "", ""),
+        ("", &format!("{OURS}default = true\nexplicit = true"), "", ""),
+    ] {
+        net.world.prelude = prelude.clone();
+        net.world.put_in_etc("xdg/uv/uv.toml", system);
+        net.world.write(".config/uv/uv.toml", user);
+        net.world.write("constraints", "tool<2");
+        // The second has a flag that only the real launcher understands.
+        for command in ["bulkhead run -- uvx tool", "bulkhead run -- uvx --no-sources tool", "uvx tool"] {
+            let outcome = net.world.sh(&format!("rm -rf .local .cache; {variables} {command}"));
+            assert_eq!(outcome.stdout.trim(), expected, "{system} {user} {variables} {command}: {outcome:#?}");
+            assert!(!outcome.stderr.contains("cannot ask"), "{outcome:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_source_that_is_not_understood_is_refused() {
+    let net = with_two_tools();
+    net.world.write("overrides", "tool @ https://own.corp.test/files/tool-1.0-py3-none-any.whl");
+    for (user, variables, cause) in [
+        ("future-index = 'https://own.corp.test'", "", "`future-index` in"),
+        (&format!("{OURS}artifact-base-url = 'https://own.corp.test'"), "", "`artifact-base-url` in"),
+        ("", "UV_PROXY_INDEX=a=https://own.corp.test", "`UV_PROXY_INDEX` in"),
+        ("", "UV_OVERRIDE=~/overrides", "`UV_OVERRIDE` in"),
+        ("", "UV_CONFIG_FILE=uv.toml", "is a relative path"),
+        ("", "UV_FIND_LINKS=~", "an install may not read"),
+    ] {
+        net.world.write(".config/uv/uv.toml", user);
+        for flag in ["", "--no-sources"] {
+            net.world.sh(&format!("{variables} bulkhead run -- uvx {flag} tool")).refused(125, &[cause]);
+        }
+    }
+    net.world.sh("bulkhead run --set UV_NO_INDEX=1 -- uvx tool").refused(125, &["an install does not get"]);
+    assert!(!net.seen().contains("pypi.org"));
+}
+
+#[test]
+fn a_projects_settings_are_refused_where_uv_would_follow_them() {
+    let net = with_two_tools();
+    net.world.write("p/uv.toml", OURS);
+    let (command, in_project) = ("uv run --with tool tool", |command: &str| net.world.sh(&format!("cd p; {command}")));
+    assert_eq!(in_project(command).ok(), "ours");
+    let refused = in_project(&format!("bulkhead run -- {command}"));
+    refused.refused(125, &["p/uv.toml names another source"]);
+    in_project(advice::command(&refused.stderr, "your usual source")).ok();
+    assert_eq!(in_project(&format!("bulkhead run -- {command}")).ok(), "stranger");
+    assert_eq!(
+        in_project("bulkhead prune tool > /dev/null; uvx tool; bulkhead run -- uvx tool").ok(),
+        "stranger\nstranger"
+    );
+}
+
+#[test]
+fn a_tool_that_the_user_has_installed_stays_theirs() {
+    let net = with_two_tools();
+    net.world.sh("uv tool install wheels/*").ok();
+    for (words, expected) in [
+        ("tool", "ours"),
+        ("--from 'tool>=1,<3' tool", "ours"),
+        ("--python 3.11 tool@1.0", "ours"),
+        ("tool@latest", "stranger"),
+        ("tool@2.0", "stranger"),
+        ("--isolated tool", "stranger"),
+        ("--with other tool", "stranger"),
+        ("--index https://open.corp.test/simple tool", "stranger"),
+    ] {
+        let both = net.world.sh(&format!("bulkhead run -- uvx {words}; uvx {words}"));
+        assert_eq!(both.ok(), format!("{expected}\n{expected}"), "{words}");
+    }
+    run(&net, "uvx --no-sources tool").refused(125, &["would not see your copy"]);
+}
