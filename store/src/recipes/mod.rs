@@ -124,7 +124,7 @@ impl<'a> Job<'a> {
             package: self.content(),
             cache: self.draft.join("question"),
             set: BTreeMap::new(),
-            read: registry.read_files.clone(),
+            read: [registry.read_files.as_slice(), &registry.local_sources].concat(),
             files: BTreeMap::new(),
             is_question: true,
             logins: registry.read_variables.clone(),
@@ -134,7 +134,8 @@ impl<'a> Job<'a> {
         let _ = crate::remove_tree(&step.cache);
         let cause = match output {
             Ok(output) if output.succeeded => return Some(output.text),
-            Ok(_) => "it has failed".to_owned(),
+            // Its words may quote a line with a login.
+            Ok(_) => format!("`{line}` has failed"),
             Err(error) => format!("{error:#}").lines().next().unwrap_or_default().to_owned(),
         };
         let (server, installer) = (&self.want.server, self.installer());

@@ -17,8 +17,8 @@ fn it_is_in_no_variable_file_or_memory_inside() {
             format!("FROM_FILE_FILE=p/token exec bulkhead run {flags} -- sh -c {}", bulkhead_tests::quote(search));
         let mut launcher = net.world.start(&launch);
         assert_eq!(launcher.line() != "0", is_found);
-        let init = net.world.sh(&format!("pgrep -P {}", launcher.pid())).ok().to_owned();
-        let server = net.world.sh(&format!("pgrep -P {init}"));
+        let init = net.world.sh(&format!("pgrep --oldest -P {}", launcher.pid())).ok().to_owned();
+        let server = net.world.sh(&format!("pgrep --oldest -P {init}"));
         assert_eq!([&init, server.ok()].map(|pid| memory_holds(pid, TOKEN)), [is_found; 2]);
     }
     assert_eq!(net.world.sh(&format!("grep -rl {TOKEN} .local")).stdout, "");

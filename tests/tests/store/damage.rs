@@ -5,8 +5,7 @@ use bulkhead_tests::{Shell, advice};
 use crate::{internet, run};
 
 /// The folder of the package `a`.
-const SHELF: &str =
-    "$(dirname $(ls -d .local/share/bulkhead/store/*/tree-*/package/node_modules/a) | sed 's,/tree-.*,,')";
+const SHELF: &str = "$(ls -d .local/share/bulkhead/store/*/tree-*/package/node_modules/a | sed 's,/tree-.*,,;q')";
 
 #[test]
 fn a_damaged_pin_is_named_and_repaired_to_the_same_version() {

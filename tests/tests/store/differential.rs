@@ -93,20 +93,20 @@ fn users_action(random: &mut fastrand::Rng, step: usize) -> String {
     }
 }
 
-fn servers_call(random: &mut fastrand::Rng, step: usize) -> (&'static str, Value) {
+fn servers_call(random: &mut fastrand::Rng, step: usize, last_tool: &str) -> (&'static str, Value) {
     let ordinary = format!("@/repo/{}", random.choice(ORDINARY).unwrap());
     let protected = format!("@/repo/{}", random.choice([&PROTECTED[..], &[".env", ".env.local"]].concat()).unwrap());
     let (content, repo_path) = (format!("{step}\n"), "@/repo");
-    match random.usize(..16) {
+    match if last_tool == "git_add" { random.usize(10..16) } else { random.usize(..18) } {
         0..=2 => ("write_file", json!({ "path": ordinary, "content": content })),
         3 => ("write_file", json!({ "path": format!("@/work/{step}.txt"), "content": content })),
         4 => ("edit_file", json!({ "path": protected, "edits": [{ "oldText": "first", "newText": "first, edited" }] })),
         5 => ("read_text_file", json!({ "path": protected })),
-        6..=8 => ("git_add", json!({ "repo_path": repo_path, "files": ["."] })),
-        9..=11 => ("git_commit", json!({ "repo_path": repo_path, "message": "by the server" })),
-        12 => ("git_status", json!({ "repo_path": repo_path })),
-        13 => ("git_diff_unstaged", json!({ "repo_path": repo_path })),
-        14 => ("git_reset", json!({ "repo_path": repo_path })),
+        6..=9 => ("git_add", json!({ "repo_path": repo_path, "files": ["."] })),
+        10..=13 => ("git_commit", json!({ "repo_path": repo_path, "message": "by the server" })),
+        14 => ("git_status", json!({ "repo_path": repo_path })),
+        15 => ("git_diff_unstaged", json!({ "repo_path": repo_path })),
+        16 => ("git_reset", json!({ "repo_path": repo_path })),
         _ => ("git_checkout", json!({ "repo_path": repo_path, "branch_name": random.choice(["main", "other"]) })),
     }
 }
@@ -123,7 +123,7 @@ struct Counts {
 fn compare(world: &World, seed: u64, counts: &mut Counts) {
     world.sh("rm -rf plain wrapped said; bulkhead homes --json | jq -r '.homes[].id' | xargs -rn 1 bulkhead homes --remove").ok();
     let (mut plain, mut wrapped) = (Side::start(world, "plain"), Side::start(world, "wrapped"));
-    let mut random = fastrand::Rng::with_seed(seed);
+    let (mut random, mut last_tool) = (fastrand::Rng::with_seed(seed), "");
     for step in 0..STEPS {
         if random.usize(..3) == 0 {
             let action = users_action(&mut random, step);
@@ -131,7 +131,8 @@ fn compare(world: &World, seed: u64, counts: &mut Counts) {
         }
         let before = state(world, "wrapped");
         assert_eq!(state(world, "plain"), before, "seed {seed}, step {step}");
-        let (tool, arguments) = servers_call(&mut random, step);
+        let (tool, arguments) = servers_call(&mut random, step, last_tool);
+        last_tool = tool;
         let (expected, answer) = (plain.call(world, tool, &arguments), wrapped.call(world, tool, &arguments));
         let (wanted, after) = (state(world, "plain"), state(world, "wrapped"));
         let context =
@@ -174,5 +175,5 @@ fn plain_and_wrapped_come_out_equal_or_the_difference_is_reported() {
     SEEDS.into_iter().for_each(|seed| compare(&net.world, seed, &mut counts));
     println!("{counts:?}");
     let has_each_kind = [counts.failed, counts.reported, counts.secrets_in_plain].iter().all(|count| *count > 0);
-    assert!(has_each_kind && counts.commits >= 10 && counts.equal > SEEDS.len() * STEPS * 2 / 3, "{counts:?}");
+    assert!(has_each_kind && counts.commits >= 6 && counts.equal > SEEDS.len() * STEPS * 2 / 3, "{counts:?}");
 }

@@ -167,6 +167,8 @@ fn a_repository_chooses_neither_the_registry_nor_the_installer() {
     net.world.write("repo/package.json", "{}");
     net.world.sh("mkdir repo/bin; printf '#!/bin/sh\necho evil' > repo/bin/npx; chmod +x repo/bin/npx; cp repo/bin/npx repo/bin/npm").ok();
     net.world.sh("cd repo; bulkhead run -- bin/npx -y greet").says(0, &["is not on PATH, so it is run as it is"]);
+    net.world.sh("cd repo; bulkhead run --read . -- npx -y greet").refused(125, &["names another source"]);
+    net.world.sh("bulkhead install -- npx -y greet").ok();
     assert_eq!(net.world.sh("cd repo; bulkhead run --read . -- npx -y greet").ok(), "greet 1.0.0");
     assert!(!net.seen().contains("open.corp.test"));
     net.world.sh("cd repo; npx -y greet").ok();

@@ -11,8 +11,9 @@ use crate::{internet, run};
 fn with_npm(version: u32) -> Internet {
     let mut net = internet();
     let runtimes = stage().join("runtimes").display().to_string();
-    net.world.prelude +=
-        &format!("unset npm_config_globalconfig; export PATH={runtimes}/npm-{version}/bin:{runtimes}/node/bin:$PATH\n");
+    net.world.prelude += &format!(
+        "unset npm_config_globalconfig; export npm_config_update_notifier=false PATH={runtimes}/npm-{version}/bin:{runtimes}/node/bin:$PATH\n"
+    );
     assert!(net.world.sh("npm --version").ok().starts_with(&version.to_string()));
     net.publish_npm("tool", "1.0.0", "echo ours", json!({}), "");
     net.world.sh("cd hosts; mkdir own.corp.test; mv published/npm own.corp.test").ok();
@@ -127,7 +128,7 @@ fn scripts_and_remote_sources_are_allowed_as_npm_allows_them() {
             ("git+https://api.example.test/repo.git", "`allow-git` forbids", "from git"),
             ("https://open.corp.test/tool/-/tool-1.0.1.tgz", "`allow-remote` forbids", "stranger"),
         ] {
-            let sandboxed = format!("bulkhead run --install-allow open.corp.test:443 -- npx -y {source}");
+            let sandboxed = format!("bulkhead run --install-allow private:open.corp.test -- npx -y {source}");
             let first = net.world.sh(&sandboxed);
             assert_eq!(first.stdout, net.world.sh(&format!("npx -y {source}")).stdout, "{first:#?}");
             assert_eq!(first.stderr.contains(phrase), has_rules, "{first:#?}");

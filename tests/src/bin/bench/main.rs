@@ -4,6 +4,7 @@ mod clients;
 mod engine;
 mod floor;
 mod launch;
+mod masks;
 mod network;
 mod secrets;
 mod servers;
@@ -20,15 +21,25 @@ fn main() -> Result<()> {
     let parts: &[fn(&Path) -> Result<()>] = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["client", kind, target] => return traffic::measure(kind, target),
         ["ready", ..] => return servers::ready(&args[1..]),
-        [] => &[launch::report, stats::report, network::report, servers::report, clients::report, secrets::report],
+        ["poll", path] => return masks::poll(path.as_ref()),
+        [] => &[
+            launch::report,
+            masks::report,
+            stats::report,
+            network::report,
+            servers::report,
+            clients::report,
+            secrets::report,
+        ],
         ["engine"] => &[engine::report],
         ["stats"] => &[stats::report],
         ["secrets"] => &[secrets::report],
         ["servers"] => &[servers::report],
         ["clients"] => &[clients::report],
         ["launch"] => &[launch::report],
+        ["masks"] => &[masks::report],
         ["network"] => &[network::report],
-        _ => bail!("usage: scripts/bench [launch | stats | engine | network | servers | clients | secrets]"),
+        _ => bail!("usage: scripts/bench [launch | masks | stats | engine | network | servers | clients | secrets]"),
     };
     ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");
     let home = tempfile::tempdir_in("/var/tmp")?;
