@@ -104,7 +104,9 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
         Invocation::with_profile(&step.command, None, &Settings::default(), &caller)?
     };
     invocation.add_tool(&step.runtime, &caller)?;
-    invocation.start_in = Some(PACKAGE.into());
+    // uv refuses a path in its settings that has more `..` than its working directory has folders.
+    invocation.start_in =
+        Some(if step.is_question { caller.home.path.join(".cache/question") } else { PACKAGE.into() });
 
     let mut settings = Settings { read: step.read.clone(), ..Settings::default() };
     settings.variables.extend(step.set.iter().map(|(name, value)| (name.clone(), Variable::Set(value.clone()))));

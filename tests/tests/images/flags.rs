@@ -134,9 +134,11 @@ fn a_mounted_repository_has_its_stand_ins_and_gets_its_masks_back() {
     site.sh("git init -q p; cd p; echo tracked > .npmrc; git add .; echo made-up > .env").ok();
     let mut server =
         site.world.start(&format!("exec bulkhead run -- docker run -i -v ~/p:/work {}/app sh", site.registry.host));
-    assert_eq!(server.ask("cat /work/.npmrc; test -r /work/.env || echo closed"), "tracked\nclosed");
+    assert_eq!(server.ask("cat /work/.npmrc; cat /work/.env 2> /dev/null || echo closed"), "tracked\nclosed");
     site.sh("sed -i s/tracked/made-up/ p/.npmrc; test -r p/.npmrc").ok();
-    bulkhead_tests::eventually("it is masked again", || server.ask("test -r /work/.npmrc || echo closed") == "closed");
+    bulkhead_tests::eventually("it is masked again", || {
+        server.ask("cat /work/.npmrc 2> /dev/null || echo closed") == "closed"
+    });
     server.finish().ok();
 }
 
@@ -144,10 +146,10 @@ fn a_mounted_repository_has_its_stand_ins_and_gets_its_masks_back() {
 fn a_new_volume_says_that_it_lacks_dockers_data_and_the_fix_brings_that() {
     let site = Site::plain();
     bulkhead_tests::docker::run("-v notes:/v", "echo from-docker > /v/note").ok();
-    let first = site.run("-v notes:/v", "ls /v");
+    let first = site.run("-v notes:/v", "cat /v/note; true");
     assert_eq!(first.ok(), "");
     // The engine has no network, and its socket is root's.
     let fix = bulkhead_tests::advice::command(&first.stderr, "starts empty");
     bulkhead_tests::docker::Host.sh(&format!("docker tag agent busybox && {fix}")).ok();
-    assert_eq!(site.run("-v notes:/v", "cat /v/note").ok(), "from-docker");
+    assert_eq!(site.run("-v notes:/v", "cat /v/note; true").ok(), "from-docker");
 }

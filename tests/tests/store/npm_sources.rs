@@ -43,7 +43,7 @@ fn each_file_that_npm_reads_chooses_the_source() {
             assert_eq!(outcome.ok(), "ours\nours", "{settings}");
             assert!(!outcome.stderr.contains("cannot ask"), "{outcome:#?}");
         }
-        assert!(!net.seen().contains("registry.npmjs.org"));
+        assert!(!net.seen().contains("tool-1.0.1.tgz") && net.seen().contains("tool-1.0.0.tgz"));
     });
 }
 
@@ -112,6 +112,16 @@ fn a_package_that_the_user_has_installed_stays_theirs() {
         let program = refused.stderr.split_once("\n  make ").unwrap().1.split(' ').next().unwrap();
         assert_eq!(run(net, program).ok(), "by hand");
     });
+}
+
+#[test]
+fn bun_has_its_own_global_packages_and_project_settings() {
+    let net = with_npm(11);
+    net.world.write("p/bunfig.toml", "[install]\nregistry = 'https://own.corp.test'");
+    net.world.sh("cd p; bulkhead run -- bunx tool").refused(125, &["p/bunfig.toml names another source"]);
+    let both =
+        "bun add -g ~/hosts/own.corp.test/npm/*.tgz >&2; PATH=$PATH:~/.bun/bin; bunx tool; bulkhead run -- bunx tool";
+    assert_eq!(net.world.sh(both).ok(), "ours\nours");
 }
 
 #[test]
