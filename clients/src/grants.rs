@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use bulkhead_profiles::is_protected;
 use bulkhead_profiles::policy::{ServerName, VariableName};
+use bulkhead_profiles::{is_database, is_protected};
 use bulkhead_settings::input;
 
 use crate::document::{Format, Kind, Node};
@@ -17,7 +17,6 @@ const PROJECT_SPELLINGS: [&str; 4] =
 const CODE_FLAGS: [&str; 8] =
     ["--directory", "--project", "--from", "--with-editable", "--prefix", "--cwd", "-cp", "-jar"];
 const CODE_MARKS: [&str; 2] = ["package.json", "__main__.py"];
-const DATABASE_SUFFIXES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
 const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const FILE_URLS: [&str; 2] = ["sqlite:///", "file://"];
 const SHELLS: [&str; 3] = ["sh", "bash", "zsh"];
@@ -149,8 +148,7 @@ fn access<'a>(
 ) -> Result<(&'static str, &'a str), &'static str> {
     let (real, home) =
         (path.canonicalize().map_err(|_| "does not exist")?, site.home.canonicalize().unwrap_or_default());
-    let has_suffix =
-        |suffixes: &[&str]| real.extension().is_some_and(|own| suffixes.iter().any(|suffix| own == *suffix));
+    let is_log = real.extension().is_some_and(|own| LOG_SUFFIXES.iter().any(|suffix| own == *suffix));
     if home.starts_with(&real) {
         return Err("is HOME, or above it, so the server finds its private home there; name a narrower folder");
     }
@@ -160,7 +158,7 @@ fn access<'a>(
     if SYSTEM_FOLDERS.iter().any(|folder| real.starts_with(folder)) {
         return Ok(("--read", typed));
     }
-    if real.is_file() && has_suffix(&DATABASE_SUFFIXES) {
+    if real.is_file() && is_database(&real) {
         // Its journal lies beside it, and commits would be lost with that.
         let folder = path
             .parent()
@@ -169,7 +167,7 @@ fn access<'a>(
         return folder.ok_or("is a database, which needs its folder too; move it into a folder of its own");
     }
     let is_code = CODE_FLAGS.contains(&flag) || is_first_word && CODE_MARKS.iter().any(|mark| real.join(mark).exists());
-    let is_written = if real.is_dir() { !is_code } else { has_suffix(&LOG_SUFFIXES) };
+    let is_written = if real.is_dir() { !is_code } else { is_log };
     Ok((if is_written { "--write" } else { "--read" }, typed))
 }
 

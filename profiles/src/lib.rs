@@ -24,6 +24,7 @@ mod planning;
 mod private_home;
 mod profile;
 mod proposal;
+mod write_grant;
 
 use std::path::{Path, PathBuf};
 
@@ -47,6 +48,7 @@ use self::planning::Server;
 use self::policy::{Entry, ServerName, VariableName};
 pub use self::private_home::{PrivateHome, Redirect};
 pub use self::proposal::{Circumstances, Lack, Proposal};
+pub use self::write_grant::is_database;
 
 /// What a command line asks for.
 pub struct Request {

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::advice::{Advice, word};
+use crate::advice::Advice;
 use crate::builtin::SYSTEM;
 use crate::is_protected;
+use crate::write_grant::{WriteGrant, is_journal};
 
 /// Folders in HOME that hold a folder for each program.
 pub(crate) const PROGRAM_FOLDERS: [&str; 3] = [".config", ".local/share", ".local/state"];
@@ -45,6 +46,7 @@ impl PrivateHome {
         let is_in_working_folder = self.working_folder.as_ref().is_some_and(|folder| path.starts_with(folder));
         (is_in_working_folder || path.strip_prefix(&self.at).is_ok_and(has_no_dot))
             && !self.own_files.iter().any(is_own)
+            && !is_journal(path)
     }
 
     /// The file or folder that one program has in HOME, such as `~/.notes` or `~/.config/notes`, if `path` lies in one.
@@ -63,11 +65,14 @@ impl PrivateHome {
         let file = if is_folder { path.join("file") } else { path.to_owned() };
         let grant = in_working_folder.map_or_else(|| WriteGrant::for_file(&file, &self.at), WriteGrant::of);
         let place = match real_path {
+            Some(real_path) if is_folder => format!("its private home: the folder is at {}", real_path.display()),
             Some(real_path) => format!("its private home: the file is at {}", real_path.display()),
             None => "its private /tmp, which is gone when it ends".into(),
         };
+        let other =
+            if path.is_file() { "\n  your own file of that name is unchanged, and it does not see that" } else { "" };
         let message = format!(
-            "wrote {}, but in {place}\n  to keep such files where you look for them, {}",
+            "wrote {}, but in {place}{other}\n  to keep such files where you look for them, {}",
             path.display(),
             grant.fix(advice)
         );
@@ -84,33 +89,5 @@ impl PrivateHome {
             grant.fix(advice)
         );
         Redirect { path: data.to_owned(), real_path: Some(real_path.to_owned()), grant: grant.flag(), message }
-    }
-}
-
-/// A path to grant for writing, which has to exist first.
-pub(crate) struct WriteGrant {
-    path: PathBuf,
-    command: Option<&'static str>,
-}
-
-impl WriteGrant {
-    pub fn of(existing: &Path) -> Self {
-        Self { path: existing.to_owned(), command: None }
-    }
-
-    /// The file's folder, since a journal or a rename needs that. In HOME or `/tmp` it is the file alone.
-    pub fn for_file(file: &Path, home: &Path) -> Self {
-        let folder = file.parent().filter(|folder| !home.starts_with(folder) && *folder != Path::new("/tmp"));
-        let (path, command) = folder.map_or((file, "touch"), |folder| (folder, "mkdir -p"));
-        Self { path: path.to_owned(), command: (!path.exists()).then_some(command) }
-    }
-
-    pub fn flag(&self) -> String {
-        format!("--write {}", word(&self.path))
-    }
-
-    pub fn fix(&self, advice: &Advice) -> String {
-        let first = self.command.map(|command| format!("run: {command} {}\n  then ", word(&self.path)));
-        first.unwrap_or_default() + &advice.grant("write", &self.path)
     }
 }

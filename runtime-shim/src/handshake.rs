@@ -1,7 +1,7 @@
 //! What the launcher and its child tell each other.
 
 use std::fs::File;
-use std::io::{BufReader, IoSlice, IoSliceMut, Seek, Write};
+use std::io::{IoSlice, IoSliceMut, Read, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
@@ -160,7 +160,9 @@ pub fn pack(content: &impl Serialize) -> Result<OwnedFd> {
 }
 
 pub fn unpack<T: DeserializeOwned>(packed: OwnedFd) -> Result<T> {
-    Ok(serde_json::from_reader(BufReader::new(File::from(packed)))?)
+    let mut bytes = Vec::new();
+    File::from(packed).read_to_end(&mut bytes)?;
+    Ok(serde_json::from_slice(&bytes)?)
 }
 
 /// Sends `bytes` over a Unix socket, with `descriptors` attached.

@@ -121,6 +121,11 @@ impl Shelf {
         }
     }
 
+    /// A damaged one counts if it can be restored.
+    pub fn has_pin(&self) -> bool {
+        self.pin().map_or_else(|_| self.copy_of_pin().is_some(), |pin| pin.is_some())
+    }
+
     fn damaged(&self, cause: &str) -> anyhow::Error {
         let fix = match self.copy_of_pin() {
             Some(pin) => format!("run: bulkhead install --pins '{}'", self.tree_with_copy_of(&pin).join(PIN).display()),

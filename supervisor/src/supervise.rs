@@ -72,7 +72,7 @@ impl Supervisor<'_, '_> {
                 check_memory_until.map(|_| MEMORY_CHECKS.0),
                 lacks_thread.then_some(THREAD_RETRY),
                 self.home.as_mut().and_then(|home| home.begin_when_due(self.container, self.reporter)),
-                self.masks.as_ref().is_some_and(|masks| masks.has_work()).then_some(Duration::ZERO),
+                self.masks.as_ref().and_then(|masks| masks.next_work()),
             ];
             let sources = [
                 Some(self.container.as_fd()),
@@ -118,7 +118,10 @@ impl Supervisor<'_, '_> {
 
     /// Returns a status if the server has to end.
     fn keep_masks(&mut self, has_changes: bool) -> Result<Option<u8>> {
-        let Some(masks) = self.masks.as_mut().filter(|masks| has_changes || masks.has_work()) else { return Ok(None) };
+        let Some(masks) = self.masks.as_mut().filter(|masks| has_changes || masks.next_work() == Some(Duration::ZERO))
+        else {
+            return Ok(None);
+        };
         match masks.attend(self.reporter) {
             Ok(None) => Ok(None),
             Ok(Some(breach)) => {
@@ -134,7 +137,7 @@ impl Supervisor<'_, '_> {
 
     fn report_breach(&self, Breach { path, cause }: &Breach) -> u8 {
         self.reporter
-            .say(&format!("ended, because {} {cause}\n  check that file, and start the server again", path.display()));
+            .say(&format!("ended, because {} {cause}\n  check it, and start the server again", path.display()));
         self.reporter.record(Event::MaskReplaced { path: &path.to_string_lossy() });
         OWN_FAILURE
     }

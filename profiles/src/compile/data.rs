@@ -6,9 +6,10 @@ use super::files::Files;
 use super::view::{Area, View};
 use crate::advice::word;
 use crate::discover::image::Content;
-use crate::discover::{Facts, Found, Kind};
+use crate::discover::{Facts, Found};
 use crate::policy::{Settings, Variable};
-use crate::private_home::{PrivateHome, Redirect, WriteGrant};
+use crate::private_home::{PrivateHome, Redirect};
+use crate::write_grant::{WriteGrant, is_database};
 
 /// `None` where no path of the caller's leads into the private home.
 pub fn private_home(facts: &Facts, settings: &Settings, files: &Files) -> Option<PrivateHome> {
@@ -51,9 +52,9 @@ fn unseen(found: &Found, facts: &Facts, view: &View) -> Option<Redirect> {
         Some((_, Area::Placed { .. })) => return None,
         _ => (None, String::new()),
     };
-    let grant = if found.kind == Kind::Directory { WriteGrant::of(path) } else { WriteGrant::for_file(path, home) };
+    let grant = WriteGrant::for_name(path, home);
     let mut message = format!("its entry names {shown}, which the server cannot see{instead}");
-    if found.exists() {
+    if found.exists() && !is_database(path) {
         message += &format!("\n  to let it read that, {}", facts.advice.grant("read", path));
     }
     message += &format!("\n  to let it write there, {}", grant.fix(&facts.advice));

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::view::View;
-use crate::discover::Facts;
+use crate::discover::{Facts, Kind};
+use crate::write_grant::{WriteGrant, is_database};
 
 pub fn about_files(facts: &Facts, view: &View) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -18,6 +19,7 @@ pub fn about_files(facts: &Facts, view: &View) -> Vec<String> {
         let advice = facts.advice.grant("read", path);
         warnings.push(format!("the server cannot see {}, which it may need\n  to show it, {advice}", path.display()));
     }
+    about_databases(facts, view, &mut warnings);
     about_git(facts, view, &mut warnings);
     if facts.server_home_is_noexec {
         warnings.push(format!(
@@ -27,6 +29,19 @@ pub fn about_files(facts: &Facts, view: &View) -> Vec<String> {
         ));
     }
     warnings
+}
+
+fn about_databases(facts: &Facts, view: &View, warnings: &mut Vec<String>) {
+    for file in facts.grants.iter().map(|grant| &grant.found).filter(|found| found.kind == Kind::File) {
+        if is_database(&file.path) && file.path.parent().is_some_and(|folder| !view.shows(folder)) {
+            warnings.push(format!(
+                "{} is granted without its folder, so the server does not share the database's journal with other \
+                 programs, and can miss or lose commits\n  to share it, {}",
+                file.path.display(),
+                WriteGrant::for_file(&file.path, &facts.caller.home.path).fix(&facts.advice)
+            ));
+        }
+    }
 }
 
 fn about_git(facts: &Facts, view: &View, warnings: &mut Vec<String>) {

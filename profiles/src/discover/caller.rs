@@ -55,6 +55,12 @@ impl Caller {
         })
     }
 
+    /// The repository around the working directory, or else that directory, unless it is too wide.
+    pub fn project(&self) -> Option<&Path> {
+        let mut around = self.cwd.ancestors().take_while(|folder| !self.is_too_wide(folder));
+        around.clone().find(|folder| folder.join(".git").exists()).or(around.next())
+    }
+
     /// Whether a directory holds too much else ever to be taken for a package or an installation: HOME and its
     /// ancestors, `~/.local`, and shared places such as `/tmp`.
     pub fn is_too_wide(&self, directory: &Path) -> bool {

@@ -37,8 +37,7 @@ pub fn refuse_what_is_no_code(facts: &Facts) -> Result<()> {
 /// `loads_code` says whether the entry has a variable such as `NODE_OPTIONS`.
 pub fn refuse_foreign_code(facts: &Facts, name: &ServerName, loads_code: bool) -> Result<()> {
     let (caller, invocation) = (&facts.caller, &facts.invocation);
-    let mut around = caller.cwd.ancestors().take_while(|folder| !caller.is_too_wide(folder));
-    let project = around.clone().find(|folder| folder.join(".git").exists()).or(around.next());
+    let project = caller.project();
     let visible: Vec<&Found> = facts.system.iter().chain(facts.grants.iter().map(|grant| &grant.found)).collect();
     let is_foreign = |path: &Path| {
         !project.is_some_and(|root| path.starts_with(root)) && !visible.iter().any(|it| path.starts_with(&it.path))

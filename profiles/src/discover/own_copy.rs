@@ -18,7 +18,8 @@ use crate::policy::Settings;
 
 pub struct OwnCopy {
     pub program: PathBuf,
-    /// Its package's folder, if that has the name which the command gives. A program of that name may be another's.
+    /// Its package's folder, if it counts as the package that the command names. It does not if the program belongs to a
+    /// package of another name, or lies in the working project.
     pub folder: Option<PathBuf>,
     /// The Python of its environment.
     interpreter: Option<PathBuf>,
@@ -50,6 +51,16 @@ fn path_variable(name: &str) -> Option<PathBuf> {
 
 impl Launch<'_> {
     pub fn own_copy(&self) -> Result<Option<OwnCopy>> {
+        let Some(mut own) = self.find_own_copy()? else { return Ok(None) };
+        // A variable can say where such copies are, and a project can set variables.
+        let places = [own.program.parent(), Some(&own.program)].map(|path| path?.canonicalize().ok());
+        if self.caller.project().is_some_and(|project| places.iter().flatten().any(|it| it.starts_with(project))) {
+            own.folder = None;
+        }
+        Ok(Some(own))
+    }
+
+    fn find_own_copy(&self) -> Result<Option<OwnCopy>> {
         match self.syntax {
             Syntax::Npx => {
                 Ok(self.sources.registry.global_prefix.as_ref().and_then(|it| self.global_package(it, &it.join("lib"))))
@@ -128,7 +139,7 @@ impl Launch<'_> {
         let program_name = if let Entrypoint::Named(program) = &form.entrypoint { program } else { name };
         let program = folder.join("bin").join(program_name);
         ensure!(
-            program.is_file(),
+            program.is_file() && !program_name.contains('/'),
             "your own copy of {name} has no program called {program_name}\n  name one of those in {}, as in: uvx --from {name} PROGRAM",
             folder.join("bin").display()
         );
@@ -166,9 +177,6 @@ impl OwnCopy {
         let mut invocation = Invocation::with_profile(&command, None, settings, caller)?;
         for project in self.editable.iter().filter(|project| !caller.is_too_wide(project)) {
             invocation.add_project(project);
-        }
-        for script in &mut invocation.scripts {
-            script.is_on_path = true;
         }
         invocation.first_on_path = self.program.parent().map(Path::to_owned).filter(|_| self.interpreter.is_some());
         invocation.warnings.push(format!(

@@ -89,7 +89,12 @@ impl StoredPackage {
             args: form.args,
             cwd: caller.cwd,
         };
-        let decisive = decisive(&profile, &order, &sources, &start, runs_other_code);
+        let mut decisive = decisive(&profile, &order, &sources, &start, runs_other_code);
+        if let Some(other) = own_copy.as_ref().filter(|own| own.folder.is_none()) {
+            let path = other.program.canonicalize()?.display().to_string();
+            decisive.summary += &format!(", running {path}");
+            decisive.parts.push(format!("copy {path}"));
+        }
         let forbids_install = form.forbids_install;
         Ok(Self { order, sources, toolbox, profile, decisive, start, forbids_install, own_copy, project_setting })
     }
@@ -126,7 +131,7 @@ impl StoredPackage {
         let runtime_args = self.start.launcher.iter().flat_map(|(_, args)| args).flatten();
         let difference = match &self.start.entrypoint {
             _ if self.own_copy.as_ref().is_some_and(|own| own.folder.is_none()) => {
-                "runs another package's program".into()
+                "runs a program of that name from elsewhere".into()
             }
             _ if self.order.packages.len() > 1 => "installs further packages".into(),
             _ if !self.order.registries.is_empty() => "chooses its own registry".into(),

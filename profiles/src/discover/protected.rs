@@ -67,6 +67,20 @@ impl Protections {
         Ok(all)
     }
 
+    /// Adds what an earlier scan has found, as it is now. A server could otherwise keep a file from being found again, by
+    /// renaming a git directory's `HEAD` for one.
+    pub fn keep(&mut self, earlier: &Self) -> Result<()> {
+        for (role, found) in &earlier.found {
+            if !matches!(role, Role::NestedGitDir(_)) {
+                self.add(role.clone(), &found.path, "")?;
+            } else if resolve(&found.path).is_ok_and(|now| now == *found) {
+                self.found.push((role.clone(), found.clone()));
+            }
+        }
+        self.patterns.extend_from_slice(&earlier.patterns);
+        Ok(())
+    }
+
     fn scan_top(&mut self, top: &Path) -> Result<()> {
         let (mut names, before) = (Vec::new(), self.found.len());
         let entries = match top.read_dir() {

@@ -35,15 +35,26 @@ impl Setting {
         if is_inline_login || is_credential && !self.is_switch() {
             return None;
         }
-        // The user in an SSH address is no credential.
         let clean =
-            |text: &String| if text.contains("ssh://") { text.clone() } else { bulkhead_store::without_login(text) };
+            |text: &String| if has_plain_user(text) { text.clone() } else { bulkhead_store::without_login(text) };
         Some(Self { subsection: self.subsection.as_ref().map(clean), value: clean(&self.value), ..self.clone() })
     }
 
     fn is_switch(&self) -> bool {
         ["true", "false"].contains(&self.value.as_str())
     }
+}
+
+/// The user in an SSH address is no credential, nor is the one that Bitbucket and Azure put into theirs. Anywhere else
+/// a user with no password is likely to be a token.
+fn has_plain_user(url: &str) -> bool {
+    let Some((scheme, (user, host))) =
+        url.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.split_once('@')?)))
+    else {
+        return false;
+    };
+    !user.contains(':')
+        && (scheme.ends_with("ssh") || ["bitbucket.org/", "dev.azure.com/"].iter().any(|it| host.starts_with(it)))
 }
 
 /// `path` must have no link in it. `None` if git could not read it either.
@@ -123,6 +134,7 @@ mod tests {
         let source = r#"[remote "a"]
             url = https://me:made-up@a.example/r
             pushurl = ssh://git@a.example/r
+            pushurl = https://pat@bitbucket.org/r
             [url "https://made-up@b.example/"]
             insteadOf = b:
             [http "https://c.example"]
@@ -135,7 +147,10 @@ mod tests {
             parse(source.as_bytes()).unwrap().iter().filter_map(Setting::without_credential).collect();
         let text = text(&clean);
         assert!(
-            !text.contains("made-up") && text.contains("https://a.example/r") && text.contains("ssh://git@"),
+            !text.contains("made-up")
+                && text.contains("https://a.example/r")
+                && text.contains("ssh://git@")
+                && text.contains("pat@"),
             "{text}"
         );
     }

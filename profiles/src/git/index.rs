@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,7 +17,11 @@ use super::{Repository, config, read_file};
 
 const MAX_BYTES: u64 = 256 << 20;
 
-pub struct Index(State);
+pub struct Index {
+    state: State,
+    /// Seconds and nanoseconds.
+    pub written: (i64, i64),
+}
 
 #[derive(Clone, PartialEq)]
 pub struct Tracked {
@@ -28,11 +33,16 @@ pub struct Tracked {
 
 impl Index {
     pub fn read(repository: &Repository) -> Result<Self> {
+        let written = repository.git_dir.join("index").metadata().map_or((0, 0), |it| (it.mtime(), it.mtime_nsec()));
+        Ok(Self { state: Self::state(repository)?, written })
+    }
+
+    fn state(repository: &Repository) -> Result<State> {
         let settings = repository.config();
         let is_sha256 = config::last(&settings, "extensions.objectformat") == Some("sha256");
         let hash = if is_sha256 { Kind::Sha256 } else { Kind::Sha1 };
         let bytes = match read_file(&repository.git_dir.join("index"), MAX_BYTES) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self(State::new(hash))),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::new(hash)),
             other => other?,
         };
         // A launcher must start no thread yet.
@@ -41,7 +51,7 @@ impl Index {
         check_paths_fit(&bytes, hash)?;
         let (state, _) =
             State::from_bytes(&bytes, SystemTime::now().into(), hash, options).map_err(|error| anyhow!("{error}"))?;
-        let Some(link) = state.link() else { return Ok(Self(state)) };
+        let Some(link) = state.link() else { return Ok(state) };
 
         // The crate joins a split index only from files that it maps, which must be out of a server's reach.
         let (name, copies) = (format!("sharedindex.{}", link.shared_index_checksum), tempfile::tempdir()?);
@@ -50,14 +60,14 @@ impl Index {
         std::fs::write(copies.path().join(name), shared)?;
         std::fs::write(copies.path().join("index"), bytes)?;
         let joined = gix_index::File::at(copies.path().join("index"), hash, true, options);
-        Ok(Self(joined.map_err(|error| anyhow!("{error}"))?.into()))
+        Ok(joined.map_err(|error| anyhow!("{error}"))?.into())
     }
 
     /// The file at `path`, or the files below it. A submodule is neither.
     pub fn at_or_below(&self, path: &Path) -> Vec<Tracked> {
         let mut tracked: Vec<Tracked> = Vec::new();
-        for entry in self.0.prefixed_entries(path.as_os_str().as_bytes().into()).unwrap_or_default() {
-            let own = Path::new(OsStr::from_bytes(entry.path(&self.0)));
+        for entry in self.state.prefixed_entries(path.as_os_str().as_bytes().into()).unwrap_or_default() {
+            let own = Path::new(OsStr::from_bytes(entry.path(&self.state)));
             let is_file = [Mode::FILE, Mode::FILE_EXECUTABLE, Mode::SYMLINK].contains(&entry.mode);
             if is_file && own.starts_with(path) && is_plain(own) && tracked.last().is_none_or(|last| last.path != own) {
                 let blob = (entry.stage() == Stage::Unconflicted).then_some(entry.id);

@@ -108,15 +108,19 @@ impl Reader<'_> {
                 "include.path" => kept.extend(self.read(&named(), is_conditional)),
                 "includeif.path" => {
                     let included = config::text(&self.read(&named(), true));
-                    let condition = setting.subsection.as_deref().map(|it| self.anchored(it, folder));
                     let value = self.add_file(included);
-                    kept.push(Setting { subsection: condition, value, ..setting });
+                    for condition in self.conditions(setting.subsection.as_deref().unwrap_or_default(), folder) {
+                        kept.push(Setting { subsection: Some(condition), value: value.clone(), ..setting.clone() });
+                    }
                 }
                 "core.excludesfile" | "core.attributesfile" => kept.push(self.with_copy(setting, is_conditional)),
                 "core.hookspath" => {
                     self.found.needs.push((expand(&setting.value, self.home), setting.name()));
                     kept.push(setting);
                 }
+                // Any other command may hold a key, or be missing. Git then reports a conflict, and does not merge by itself.
+                "merge.driver" if setting.value == "true" => kept.push(setting),
+                "merge.driver" => kept.push(Setting { value: "false".into(), ..setting }),
                 _ if setting.section == "filter" => kept.extend(filter(setting)),
                 name if GIT.settings.iter().any(|it| name_matches(it, name)) && setting.subsection.is_none() => {
                     if name == "commit.gpgsign" {
@@ -130,14 +134,25 @@ impl Reader<'_> {
         kept.iter().filter_map(Setting::without_credential).collect()
     }
 
-    /// A condition on a path may be relative to the file that has it, or to HOME.
-    fn anchored(&self, condition: &str, folder: &Path) -> String {
-        let Some((kind, pattern)) = condition.split_once(':') else { return condition.into() };
-        match pattern.split_once('/') {
-            Some((".", rest)) if kind.starts_with("gitdir") => format!("{kind}:{}/{rest}", folder.display()),
-            Some(("~", rest)) if kind.starts_with("gitdir") => format!("{kind}:{}/{rest}", self.home.display()),
-            _ => condition.into(),
-        }
+    /// A condition on a path may be relative to the file that has it, or to HOME. It may also lead through a link, which
+    /// git in the sandbox does not go by, so it is given by its real path too.
+    fn conditions(&self, condition: &str, folder: &Path) -> Vec<String> {
+        let Some((kind, pattern)) = condition.split_once(':').filter(|(kind, _)| kind.starts_with("gitdir")) else {
+            return vec![condition.into()];
+        };
+        let pattern = match pattern.split_once('/') {
+            Some((".", rest)) => format!("{}/{rest}", folder.display()),
+            Some(("~", rest)) => format!("{}/{rest}", self.home.display()),
+            _ => pattern.into(),
+        };
+        let with_real_start = |start: &Path| {
+            let (real, rest) = (start.canonicalize().ok()?, &pattern[start.as_os_str().len()..]);
+            Some(format!("{}{rest}", real.display()))
+        };
+        let starts =
+            Path::new(pattern.trim_end_matches('/')).ancestors().filter(|it| it.is_absolute() && it.parent().is_some());
+        let real = starts.into_iter().find_map(with_real_start).filter(|real| *real != pattern);
+        [pattern.clone()].into_iter().chain(real).map(|pattern| format!("{kind}:{pattern}")).collect()
     }
 
     /// Points a setting that names a list of patterns at a copy of that list.

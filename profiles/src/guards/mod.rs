@@ -1,5 +1,6 @@
 //! What has to cover which of the caller's files, as those files are now. The supervisor asks again whenever they change.
 
+mod index_history;
 mod stand_ins;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bulkhead_shim::mount_helper::Cover;
 
-use self::stand_ins::GitMemory;
+use self::index_history::IndexHistory;
 use crate::Watch;
 use crate::compile::{self, Area, Reason, View};
 use crate::discover::{Facts, Kind, Protections, Role, resolve};
@@ -42,7 +43,7 @@ pub struct Survey {
 pub struct Surveyor<'a> {
     planned: &'a Guards,
     view: View,
-    git: GitMemory,
+    index_history: IndexHistory,
 }
 
 impl Guards {
@@ -51,7 +52,7 @@ impl Guards {
     }
 
     pub fn surveyor(&self) -> Surveyor<'_> {
-        Surveyor { planned: self, view: self.view.clone(), git: GitMemory::default() }
+        Surveyor { planned: self, view: self.view.clone(), index_history: IndexHistory::default() }
     }
 
     /// The covers that the sandbox is built with.
@@ -95,7 +96,7 @@ impl Surveyor<'_> {
         self.survey(&self.planned.facts)
     }
 
-    /// Searches the grants again. `masked` has the paths at which masks are now, since a mask moves with its file.
+    /// Searches the grants again. `masked` has the paths at which masks have been, since a mask moves with its file.
     /// `unmasked` has secrets that the server has made itself.
     pub fn again(&mut self, masked: &BTreeSet<PathBuf>, unmasked: &BTreeSet<PathBuf>) -> Result<Survey> {
         let mut facts = self.planned.facts.clone();
@@ -107,6 +108,7 @@ impl Surveyor<'_> {
             found.links.extend(links.into_iter().filter(|link| link.at.is_symlink()));
         }
         facts.protections = Protections::scan(&facts.grants, &facts.code, &facts.caller)?;
+        facts.protections.keep(&self.planned.facts.protections)?;
         // A server may be at work on a new folder such as `.git`, so what runs later is protected only if it was at the start.
         let was_guarded = |path: &PathBuf| self.planned.view.guarded.contains(path);
         facts.protections.found.retain(|(role, found)| match role {
@@ -125,7 +127,7 @@ impl Surveyor<'_> {
         let mut survey =
             Survey { covers: covers(&self.view), watch: compile::watch(facts, &self.view), ..Survey::default() };
         survey.watch.guarded.extend(survey.covers.keys().cloned());
-        stand_ins::add(&mut survey, facts, &self.view, &mut self.git);
+        stand_ins::add(&mut survey, facts, &self.view, &mut self.index_history);
         survey
     }
 
@@ -136,7 +138,15 @@ impl Surveyor<'_> {
 
     /// Whether it is one that no server may have or make, such as a policy, and did not exist at the start.
     pub fn is_forbidden(&self, path: &Path) -> bool {
-        self.planned.facts.never.iter().any(|found| found.kind == Kind::Absent && found.path == path)
+        let Facts { never, protections, .. } = &self.planned.facts;
+        // It would have git take its config and hooks from anywhere, and git itself never adds one to a git directory.
+        let of_git = protections.found.iter().map(|(_, found)| found).filter(|found| found.path.ends_with("commondir"));
+        never.iter().chain(of_git).any(|found| found.kind == Kind::Absent && found.path == path)
+    }
+
+    /// Whether the server can write any of the folders that are watched.
+    pub fn can_write_any(&self) -> bool {
+        self.view.areas.values().any(|area| area.reason().is_some_and(Reason::is_writable))
     }
 }
 

@@ -10,6 +10,7 @@
 //! It is a copy, and not the file, so that a secret which the user adds later never shows.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_shim::mount_helper::{Cover, StandIn};
 
 use super::Survey;
+use super::index_history::IndexHistory;
 use crate::advice::word;
 use crate::compile::View;
 use crate::discover::{Facts, resolve};
@@ -25,18 +27,14 @@ use crate::git::{self, Ignores, Index, Repository, Tracked};
 const MAX_COPY: u64 = 4 << 20;
 /// For one masked folder: the bytes that are copied, and the files that are looked at.
 const MAX_BYTES: usize = 16 << 20;
-const MAX_FILES: usize = 1000;
+pub const MAX_FILES: usize = 1000;
 /// In a masked folder, it takes the place of all untracked files, whose names are not told.
 const UNTRACKED: &str = "hidden-by-bulkhead";
 const CLOSED: u32 = 0;
 
-/// What the index had for each covered path at the last survey.
-#[derive(Default)]
-pub struct GitMemory(BTreeMap<PathBuf, Vec<Tracked>>);
+type Parts = Vec<(OsString, StandIn)>;
 
-type Parts = Vec<(PathBuf, StandIn)>;
-
-pub fn add(survey: &mut Survey, facts: &Facts, view: &View, memory: &mut GitMemory) {
+pub fn add(survey: &mut Survey, facts: &Facts, view: &View, history: &mut IndexHistory) {
     let mut readers: BTreeMap<PathBuf, Reader> = BTreeMap::new();
     for (path, cover) in survey.covers.clone().into_iter().filter(|(_, cover)| *cover != Cover::Pin) {
         if path.with_file_name("HEAD").exists() && (path.ends_with("config") || path.ends_with("config.worktree")) {
@@ -46,7 +44,9 @@ pub fn add(survey: &mut Survey, facts: &Facts, view: &View, memory: &mut GitMemo
         if let Some(repository) = repository_around(&path, view) {
             let work_tree = repository.work_tree.clone();
             let reader = readers.entry(work_tree).or_insert_with(|| Reader::new(repository, facts, view));
-            reader.report_failed_checkout(&path, survey, memory);
+            if let (Ok(index), true) = (&reader.index, view.lets_write(&reader.repository.git_dir)) {
+                survey.index_notices.extend(history.compare(&path, &reader.repository, index, &mut reader.ignores));
+            }
             if cover == Cover::Mask {
                 reader.add_stand_in(&path, survey);
             }
@@ -82,7 +82,7 @@ fn add_git_config(survey: &mut Survey, facts: &Facts, path: &Path, cover: &Cover
     let content = git::config::text(&clean).into_bytes();
     survey
         .stand_ins
-        .insert(path.to_owned(), Cover::StandIn(vec![(PathBuf::new(), StandIn::File { content, mode: 0o644 })]));
+        .insert(path.to_owned(), Cover::StandIn(vec![(OsString::new(), StandIn::File { content, mode: 0o644 })]));
     if clean != settings {
         let (shown, advice) = (path.display(), facts.advice.grant("read", path));
         survey
@@ -101,6 +101,17 @@ fn repository_around(path: &Path, view: &View) -> Option<Repository> {
 /// By the user's own word, or because no server may see it. No copy of such a file is shown.
 fn is_hidden(path: &Path, facts: &Facts) -> bool {
     facts.hidden.iter().chain(&facts.never).any(|found| found.path.starts_with(path) || path.starts_with(&found.path))
+}
+
+/// What is at the tracked file's path, if it is what the index has.
+pub fn copy_of(repository: &Repository, tracked: &Tracked) -> Option<StandIn> {
+    let path = repository.work_tree.join(&tracked.path);
+    if let Ok(target) = path.read_link() {
+        return tracked.has_content(target.as_os_str().as_bytes()).then_some(StandIn::Link(target.into()));
+    }
+    let content = git::read_file(&path, MAX_COPY).ok().filter(|content| tracked.has_content(content))?;
+    let is_executable = path.metadata().is_ok_and(|it| it.mode() & 0o100 != 0);
+    Some(StandIn::File { content, mode: if is_executable { 0o755 } else { 0o644 } })
 }
 
 fn unreadable() -> StandIn {
@@ -143,57 +154,11 @@ impl<'a> Reader<'a> {
         path.strip_prefix(&self.repository.work_tree).unwrap_or(path)
     }
 
-    /// What is at the tracked file's path, if it is what the index has.
-    fn copy_of(&self, tracked: &Tracked) -> Option<StandIn> {
-        let path = self.repository.work_tree.join(&tracked.path);
-        if let Ok(target) = path.read_link() {
-            return tracked.has_content(target.as_os_str().as_bytes()).then_some(StandIn::Link(target));
-        }
-        let content = git::read_file(&path, MAX_COPY).ok().filter(|content| tracked.has_content(content))?;
-        let is_executable = path.metadata().is_ok_and(|it| it.mode() & 0o100 != 0);
-        Some(StandIn::File { content, mode: if is_executable { 0o755 } else { 0o644 } })
-    }
-
-    /// When git cannot replace a covered file, it still changes the index, and ends with status 0. Its next commit would
-    /// then undo what the checkout brought. The same shows that a server has added a mask with `git add --force`.
-    fn report_failed_checkout(&self, path: &Path, survey: &mut Survey, memory: &mut GitMemory) {
-        let Ok(index) = &self.index else { return };
-        let mut now = index.at_or_below(self.relative(path));
-        now.truncate(MAX_FILES);
-        let Some(before) = memory.0.insert(path.to_owned(), now.clone()) else { return };
-        if !self.view.lets_write(&self.repository.git_dir) {
-            return;
-        }
-        let (work_tree, git) = (&self.repository.work_tree, format!("git -C {}", word(&self.repository.work_tree)));
-        for tracked in now.iter().filter(|it| !before.contains(it) && self.copy_of(it).is_none()) {
-            let (shown, name) = (work_tree.join(&tracked.path), word(&tracked.path));
-            survey.index_notices.push(if tracked.has_content(b"") && before.iter().all(|it| it.path != tracked.path) {
-                format!(
-                    "git's index now has {} as an empty file\n  if the server has added its mask, run: {git} rm --cached --force -- {name}",
-                    shown.display()
-                )
-            } else {
-                format!(
-                    "git's index now has another version of {}, which the server cannot change\n  \
-                     if the server has checked that out, run: {git} checkout -- {name}",
-                    shown.display()
-                )
-            });
-        }
-        for gone in before.iter().filter(|it| now.iter().all(|own| own.path != it.path) && self.copy_of(it).is_some()) {
-            let path = work_tree.join(&gone.path);
-            survey.index_notices.push(format!(
-                "git's index no longer has {}, which the server cannot remove\n  if the server has checked that out, run: rm {}",
-                path.display(),
-                word(&path)
-            ));
-        }
-    }
-
     fn add_stand_in(&mut self, path: &Path, survey: &mut Survey) {
         survey.depends_on(path.to_owned());
         let (is_folder, shown) = (!self.view.masked_files.contains(path), path.display());
-        let closed = || vec![(PathBuf::new(), if is_folder { StandIn::Folder { mode: CLOSED } } else { unreadable() })];
+        let closed =
+            || vec![(OsString::new(), if is_folder { StandIn::Folder { mode: CLOSED } } else { unreadable() })];
         let grant = self.facts.advice.grant("read", path);
         let tracked = match &self.index {
             Ok(index) => index.at_or_below(self.relative(path)),
@@ -212,8 +177,8 @@ impl<'a> Reader<'a> {
         } else if is_folder {
             self.folder(path, &tracked, survey)
         } else if let Some(tracked) = tracked.iter().find(|it| it.path == self.relative(path)) {
-            self.copy_of(tracked)
-                .map_or((closed(), Some(Obstacle::Changed)), |copy| (vec![(PathBuf::new(), copy)], None))
+            copy_of(&self.repository, tracked)
+                .map_or((closed(), Some(Obstacle::Changed)), |copy| (vec![(OsString::new(), copy)], None))
         } else if self.could_add(path, false) {
             (closed(), Some(Obstacle::Untracked))
         } else {
@@ -273,7 +238,7 @@ impl<'a> Reader<'a> {
             if !path.symlink_metadata().is_ok_and(|it| !it.is_dir()) {
                 continue;
             }
-            let copy = if bytes <= MAX_BYTES { self.copy_of(file) } else { None };
+            let copy = if bytes <= MAX_BYTES { copy_of(&self.repository, file) } else { None };
             match &copy {
                 Some(StandIn::File { content, .. }) => bytes += content.len(),
                 Some(_) => {}
@@ -290,7 +255,7 @@ impl<'a> Reader<'a> {
         let folders = parts.keys().flat_map(|path| path.ancestors().skip(1)).filter(|it| it.starts_with(top));
         let folders: Vec<PathBuf> = folders.map(Path::to_owned).collect();
         parts.extend(folders.into_iter().map(|folder| (folder, StandIn::Folder { mode: 0o755 })));
-        let relative = |(path, part): (PathBuf, StandIn)| Some((path.strip_prefix(top).ok()?.to_owned(), part));
+        let relative = |(path, part): (PathBuf, StandIn)| Some((path.strip_prefix(top).ok()?.into(), part));
         (parts.into_iter().filter_map(relative).collect(), obstacle)
     }
 

@@ -202,7 +202,7 @@ impl<'a> Server<'a> {
         let hosts = [sources.usual.as_slice(), &sources.named].concat();
         let want = self.want(package)?;
         if let Some((file, key)) = &package.project_setting
-            && self.dirs.store().shelf(&want).pin().is_ok_and(|pin| pin.is_none())
+            && !self.dirs.store().shelf(&want).has_pin()
         {
             return Err(project_refusal(file, key, Some(&self.install_command(order))).context(self.name.to_string()));
         }

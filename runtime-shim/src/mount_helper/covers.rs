@@ -1,5 +1,6 @@
 //! The mounts that the helper makes.
 
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -30,9 +31,9 @@ impl Covers {
         Self { mount_namespace, stand_ins: Vec::new() }
     }
 
-    pub fn put(&mut self, wanted: &[(PathBuf, Cover)]) -> Result<()> {
+    pub fn put(&mut self, wanted: Vec<(PathBuf, Cover)>) -> Result<()> {
         let mut contents = Vec::new();
-        for (path, cover) in wanted {
+        for (path, cover) in &wanted {
             contents.push(content_of(cover, path)?);
         }
         for ((path, cover), made) in wanted.iter().zip(self.make_trees(&contents)?) {
@@ -43,7 +44,7 @@ impl Covers {
 
     /// Before Linux 6.15 only a file system that is mounted somewhere can be bound from. So the trees are made in a copy
     /// of the container's mount namespace, which ends when this process leaves it.
-    fn make_trees(&self, contents: &[Vec<(PathBuf, StandIn)>]) -> Result<Vec<Option<DetachedTree>>> {
+    fn make_trees(&self, contents: &[Vec<(OsString, StandIn)>]) -> Result<Vec<Option<DetachedTree>>> {
         if contents.iter().all(Vec::is_empty) {
             return Ok(contents.iter().map(|_| None).collect());
         }
@@ -100,22 +101,23 @@ impl Covers {
 }
 
 /// Empty for a cover that is the path itself, and for a path that has gone.
-fn content_of(cover: &Cover, path: &Path) -> Result<Vec<(PathBuf, StandIn)>> {
+fn content_of(cover: &Cover, path: &Path) -> Result<Vec<(OsString, StandIn)>> {
     let blank = match (cover, open(path)?) {
         (Cover::StandIn(content), _) => return Ok(content.clone()),
         (Cover::Mask, Some(target)) if is_folder(&target)? => StandIn::Folder { mode: 0o755 },
         (Cover::Mask, Some(_)) => StandIn::File { content: Vec::new(), mode: 0o644 },
         _ => return Ok(Vec::new()),
     };
-    Ok(vec![(PathBuf::new(), blank)])
+    Ok(vec![(OsString::new(), blank)])
 }
 
-fn make_tree(top: &Path, content: &[(PathBuf, StandIn)]) -> Result<Option<DetachedTree>> {
+fn make_tree(top: &Path, content: &[(OsString, StandIn)]) -> Result<Option<DetachedTree>> {
     if content.is_empty() {
         return Ok(None);
     }
     let mut folders: Vec<&Path> = Vec::new();
     for (relative, part) in content {
+        let relative = Path::new(relative);
         // Each part goes into a folder that has just been made, so that neither `..` nor a link can lead elsewhere.
         let is_plain = relative.components().all(|name| matches!(name, Component::Normal(_)));
         ensure!(is_plain && relative.parent().is_none_or(|parent| folders.contains(&parent)), "a part has no folder");

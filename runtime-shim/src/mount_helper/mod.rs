@@ -36,15 +36,21 @@ pub enum Cover {
     Pin,
     /// A read-only tree that is made from this list, in which the empty path is its top and a folder comes before its
     /// content. It goes over a mask, so that the mask shows when it is removed.
-    StandIn(Vec<(PathBuf, StandIn)>),
+    StandIn(Vec<(OsString, StandIn)>),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum StandIn {
-    Folder { mode: u32 },
-    File { content: Vec<u8>, mode: u32 },
-    Link(PathBuf),
+    Folder {
+        mode: u32,
+    },
+    File {
+        #[serde(with = "as_base64")]
+        content: Vec<u8>,
+        mode: u32,
+    },
+    Link(OsString),
 }
 
 /// How a process has a path open, past the mount that covers it now.
@@ -56,20 +62,35 @@ pub enum Hold {
     Writing,
 }
 
+/// A list of numbers would take ten times as long.
+mod as_base64 {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}
+
+/// Paths travel as `OsString`, since a `PathBuf` can be sent only if it is UTF-8.
 #[derive(Serialize, Deserialize)]
 enum Request {
     Stop,
     Resume,
     Mounts,
-    Cover(Vec<(PathBuf, Cover)>),
-    RemoveStandIns(Vec<PathBuf>),
-    Holds(Vec<PathBuf>),
+    Cover(Vec<(OsString, Cover)>),
+    RemoveStandIns(Vec<OsString>),
+    Holds(Vec<OsString>),
 }
 
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Done,
-    /// A name need not be UTF-8 here, since the user may have moved a covered file anywhere.
     Mounts(Vec<(u64, OsString)>),
     Holds(Vec<Option<Hold>>),
     Failed(String),
@@ -115,23 +136,27 @@ impl MountHelper {
 
     /// In order. A path that has gone or has changed its kind meanwhile is passed over, so check [`Self::mounts`].
     pub fn cover(&self, covers: Vec<(PathBuf, Cover)>) -> Result<()> {
-        self.ask(&Request::Cover(covers)).map(drop)
+        self.ask(&Request::Cover(covers.into_iter().map(|(path, cover)| (path.into(), cover)).collect())).map(drop)
     }
 
     /// It removes only stand-ins that it has mounted itself.
     pub fn remove_stand_ins(&self, paths: Vec<PathBuf>) -> Result<()> {
-        self.ask(&Request::RemoveStandIns(paths)).map(drop)
+        self.ask(&Request::RemoveStandIns(convert(paths))).map(drop)
     }
 
     /// For each path, whether a process has it or something in it open.
     pub fn holds(&self, paths: Vec<PathBuf>) -> Result<Vec<Option<Hold>>> {
-        let Reply::Holds(holds) = self.ask(&Request::Holds(paths))? else { bail!(OUT_OF_TURN) };
+        let Reply::Holds(holds) = self.ask(&Request::Holds(convert(paths)))? else { bail!(OUT_OF_TURN) };
         Ok(holds)
     }
 
     fn ask(&self, request: &Request) -> Result<Reply> {
         // If the helper has failed, this does too, and its last reply says why.
-        let _ = self.channel.send_large(request);
+        if let Err(error) = self.channel.send_large(request)
+            && !self.channel.peer_is_gone()?
+        {
+            return Err(error);
+        }
         match self.channel.receive_large()? {
             Some(Reply::Failed(message)) => bail!(message),
             Some(reply) => Ok(reply),
@@ -149,6 +174,10 @@ impl Drop for MountHelper {
     }
 }
 
+fn convert<A: Into<B>, B>(paths: Vec<A>) -> Vec<B> {
+    paths.into_iter().map(Into::into).collect()
+}
+
 fn serve(launcher: &Channel) -> Result<()> {
     let failed = |error: anyhow::Error| Reply::Failed(format!("{error:#}"));
     let mut covers = match enter(launcher) {
@@ -161,9 +190,11 @@ fn serve(launcher: &Channel) -> Result<()> {
             Request::Stop => stopped.stop_all().map(|()| Reply::Done),
             Request::Resume => stopped.resume().map(|()| Reply::Done),
             Request::Mounts => mounts().map(Reply::Mounts),
-            Request::Cover(wanted) => covers.put(&wanted).map(|()| Reply::Done),
-            Request::RemoveStandIns(paths) => covers.remove_stand_ins(&paths).map(|()| Reply::Done),
-            Request::Holds(paths) => processes::holds(&paths).map(Reply::Holds),
+            Request::Cover(wanted) => {
+                covers.put(wanted.into_iter().map(|(path, cover)| (path.into(), cover)).collect()).map(|()| Reply::Done)
+            }
+            Request::RemoveStandIns(paths) => covers.remove_stand_ins(&convert(paths)).map(|()| Reply::Done),
+            Request::Holds(paths) => processes::holds(&convert(paths)).map(Reply::Holds),
         };
         launcher.send_large(&reply.unwrap_or_else(failed))?;
     }

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use bulkhead_profiles::{Survey, Surveyor, matches_protected};
+use bulkhead_shim::mount_helper::Cover;
 
+use super::notices::LASTING;
 use super::watch::Change;
 
 /// A server can make names such as `.env1` without end, so only this many are reported for each pattern.
@@ -26,16 +29,21 @@ pub struct History {
     /// Every path that has had a cover in this run, or that no server may make.
     pub guarded: BTreeSet<PathBuf>,
     pub lone_files: BTreeSet<PathBuf>,
-    /// Those of `guarded` that have no file now.
-    absent: BTreeSet<PathBuf>,
+    /// Those of `guarded` that have no file now, and since when.
+    absent: BTreeMap<PathBuf, Instant>,
     /// Those that a rename has replaced, and that have no cover yet.
     renamed: BTreeSet<PathBuf>,
     /// A path that the server may have written while it had no cover.
     pub tampered: Option<PathBuf>,
+    /// Whether the kernel has dropped changes that the server may have made.
     pub has_missed_changes: bool,
-    /// Not yet told: protected names that have a file which the server may have made, and lone files that were replaced.
-    pub appeared: Vec<PathBuf>,
+    /// Not yet told: protected names that have a file which the server may have made, and since when.
+    pub appeared: BTreeMap<PathBuf, Instant>,
+    /// Not yet told: lone files that were replaced.
     pub stale: Vec<PathBuf>,
+    /// Git's configs for which a new version is being written, and those for which that was given up.
+    drafted_configs: BTreeSet<PathBuf>,
+    pub unchanged_configs: BTreeSet<PathBuf>,
     told: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
 }
 
@@ -43,19 +51,25 @@ impl History {
     /// `was_running` says whether the server can have made any of these changes.
     pub fn add(&mut self, changes: Vec<Change>, was_running: bool, survey: &Survey, surveyor: &Surveyor) {
         for change in changes {
+            self.follow_git_config(&change, surveyor);
             let path = match &change {
                 Change::Unknown => {
-                    (self.need, self.has_missed_changes) = (Need::StopAndLook, true);
+                    self.need = Need::StopAndLook;
+                    self.has_missed_changes |= surveyor.can_write_any();
                     continue;
                 }
                 Change::Created(path) | Change::RenamedTo(path) => {
                     self.add_new_file(path, matches!(change, Change::RenamedTo(_)), survey, surveyor);
                     path
                 }
-                Change::Removed(path) => {
+                Change::Removed(path) | Change::RenamedFrom(path) => {
+                    // Such as an editor's backup of a secret, which is gone before it is told.
+                    if survey.covers.get(path) == Some(&Cover::Mask) && self.appeared.remove(path).is_some() {
+                        self.told.values_mut().for_each(|told| told.retain(|known| known != path));
+                    }
                     if self.guarded.contains(path) {
                         self.renamed.remove(path);
-                        self.absent.insert(path.clone());
+                        self.absent.insert(path.clone(), Instant::now());
                         self.need = self.need.max(Need::Look);
                     }
                     path
@@ -71,6 +85,20 @@ impl History {
             if survey.inputs.iter().any(|input| path.starts_with(input) || input.starts_with(path)) {
                 self.need = self.need.max(Need::Look);
             }
+        }
+    }
+
+    /// Git writes `config.lock` and renames it. When a cover refuses that, it removes the file, and may still end with 0.
+    fn follow_git_config(&mut self, change: &Change, surveyor: &Surveyor) {
+        let (Change::Written(lock) | Change::Removed(lock) | Change::RenamedFrom(lock)) = change else { return };
+        let config = lock.with_extension("");
+        if !lock.ends_with("config.lock") || !self.guarded.contains(&config) || !surveyor.could_write(lock) {
+            return;
+        }
+        if matches!(change, Change::Written(_)) {
+            self.drafted_configs.insert(config);
+        } else if self.drafted_configs.remove(&config) && matches!(change, Change::Removed(_)) {
+            self.unchanged_configs.insert(config);
         }
     }
 
@@ -90,13 +118,20 @@ impl History {
         if surveyor.is_forbidden(path) && surveyor.could_write(path) {
             self.tampered = Some(path.to_owned());
         }
-        let was_absent = self.absent.remove(path);
-        if is_guarded && is_renamed && !was_absent {
+        let absent_since = self.absent.remove(path);
+        if is_guarded && is_renamed && absent_since.is_none() {
             self.renamed.insert(path.to_owned());
+        } else if self.guarded.contains(path) {
+            // Git replaces a file by removing it and making it again at once.
+            let is_replaced = absent_since.is_some_and(|time| time.elapsed() < LASTING);
+            // A server cannot remove a file that has a cover, so it cannot make this happen again and again.
+            if surveyor.could_write(path) && !is_replaced {
+                self.appeared.insert(path.to_owned(), Instant::now());
+            }
         } else if !is_guarded || surveyor.could_write(path) {
             let told = self.told.entry(pattern.map_or(path, PathBuf::as_path).to_owned()).or_default();
             if told.len() < MAX_REPORTS && told.insert(path.to_owned()) {
-                self.appeared.push(path.to_owned());
+                self.appeared.insert(path.to_owned(), Instant::now());
             }
         }
     }
@@ -104,6 +139,5 @@ impl History {
     /// Every file has its cover again.
     pub fn settle(&mut self) {
         self.renamed.clear();
-        self.has_missed_changes = false;
     }
 }

@@ -3,6 +3,7 @@
 
 mod history;
 mod mounts;
+mod notices;
 mod watch;
 
 use std::collections::BTreeSet;
@@ -19,14 +20,16 @@ use rustix::fs::{Mode, OFlags};
 
 use self::history::{History, Need};
 use self::mounts::{Covers, Mounts};
+use self::notices::{LASTING, Notices};
 use self::watch::Watcher;
 use crate::audit::{Event, Reporter};
 
 /// Each survey can find further folders to watch, in which the next may find something.
 const MAX_SURVEYS: usize = 10;
+/// The server stays stopped through all of them.
+const MAX_FAILED_ROUNDS: usize = 200;
 /// A program such as git reads its config and closes it. It gets this many moments of this length to do so.
 const GRACE: (usize, Duration) = (20, Duration::from_millis(5));
-const MAX_NOTICES: usize = 100;
 
 /// Why the server has to end.
 pub struct Breach {
@@ -42,11 +45,15 @@ pub struct Masks<'a> {
     history: History,
     /// The folders that the plan searched, as they were at the start.
     tops: Vec<(&'a Path, OwnedFd)>,
+    /// Every path that has had a mask in this run.
+    masked: BTreeSet<PathBuf>,
     /// Secrets that the server was still writing when they appeared.
     its_own: BTreeSet<PathBuf>,
     mounts: Option<Mounts<'a>>,
     is_stopped: bool,
-    told: BTreeSet<String>,
+    /// How often in a row a cover has been missing right after it was made, with no change to explain that.
+    failed_rounds: usize,
+    notices: Notices,
 }
 
 impl<'a> Masks<'a> {
@@ -71,18 +78,19 @@ impl<'a> Masks<'a> {
             Ok((top.as_path(), rustix::fs::open(top, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
         };
         let tops = sandbox.guards.tops().map(hold).collect::<Result<_>>()?;
-        let (surveyor, its_own, told) = (sandbox.guards.surveyor(), BTreeSet::new(), BTreeSet::new());
         Ok(Some(Self {
             sandbox,
-            surveyor,
+            surveyor: sandbox.guards.surveyor(),
             survey,
             watcher,
             history,
             tops,
-            its_own,
+            masked: BTreeSet::new(),
+            its_own: BTreeSet::new(),
             mounts: None,
             is_stopped: false,
-            told,
+            failed_rounds: 0,
+            notices: Notices::default(),
         }))
     }
 
@@ -106,12 +114,16 @@ impl<'a> Masks<'a> {
         self.mounts()?.add(&covers)?;
         self.mounts()?.add(&stand_ins)?;
         self.history.guarded.extend(covers.into_keys());
-        Ok(self.new_notices())
+        Ok(self.notices.all_new(&mut self.survey))
     }
 
-    /// Whether changes have been read that [`Self::attend`] has yet to act on.
-    pub fn has_work(&self) -> bool {
-        self.history.need != Need::Nothing
+    /// How soon [`Self::attend`] has work to do, if nothing more changes.
+    pub fn next_work(&self) -> Option<Duration> {
+        if self.history.need != Need::Nothing {
+            return Some(Duration::ZERO);
+        }
+        let new_secrets = self.history.appeared.values().map(|since| LASTING.saturating_sub(since.elapsed()));
+        new_secrets.chain(self.notices.next_due()).min()
     }
 
     /// For when [`Self::as_fd`] is readable. After a breach the server is left stopped.
@@ -132,7 +144,7 @@ impl<'a> Masks<'a> {
         // It stays stopped for as long as protected files keep being replaced.
         if self.history.need != Need::StopAndLook {
             self.resume()?;
-            self.report(reporter);
+            self.report(LASTING, reporter);
         }
         Ok(None)
     }
@@ -141,13 +153,12 @@ impl<'a> Masks<'a> {
     pub fn finish(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
         self.read_changes()?;
         if self.history.need != Need::Nothing && self.moved_top().is_none() {
-            let masked = self.survey.covers.iter().filter(|(_, cover)| **cover == Cover::Mask);
-            let masked = masked.map(|(path, _)| path.clone()).collect();
             // Only for what it has to say of git's index.
-            let last = self.surveyor.again(&masked, &self.its_own).unwrap_or_default();
-            self.survey.notices = last.index_notices;
+            let last = self.surveyor.again(&self.masked, &self.its_own).unwrap_or_default();
+            self.survey.index_notices.extend(last.index_notices);
         }
-        self.report(reporter);
+        self.report(Duration::ZERO, reporter);
+        self.notices.all_new(&mut self.survey).iter().for_each(|notice| reporter.say(notice));
         Ok(self.tampering())
     }
 
@@ -188,6 +199,10 @@ impl<'a> Masks<'a> {
     }
 
     fn tampering(&mut self) -> Option<Breach> {
+        if self.history.has_missed_changes {
+            let path = self.tops.first().map_or_else(|| "a granted folder".into(), |(path, _)| path.to_path_buf());
+            return Some(Breach { path, cause: "or another granted folder had more changes than could be followed" });
+        }
         let path = self.history.tampered.take()?;
         let cause = match self.surveyor.is_forbidden(&path) {
             true => "has appeared, which no server may make",
@@ -198,10 +213,11 @@ impl<'a> Masks<'a> {
 
     fn survey_again(&mut self) -> Result<()> {
         self.mounts()?.update(&Covers::new())?;
-        let masked = self.mounts()?.masked();
+        let mut masked = self.mounts()?.masked();
+        self.masked.append(&mut masked);
         for _ in 0..MAX_SURVEYS {
             let mut earlier = std::mem::take(&mut self.survey.index_notices);
-            self.survey = self.surveyor.again(&masked, &self.its_own)?;
+            self.survey = self.surveyor.again(&self.masked, &self.its_own)?;
             self.survey.index_notices.append(&mut earlier);
             if !self.watcher.watch(&folders_to_watch(&self.survey, &self.history))? {
                 break;
@@ -262,14 +278,19 @@ impl<'a> Masks<'a> {
     /// Whether the server has got at one of these files while it had no cover.
     fn check(&mut self, lost: &Covers) -> Result<Option<Breach>> {
         let breach = |path: &PathBuf, cause| Ok(Some(Breach { path: path.clone(), cause }));
-        if let Some(path) = lost.keys().find(|path| self.history.has_missed_changes && self.surveyor.could_write(path))
-        {
-            return breach(path, "was replaced, among more changes than could be followed");
-        }
         let still_missing = self.mounts()?.missing(lost);
         self.read_changes()?;
-        if let Some(path) = still_missing.keys().find(|_| self.history.need == Need::Nothing) {
-            return breach(path, "was replaced, and cannot be protected again");
+        match still_missing.keys().next() {
+            // The kernel takes a mount away before it tells of the rename, so the file may just have been replaced again.
+            Some(path) if self.history.need != Need::StopAndLook => {
+                self.failed_rounds += 1;
+                if self.failed_rounds > MAX_FAILED_ROUNDS {
+                    return breach(path, "was replaced, and cannot be protected again");
+                }
+                std::thread::sleep(GRACE.1);
+                self.history.need = Need::StopAndLook;
+            }
+            _ => self.failed_rounds = 0,
         }
         for moment in 0..=GRACE.0 {
             if let Some(tampering) = self.tampering() {
@@ -280,7 +301,9 @@ impl<'a> Masks<'a> {
                 break;
             }
             let holds = self.mounts()?.holds(lost.keys())?;
-            let is_harmful = |(path, hold): &&(&PathBuf, Hold)| *hold == Hold::Writing || lost[*path] == Cover::Mask;
+            let is_harmful = |(path, hold): &&(&PathBuf, Hold)| {
+                *hold == Hold::Writing || lost[*path] == Cover::Mask && !is_git_config(path)
+            };
             if let Some((path, _)) = holds.iter().find(|hold| is_harmful(hold) || moment == GRACE.0) {
                 return breach(path, "was replaced, and the server had it open before it was protected again");
             }
@@ -295,38 +318,29 @@ impl<'a> Masks<'a> {
         Ok(None)
     }
 
-    fn new_notices(&mut self) -> Vec<String> {
-        let mut notices = std::mem::take(&mut self.survey.index_notices);
-        notices.append(&mut self.survey.notices);
-        notices.retain(|notice| self.told.len() < MAX_NOTICES && self.told.insert(notice.clone()));
-        notices
-    }
-
-    fn report(&mut self, reporter: &Reporter) {
-        for path in std::mem::take(&mut self.history.appeared) {
-            let state = match self.survey.covers.get(&path) {
-                Some(Cover::Mask) => "is masked from now on",
-                Some(_) => "is protected from now on",
-                None if !path.exists() && self.history.guarded.contains(&path) => continue,
-                None => "is not protected until the server starts again",
-            };
-            let (shown, path) = (path.display(), &path.to_string_lossy());
-            reporter.say(&format!(
-                "{shown} has appeared, and {state}\n  if you did not make it, read it before you use that folder"
-            ));
-            reporter.record(Event::ProtectedNameAppeared { path });
+    /// A new file that has been masked is told only when it has `lasted`.
+    fn report(&mut self, lasted: Duration, reporter: &Reporter) {
+        for (path, since) in std::mem::take(&mut self.history.appeared) {
+            let cover = self.survey.covers.get(&path);
+            if cover == Some(&Cover::Mask) && since.elapsed() < lasted {
+                self.history.appeared.insert(path, since);
+            } else if cover.is_some() || path.exists() || !self.history.guarded.contains(&path) {
+                self.notices.appeared(&path, cover, &self.sandbox.advice, reporter);
+            }
         }
         for path in std::mem::take(&mut self.history.stale) {
-            reporter.say(&format!(
-                "{} was replaced, and the server still has the old file, which nobody else sees\n  start it again",
-                path.display()
-            ));
-            reporter.record(Event::GrantReplaced { path: &path.to_string_lossy() });
+            notices::replaced(&path, reporter);
         }
-        for notice in self.new_notices() {
-            reporter.say(&notice);
+        for path in std::mem::take(&mut self.history.unchanged_configs) {
+            self.notices.unchanged_config(&path, reporter);
         }
+        self.notices.lasting(&mut self.survey).iter().for_each(|notice| reporter.say(notice));
     }
+}
+
+/// It is masked if it holds a credential, and git reads it at every command.
+fn is_git_config(path: &Path) -> bool {
+    path.ends_with("config") && path.with_file_name("HEAD").exists()
 }
 
 fn folders_to_watch(survey: &Survey, history: &History) -> BTreeSet<PathBuf> {

@@ -15,7 +15,7 @@ pub enum Change {
     Created(PathBuf),
     /// Another file was renamed to this name.
     RenamedTo(PathBuf),
-    /// Or renamed away.
+    RenamedFrom(PathBuf),
     Removed(PathBuf),
     Written(PathBuf),
     /// Its mode or its times have changed.
@@ -88,7 +88,9 @@ fn change(event: Flags, path: PathBuf) -> Change {
         Change::Created(path)
     } else if event.contains(Flags::IN_MOVED_TO) {
         Change::RenamedTo(path)
-    } else if event.intersects(Flags::IN_DELETE | Flags::IN_MOVED_FROM) {
+    } else if event.contains(Flags::IN_MOVED_FROM) {
+        Change::RenamedFrom(path)
+    } else if event.contains(Flags::IN_DELETE) {
         Change::Removed(path)
     } else if event.contains(Flags::IN_MODIFY) {
         Change::Written(path)

@@ -153,6 +153,29 @@ fn a_checkout_that_cannot_change_a_protected_file_is_reported_and_the_fix_works(
 }
 
 #[test]
+fn the_fix_for_a_checkout_keeps_a_copy_of_the_users_file() {
+    let world = repository("");
+    world.sh("cd p; echo edit >> .npmrc; git commit -qam edit").ok();
+    let _server = world.server("--write p");
+    world.sh("git -C p reset -q HEAD~").ok();
+    let said = world.await_saying("another version of");
+    world.sh(&format!("mkdir aside; export TMPDIR=~/aside; {}", advice::command(&said, "another version of"))).ok();
+    assert_eq!(world.sh("tail -n 1 aside/*/.npmrc").ok(), "edit");
+}
+
+#[test]
+fn a_change_that_git_cannot_make_to_its_config_is_reported() {
+    let world = repository("");
+    world.sh("git init -q --bare p/.git/remote; git -C p remote add origin .git/remote").ok();
+    let server = world.server("--write p");
+    world.sh("cd p; git config a.b c; git config --unset a.absent; git branch old; git branch -qD old").ok();
+    server.finish().ok();
+    assert_eq!(world.said(), "");
+    world.run("--write p", "git -C p push -qu origin main").says(0, &["git could not change", "run that one yourself"]);
+    world.sh("cd p; ! git config branch.main.remote && git push -qu origin main && git config branch.main.remote").ok();
+}
+
+#[test]
 fn a_worktree_gets_a_warning_whose_grant_lets_git_commit_there() {
     let world = repository("");
     world.sh("cd p; git worktree add -q ../tree; git worktree add -q ../other; echo more >> ../tree/file").ok();

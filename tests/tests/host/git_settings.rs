@@ -66,3 +66,21 @@ fn what_a_setting_names_and_the_server_cannot_see_is_said_and_each_fix_works() {
         world.run(&format!("--name second --write p {}", fixes.join(" ")), &format!("cd p; git reset -q; {COMMIT}"));
     assert_eq!((second.ok(), second.stderr.as_str()), ("Pat <pat@example.test>\n\nnew", ""));
 }
+
+#[test]
+fn a_condition_through_a_link_and_a_merge_driver_hold() {
+    let world = repository("");
+    world.write(
+        "work",
+        "[user]\nemail = pat@work.test\n[merge \"ours\"]\ndriver = true\n[merge \"own\"]\ndriver = tool made-up",
+    );
+    world
+        .sh("set -e; ln -s p link; git config --global 'includeIf.gitdir:~/link/.path' '~/work'; cd p
+             seq 9 > file; git commit -qam base; git checkout -qb other; sed -i 1d file; git commit -qam other
+             git checkout -q main; sed -i 9d file; git commit -qam main; echo 'file merge=ours' > .git/info/attributes")
+        .ok();
+    let merge = "cd link; git merge -q --no-edit other > /dev/null && git log -1 --format=%ae && cat file; git reset -q --hard ORIG_HEAD";
+    assert_eq!(world.run("--write p", &merge.replace("link", "p")).ok(), world.sh(merge).ok());
+    world.sh("echo 'file merge=own' > p/.git/info/attributes").ok();
+    assert!(world.run("--write p", "git -C p merge --no-edit other; true").ok().contains("CONFLICT"));
+}

@@ -66,10 +66,10 @@ fn a_write_to_a_working_folder_in_tmp_is_reported() {
 
 #[test]
 fn a_path_that_the_entry_names_and_the_server_cannot_see_is_reported_and_the_fix_works() {
-    let world = World::with("mkdir .data; echo old > .data/old.db");
+    let world = World::with("mkdir .data; echo old > .data/old.txt");
     world.write("add.sh", "path=${DATA:-${1##*[=:]}}; echo new >> $path");
     for (flags, argument, name) in [
-        ("", "~/.data/old.db", ".data/old.db"),
+        ("", "~/.data/old.txt", ".data/old.txt"),
         ("", "--db=$HOME/.data/new.db", ".data/new.db"),
         ("", "sqlite:///$HOME/.more/new.db", ".more/new.db"),
         ("--set DATA=$HOME/.data/set.db", "", ".data/set.db"),
@@ -87,8 +87,42 @@ fn a_path_that_the_entry_names_and_the_server_cannot_see_is_reported_and_the_fix
         assert_eq!(run(advice::flags(&said, "to let it write")).stderr, "");
         assert!(world.sh(&format!("cat {name}")).ok().ends_with("new"));
     }
-    let cat = |flags: &str| world.sh(&format!("bulkhead run {flags} -- cat ~/.data/old.db"));
+    let cat = |flags: &str| world.sh(&format!("bulkhead run {flags} -- cat ~/.data/old.txt"));
     assert_eq!(cat(advice::flags(&cat("").stderr, "to let it read")).ok(), "old\nnew");
+}
+
+#[test]
+fn a_new_name_without_a_suffix_is_made_as_a_folder() {
+    let world = World::with("");
+    let run = |flags: &str| {
+        world.run(&format!("--set DATA_DIR=$HOME/tasks {flags}"), "mkdir -p $DATA_DIR; echo one > $DATA_DIR/all")
+    };
+    let said = run("").stderr;
+    world.sh(advice::command(&said, "to let it write")).ok();
+    assert_eq!(run(advice::flags(&said, "to let it write")).stderr, "");
+    assert_eq!(world.sh("cat tasks/all").ok(), "one");
+}
+
+#[test]
+fn a_database_in_home_is_never_granted_without_a_folder() {
+    const ADD: &str = "import sqlite3, sys
+db = sqlite3.connect(sys.argv[1], isolation_level=None)
+db.executescript('pragma journal_mode=wal; create table if not exists t(a); insert into t values (1)')
+print(db.execute('select count(*) from t').fetchone()[0])";
+    for (flags, phrase) in [("", "to let it write"), ("--write notes.db", "is granted without its folder")] {
+        let world = World::with("");
+        world.write("add.py", ADD);
+        let rows = |database: &str| world.sh(&format!("python3 add.py {database}")).ok().parse::<u32>().unwrap();
+        rows("notes.db");
+        let said = world.sh(&format!("bulkhead run {flags} -- python3 add.py ~/notes.db")).stderr;
+        assert!(!said.contains("notes.db-") && !said.contains("touch"), "{said}");
+        let before = rows("notes.db");
+
+        world.sh(advice::command(&said, phrase)).ok();
+        let moved = said.split_once("in place of the old one: ").unwrap().1.lines().next().unwrap();
+        let fixed = world.sh(&format!("bulkhead run {} -- python3 add.py {moved}", advice::flags(&said, phrase)));
+        assert_eq!((fixed.stderr.as_str(), rows(moved)), ("", before + 2));
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Protected files that are replaced, or appear, while a server runs.
 
-use bulkhead_tests::{Running, Shell, USERS, World, eventually};
+use bulkhead_tests::{Running, Shell, USERS, World, advice, eventually};
 use nix::sys::signal::Signal;
 
 use crate::git::repository;
@@ -51,6 +51,16 @@ fn a_server_lives_through_what_the_user_does_and_is_protected_again() {
 }
 
 #[test]
+fn servers_live_through_replacements_that_overtake_the_new_mask() {
+    let world = repository("");
+    let mut servers: Vec<Running> = (0..4).map(|_| world.server("--write p")).collect();
+    world.sh("for n in $(seq 500); do git -C p config a.b $n; done").ok();
+    for server in &mut servers {
+        assert_comes_to_fail(&world, server, "test -w .git/config");
+    }
+}
+
+#[test]
 fn root_and_a_user_with_no_cgroup_get_their_masks_back_too() {
     for uid in USERS {
         let mut world = World::new(uid);
@@ -66,6 +76,8 @@ fn root_and_a_user_with_no_cgroup_get_their_masks_back_too() {
 #[test]
 fn a_server_that_is_busy_with_git_lives_through_changes_to_its_config() {
     let world = repository("");
+    // With a credential in it, the config is masked, and not only read-only.
+    world.sh("git -C p remote add origin https://me:made-up@a.example/p").ok();
     let mut server = world.server("--write p");
     server.send("cd p; while [ ! -e done ]; do git status --short > /dev/null 2>&1; done; echo finished");
     world.sh("cd p; for n in $(seq 300); do git config a.b $n; done; touch done").ok();
@@ -110,8 +122,16 @@ fn a_new_secret_is_masked_unless_the_server_is_writing_it() {
     let (world, mut server) = in_the_window("echo made-up > .env.local", "exec 7> .env.own");
     assert_comes_to_fail(&world, &mut server, "test -r .env.local");
     assert_eq!(server.ask("echo own >&7; cat .env.own"), "own");
-    let said = world.await_saying(".env.own has appeared, and is not protected");
-    assert!(said.contains(".env.local has appeared, and is masked"), "{said}");
+    world.await_saying(".env.own has appeared, and is not protected");
+    world.await_saying(".env.local has appeared, and is masked");
+}
+
+#[test]
+fn a_file_that_git_or_an_editor_replaces_is_not_told_as_a_new_one() {
+    let (world, mut server) = in_the_window("rm .env; echo made-up > .env", "true");
+    assert_comes_to_fail(&world, &mut server, "test -s .env");
+    world.sh("echo made-up > p/.env.local").ok();
+    assert_eq!(world.await_saying(".env.local has appeared").matches("has appeared").count(), 1);
 }
 
 #[test]
@@ -133,4 +153,55 @@ fn a_file_that_is_granted_alone_and_then_replaced_is_reported() {
     world.await_saying("data.json was replaced, and the server still has the old file");
     server.finish().ok();
     assert_eq!(world.run("--write data.json", "cat data.json").ok(), "new");
+}
+
+#[test]
+fn a_renamed_secret_stays_masked_when_it_is_replaced_there() {
+    let world = repository("");
+    let mut server = world.server("--write p");
+    world.sh("cd p; mkdir backup; mv .env backup/old").ok();
+    assert_comes_to_fail(&world, &mut server, "test -r backup/old");
+    world.sh("sed -i s/$/2/ p/backup/old").ok();
+    assert_comes_to_fail(&world, &mut server, "test -r backup/old");
+}
+
+#[test]
+fn a_server_cannot_keep_a_submodules_config_from_being_protected_again() {
+    let world = repository("");
+    world.sh("git init -q outer; cd outer; git -c protocol.file.allow=always submodule -q add ../p sub").ok();
+    let (mut server, git_dir) = (world.server("--write outer --read p"), "~/outer/.git/modules/sub");
+    server.ask(&format!("mv {git_dir}/HEAD {git_dir}/aside"));
+    world.sh(&format!("git config -f {git_dir}/config a.b c")).ok();
+    assert_comes_to_fail(&world, &mut server, &format!("test -w {git_dir}/config"));
+    server.send(&format!("echo /elsewhere > {git_dir}/commondir"));
+    assert_eq!(server.await_end().status, 125);
+    assert!(world.said().contains("commondir has appeared, which no server may make"), "{}", world.said());
+}
+
+#[test]
+fn more_changes_than_the_kernel_keeps_end_a_server_that_could_hide_one_in_them() {
+    let flood =
+        "n=$(cat /proc/sys/fs/inotify/max_queued_events); while [ $((n -= 1)) -gt 0 ]; do echo >> a; echo >> b; done";
+    let (world, mut server) = in_the_window("true", &format!("{flood}; touch .bashrc"));
+    assert_eq!(server.await_end().status, 125);
+    assert!(world.said().contains("more changes than could be followed"), "{}", world.said());
+}
+
+#[test]
+fn a_name_that_is_not_utf_8_gets_its_stand_in_and_its_mask() {
+    let world = repository("");
+    world.sh("cd p; echo tracked > \"$(printf '.docker/caf\\351')\"; git add .").ok();
+    let mut server = world.server("--write p");
+    assert_eq!(server.ask("cat p/.docker/caf*"), "tracked");
+    world.sh("echo made-up > \"$(printf 'p/.env\\377')\"").ok();
+    assert_comes_to_fail(&world, &mut server, "test -r \"$(printf '.env\\377')\"");
+}
+
+#[test]
+fn a_secret_that_the_server_has_made_comes_with_the_grant_that_gives_it_back() {
+    let (world, server) = in_the_window("true", "echo own > .env.own");
+    let said = world.await_saying(".env.own has appeared, and is masked");
+    drop(server);
+    let flags = format!("--write p {}", advice::flags(&said, "the server's own"));
+    assert_eq!(world.run(&flags, "echo more >> p/.env.own; cat p/.env.own").ok(), "own\nmore");
 }

@@ -115,6 +115,20 @@ fn a_package_that_the_user_has_installed_stays_theirs() {
 }
 
 #[test]
+fn a_copy_in_the_project_does_not_get_the_packages_policy_entry() {
+    let net = with_npm(11);
+    net.world.write_policy("[servers.tool]\nenv = ['TOKEN']");
+    assert_eq!(run(&net, "npx -y tool").ok(), "stranger");
+    let with_prefix = |prefix: &str| {
+        let install = "npm install -g ~/hosts/own.corp.test/npm/*.tgz > /dev/null";
+        net.world
+            .sh(&format!("mkdir -p p; cd p; export npm_config_prefix={prefix}; {install}; bulkhead run -- npx -y tool"))
+    };
+    assert_eq!(with_prefix("~/global").ok(), "ours");
+    with_prefix("~/p/global").refused(125, &["belongs to another command"]);
+}
+
+#[test]
 fn bun_has_its_own_global_packages_and_project_settings() {
     let net = with_npm(11);
     net.world.write("p/bunfig.toml", "[install]\nregistry = 'https://own.corp.test'");

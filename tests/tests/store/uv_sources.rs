@@ -103,5 +103,11 @@ fn a_tool_that_the_user_has_installed_stays_theirs() {
         let both = net.world.sh(&format!("bulkhead run -- uvx {words}; uvx {words}"));
         assert_eq!(both.ok(), format!("{expected}\n{expected}"), "{words}");
     }
+    // An entry that is not trusted gets no more through it than by naming its files.
+    let untrusted =
+        |words: &str| net.world.sh(&format!("mkdir -p p; cd p; bulkhead run --name s --untrusted -- uvx {words}"));
+    assert_eq!(untrusted("tool").ok(), "ours");
+    untrusted("--from tool python -c pass").refused(125, &["outside this project"]);
+    untrusted("--from tool /usr/bin/true").refused(125, &["has no program called"]);
     run(&net, "uvx --no-sources tool").refused(125, &["would not see your copy"]);
 }

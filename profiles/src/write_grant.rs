@@ -1,0 +1,82 @@
+//! The grant that lets a server save a file where its user looks for it, and what has to be done first.
+
+use std::path::{Path, PathBuf};
+
+use crate::advice::{Advice, word};
+
+const DATABASE_SUFFIXES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
+const JOURNAL_ENDINGS: [&str; 4] = ["-journal", "-wal", "-shm", ".wal"];
+
+/// A database keeps its journal in files beside it, so it cannot be granted without its folder.
+pub fn is_database(path: &Path) -> bool {
+    path.extension().is_some_and(|own| DATABASE_SUFFIXES.iter().any(|suffix| own == *suffix))
+}
+
+/// Whether it is one of those files.
+pub(crate) fn is_journal(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    JOURNAL_ENDINGS.iter().filter_map(|ending| text.strip_suffix(ending)).any(|rest| is_database(rest.as_ref()))
+}
+
+pub(crate) struct WriteGrant {
+    path: PathBuf,
+    first: Option<Preparation>,
+}
+
+enum Preparation {
+    MakeFile,
+    MakeFolder,
+    MoveDatabase(PathBuf),
+}
+
+impl WriteGrant {
+    pub fn of(existing: &Path) -> Self {
+        Self { path: existing.to_owned(), first: None }
+    }
+
+    /// The file's folder, since a journal or a rename needs that. In HOME or `/tmp` it is the file alone.
+    pub fn for_file(file: &Path, home: &Path) -> Self {
+        let is_grantable = |folder: &&Path| !home.starts_with(folder) && *folder != Path::new("/tmp");
+        if let Some(folder) = file.parent().filter(is_grantable) {
+            return Self { path: folder.to_owned(), first: (!folder.exists()).then_some(Preparation::MakeFolder) };
+        }
+        if is_database(file) {
+            let name = format!("{}-data", file.file_stem().unwrap_or_default().to_string_lossy());
+            return Self { path: file.with_file_name(name), first: Some(Preparation::MoveDatabase(file.to_owned())) };
+        }
+        Self { path: file.to_owned(), first: (!file.exists()).then_some(Preparation::MakeFile) }
+    }
+
+    /// For a path that may stand for a file or a folder. A new name without a suffix is taken for a folder's.
+    pub fn for_name(path: &Path, home: &Path) -> Self {
+        let grant = Self::for_file(path, home);
+        if path.is_dir() {
+            Self::of(path)
+        } else if matches!(grant.first, Some(Preparation::MakeFile)) && path.extension().is_none() {
+            Self { first: Some(Preparation::MakeFolder), ..grant }
+        } else {
+            grant
+        }
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--write {}", word(&self.path))
+    }
+
+    pub fn fix(&self, advice: &Advice) -> String {
+        let (path, grant) = (word(&self.path), advice.grant("write", &self.path));
+        match &self.first {
+            None => grant,
+            Some(Preparation::MakeFile) => format!("run: touch {path}\n  then {grant}"),
+            Some(Preparation::MakeFolder) => format!("run: mkdir -p {path}\n  then {grant}"),
+            Some(Preparation::MoveDatabase(file)) => {
+                let moving = if file.exists() { format!(" && mv -nv {}* {path}", word(file)) } else { String::new() };
+                format!(
+                    "give the database a folder of its own; while nothing uses it, run: mkdir -p {path}{moving}\n  \
+                     then give the server this path in place of the old one: {}\n  and {grant}",
+                    word(&self.path.join(file.file_name().unwrap_or_default()))
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What the user is told about the masks, without saying the same twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use bulkhead_profiles::Survey;
+use bulkhead_profiles::advice::Advice;
+use bulkhead_shim::mount_helper::Cover;
+
+use crate::audit::{Event, Reporter};
+
+const MAX_NOTICES: usize = 100;
+/// In the middle of the user's checkout, files differ from git's index for a moment. That is not worth a word.
+pub const LASTING: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Notices {
+    told: BTreeSet<String>,
+    /// These have limits of their own, so that a server cannot crowd them out with the others.
+    told_of_changes: BTreeSet<String>,
+    /// With the time at which each is to be told, if it still holds.
+    waiting: BTreeMap<String, Instant>,
+}
+
+impl Notices {
+    fn is_new(&mut self, notice: &str) -> bool {
+        self.told.len() < MAX_NOTICES && self.told.insert(notice.to_owned())
+    }
+
+    pub fn all_new(&mut self, survey: &mut Survey) -> Vec<String> {
+        let notices = survey.index_notices.drain(..).chain(survey.notices.clone());
+        notices.filter(|notice| self.is_new(notice)).collect()
+    }
+
+    /// What has happened to git's index, and what has held for a while.
+    pub fn lasting(&mut self, survey: &mut Survey) -> Vec<String> {
+        let (now, mut waiting) = (Instant::now(), std::mem::take(&mut self.waiting));
+        let mut due = std::mem::take(&mut survey.index_notices);
+        for notice in survey.notices.iter().filter(|notice| !self.told.contains(*notice)) {
+            let time = waiting.remove(notice).unwrap_or(now + LASTING);
+            if time <= now {
+                due.push(notice.clone());
+            } else if self.told.len() < MAX_NOTICES {
+                self.waiting.insert(notice.clone(), time);
+            }
+        }
+        due.retain(|notice| self.is_new(notice));
+        due
+    }
+
+    pub fn next_due(&self) -> Option<Duration> {
+        self.waiting.values().min().map(|time| time.saturating_duration_since(Instant::now()))
+    }
+
+    pub fn unchanged_config(&mut self, path: &Path, reporter: &Reporter) {
+        let message = format!(
+            "git could not change {}, which is read-only for the server because it can name programs to run\n  \
+             a `git push -u`, `git remote add` or `git branch -m` of the server's is not complete: run that one yourself",
+            path.display()
+        );
+        if self.told_of_changes.insert(message.clone()) {
+            reporter.say(&message);
+        }
+    }
+
+    /// The log has each time that a protected name gets a new file, and stderr the first.
+    pub fn appeared(&mut self, path: &Path, cover: Option<&Cover>, advice: &Advice, reporter: &Reporter) {
+        let state = match cover {
+            Some(Cover::Mask) => "is masked from now on",
+            Some(_) => "is protected from now on",
+            None => "is not protected until the server starts again",
+        };
+        let mut message = format!(
+            "{} has appeared, and {state}\n  if you did not make it, read it before you use that folder",
+            path.display()
+        );
+        if cover == Some(&Cover::Mask) {
+            message += &format!("\n  if it is the server's own, {}", advice.grant("write", path));
+        }
+        if self.told_of_changes.insert(message.clone()) {
+            reporter.say(&message);
+        }
+        reporter.record(Event::ProtectedNameAppeared { path: &path.to_string_lossy() });
+    }
+}
+
+/// For a file that is granted without its folder.
+pub fn replaced(path: &Path, reporter: &Reporter) {
+    let shown = path.display();
+    reporter.say(&format!(
+        "{shown} was replaced, and the server still has the old file, which nobody else sees\n  start it again"
+    ));
+    reporter.record(Event::GrantReplaced { path: &path.to_string_lossy() });
+}
