@@ -70,10 +70,11 @@ impl WriteGrant {
             Some(Preparation::MakeFile) => format!("run: touch {path}\n  then {grant}"),
             Some(Preparation::MakeFolder) => format!("run: mkdir -p {path}\n  then {grant}"),
             Some(Preparation::MoveDatabase(file)) => {
-                let moving = if file.exists() { format!(" && mv -nv {}* {path}", word(file)) } else { String::new() };
+                let (old, endings) = (word(file), JOURNAL_ENDINGS.join(" "));
+                let moving = format!("for end in '' {endings}; do [ ! -e {old}$end ] || mv -nv {old}$end {path}; done");
                 format!(
-                    "give the database a folder of its own; while nothing uses it, run: mkdir -p {path}{moving}\n  \
-                     then give the server this path in place of the old one: {}\n  and {grant}",
+                    "give the database a folder of its own; while nothing uses it, run: mkdir -p {path} && {moving}\n  \
+                     then put this path wherever its entry or a grant has the old one: {}\n  and {grant}",
                     word(&self.path.join(file.file_name().unwrap_or_default()))
                 )
             }

@@ -53,8 +53,9 @@ fn has_plain_user(url: &str) -> bool {
     else {
         return false;
     };
-    !user.contains(':')
-        && (scheme.ends_with("ssh") || ["bitbucket.org/", "dev.azure.com/"].iter().any(|it| host.starts_with(it)))
+    // Azure takes a token in that place too, so only the name of the organization counts.
+    let is_organization = host.starts_with(&format!("dev.azure.com/{user}/"));
+    !user.contains(':') && (scheme.ends_with("ssh") || host.starts_with("bitbucket.org/") || is_organization)
 }
 
 /// `path` must have no link in it. `None` if git could not read it either.
@@ -153,5 +154,11 @@ mod tests {
                 && text.contains("pat@"),
             "{text}"
         );
+    }
+
+    #[test]
+    fn only_azures_organization_is_a_plain_user_there() {
+        assert!(has_plain_user("https://team@dev.azure.com/team/p/_git/r"));
+        assert!(!has_plain_user("https://made-up-token@dev.azure.com/team/p/_git/r"));
     }
 }

@@ -33,7 +33,7 @@ pub struct Tracked {
 
 impl Index {
     pub fn read(repository: &Repository) -> Result<Self> {
-        let written = repository.git_dir.join("index").metadata().map_or((0, 0), |it| (it.mtime(), it.mtime_nsec()));
+        let written = repository.git_dir.join("index").metadata().map_or((0, 0), |it| (it.ctime(), it.ctime_nsec()));
         Ok(Self { state: Self::state(repository)?, written })
     }
 

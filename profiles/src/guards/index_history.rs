@@ -33,7 +33,7 @@ impl IndexHistory {
             let nearest = work_tree.join(&tracked.path).ancestors().find_map(|path| path.symlink_metadata().ok());
             nearest.is_some_and(|it| (it.ctime(), it.ctime_nsec()) < index.written)
         };
-        let (git, mut notices) = (format!("git -C {}", word(work_tree)), Vec::new());
+        let (git, mut notices) = (format!("git -C {} --literal-pathspecs", word(work_tree)), Vec::new());
         for tracked in now.iter().filter(|it| !before.contains(it)).filter(is_untouched) {
             let (path, name) = (work_tree.join(&tracked.path), word(&tracked.path));
             let earlier = before.iter().find(|it| it.path == tracked.path);
@@ -55,7 +55,8 @@ impl IndexHistory {
                 notices.push(format!(
                     "git's index now has another version of {}, which the server cannot change\n  \
                      if your own git command did that, all is well; after a checkout by the server, its next commit would undo it\n  \
-                     to put your file aside and get that version, run: {backup}{git} checkout -- {name}",
+                     the server may have written that version, so read it first: {git} diff -R -- {name}\n  \
+                     to put your file aside and get it, run: {backup}{git} checkout -- {name}",
                     path.display()
                 ));
             }

@@ -7,7 +7,6 @@ use std::time::Instant;
 use bulkhead_profiles::{Survey, Surveyor, matches_protected};
 use bulkhead_shim::mount_helper::Cover;
 
-use super::notices::LASTING;
 use super::watch::Change;
 
 /// A server can make names such as `.env1` without end, so only this many are reported for each pattern.
@@ -23,22 +22,27 @@ pub enum Need {
     StopAndLook,
 }
 
+pub struct NewFile {
+    pub since: Instant,
+    pub was_there_before: bool,
+}
+
 #[derive(Default)]
 pub struct History {
     pub need: Need,
     /// Every path that has had a cover in this run, or that no server may make.
     pub guarded: BTreeSet<PathBuf>,
     pub lone_files: BTreeSet<PathBuf>,
-    /// Those of `guarded` that have no file now, and since when.
-    absent: BTreeMap<PathBuf, Instant>,
+    /// Those of `guarded` that have no file now.
+    absent: BTreeSet<PathBuf>,
     /// Those that a rename has replaced, and that have no cover yet.
     renamed: BTreeSet<PathBuf>,
     /// A path that the server may have written while it had no cover.
     pub tampered: Option<PathBuf>,
     /// Whether the kernel has dropped changes that the server may have made.
     pub has_missed_changes: bool,
-    /// Not yet told: protected names that have a file which the server may have made, and since when.
-    pub appeared: BTreeMap<PathBuf, Instant>,
+    /// Not yet told: protected names that have a file which the server may have made.
+    pub appeared: BTreeMap<PathBuf, NewFile>,
     /// Not yet told: lone files that were replaced.
     pub stale: Vec<PathBuf>,
     /// Git's configs for which a new version is being written, and those for which that was given up.
@@ -69,7 +73,7 @@ impl History {
                     }
                     if self.guarded.contains(path) {
                         self.renamed.remove(path);
-                        self.absent.insert(path.clone(), Instant::now());
+                        self.absent.insert(path.clone());
                         self.need = self.need.max(Need::Look);
                     }
                     path
@@ -118,20 +122,19 @@ impl History {
         if surveyor.is_forbidden(path) && surveyor.could_write(path) {
             self.tampered = Some(path.to_owned());
         }
-        let absent_since = self.absent.remove(path);
-        if is_guarded && is_renamed && absent_since.is_none() {
+        let was_removed = self.absent.remove(path);
+        let new = NewFile { since: Instant::now(), was_there_before: was_removed };
+        if is_guarded && is_renamed && !was_removed {
             self.renamed.insert(path.to_owned());
         } else if self.guarded.contains(path) {
-            // Git replaces a file by removing it and making it again at once.
-            let is_replaced = absent_since.is_some_and(|time| time.elapsed() < LASTING);
             // A server cannot remove a file that has a cover, so it cannot make this happen again and again.
-            if surveyor.could_write(path) && !is_replaced {
-                self.appeared.insert(path.to_owned(), Instant::now());
+            if surveyor.could_write(path) {
+                self.appeared.insert(path.to_owned(), new);
             }
         } else if !is_guarded || surveyor.could_write(path) {
             let told = self.told.entry(pattern.map_or(path, PathBuf::as_path).to_owned()).or_default();
             if told.len() < MAX_REPORTS && told.insert(path.to_owned()) {
-                self.appeared.insert(path.to_owned(), Instant::now());
+                self.appeared.insert(path.to_owned(), new);
             }
         }
     }

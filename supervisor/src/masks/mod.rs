@@ -53,6 +53,9 @@ pub struct Masks<'a> {
     is_stopped: bool,
     /// How often in a row a cover has been missing right after it was made, with no change to explain that.
     failed_rounds: usize,
+    /// Files that the server still had open when another change came, and the moments of [`GRACE`] that it has had.
+    unchecked: Covers,
+    grace_used: usize,
     notices: Notices,
 }
 
@@ -90,6 +93,8 @@ impl<'a> Masks<'a> {
             mounts: None,
             is_stopped: false,
             failed_rounds: 0,
+            unchecked: Covers::new(),
+            grace_used: 0,
             notices: Notices::default(),
         }))
     }
@@ -122,7 +127,7 @@ impl<'a> Masks<'a> {
         if self.history.need != Need::Nothing {
             return Some(Duration::ZERO);
         }
-        let new_secrets = self.history.appeared.values().map(|since| LASTING.saturating_sub(since.elapsed()));
+        let new_secrets = self.history.appeared.values().map(|new| LASTING.saturating_sub(new.since.elapsed()));
         new_secrets.chain(self.notices.next_due()).min()
     }
 
@@ -242,7 +247,7 @@ impl<'a> Masks<'a> {
         let mut missing = mounts.missing(&covers);
         let outdated = mounts.outdated(&stand_ins, &missing);
         if missing.is_empty() && outdated.is_empty() && mounts.missing(&stand_ins).is_empty() {
-            return Ok(None);
+            return if self.unchecked.is_empty() { Ok(None) } else { self.check_holds(Covers::new()) };
         }
         self.stop()?;
         self.leave_out_its_own(&mut missing)?;
@@ -277,7 +282,6 @@ impl<'a> Masks<'a> {
 
     /// Whether the server has got at one of these files while it had no cover.
     fn check(&mut self, lost: &Covers) -> Result<Option<Breach>> {
-        let breach = |path: &PathBuf, cause| Ok(Some(Breach { path: path.clone(), cause }));
         let still_missing = self.mounts()?.missing(lost);
         self.read_changes()?;
         match still_missing.keys().next() {
@@ -285,31 +289,44 @@ impl<'a> Masks<'a> {
             Some(path) if self.history.need != Need::StopAndLook => {
                 self.failed_rounds += 1;
                 if self.failed_rounds > MAX_FAILED_ROUNDS {
-                    return breach(path, "was replaced, and cannot be protected again");
+                    return Ok(Some(Breach {
+                        path: path.clone(),
+                        cause: "was replaced, and cannot be protected again",
+                    }));
                 }
                 std::thread::sleep(GRACE.1);
                 self.history.need = Need::StopAndLook;
             }
             _ => self.failed_rounds = 0,
         }
-        for moment in 0..=GRACE.0 {
+        self.check_holds(lost.clone())
+    }
+
+    /// Whether the server has one of these files open from before its cover. It must be stopped.
+    fn check_holds(&mut self, mut lost: Covers) -> Result<Option<Breach>> {
+        lost.append(&mut self.unchecked);
+        for moment in 0.. {
             if let Some(tampering) = self.tampering() {
                 return Ok(Some(tampering));
             }
             // The next round covers what has been replaced once more, and checks it then.
             if self.history.need == Need::StopAndLook && moment > 0 {
+                self.unchecked = lost;
                 break;
             }
             let holds = self.mounts()?.holds(lost.keys())?;
             let is_harmful = |(path, hold): &&(&PathBuf, Hold)| {
                 *hold == Hold::Writing || lost[*path] == Cover::Mask && !is_git_config(path)
             };
-            if let Some((path, _)) = holds.iter().find(|hold| is_harmful(hold) || moment == GRACE.0) {
-                return breach(path, "was replaced, and the server had it open before it was protected again");
+            if let Some((path, _)) = holds.iter().find(|hold| is_harmful(hold) || self.grace_used == GRACE.0) {
+                let cause = "was replaced, and the server had it open before it was protected again";
+                return Ok(Some(Breach { path: (*path).clone(), cause }));
             }
             if holds.is_empty() {
+                self.grace_used = 0;
                 break;
             }
+            self.grace_used += 1;
             self.mounts()?.helper.resume()?;
             self.is_stopped = false;
             std::thread::sleep(GRACE.1);
@@ -320,12 +337,12 @@ impl<'a> Masks<'a> {
 
     /// A new file that has been masked is told only when it has `lasted`.
     fn report(&mut self, lasted: Duration, reporter: &Reporter) {
-        for (path, since) in std::mem::take(&mut self.history.appeared) {
+        for (path, new) in std::mem::take(&mut self.history.appeared) {
             let cover = self.survey.covers.get(&path);
-            if cover == Some(&Cover::Mask) && since.elapsed() < lasted {
-                self.history.appeared.insert(path, since);
+            if cover == Some(&Cover::Mask) && new.since.elapsed() < lasted {
+                self.history.appeared.insert(path, new);
             } else if cover.is_some() || path.exists() || !self.history.guarded.contains(&path) {
-                self.notices.appeared(&path, cover, &self.sandbox.advice, reporter);
+                self.notices.appeared(&path, new.was_there_before, cover, &self.sandbox.advice, reporter);
             }
         }
         for path in std::mem::take(&mut self.history.stale) {

@@ -19,6 +19,7 @@ pub struct Notices {
     told: BTreeSet<String>,
     /// These have limits of their own, so that a server cannot crowd them out with the others.
     told_of_changes: BTreeSet<String>,
+    index_notices: usize,
     /// With the time at which each is to be told, if it still holds.
     waiting: BTreeMap<String, Instant>,
 }
@@ -29,23 +30,31 @@ impl Notices {
     }
 
     pub fn all_new(&mut self, survey: &mut Survey) -> Vec<String> {
-        let notices = survey.index_notices.drain(..).chain(survey.notices.clone());
-        notices.filter(|notice| self.is_new(notice)).collect()
+        let mut notices = self.about_the_index(survey);
+        notices.extend(survey.notices.iter().filter(|notice| self.is_new(notice)).cloned());
+        notices
+    }
+
+    /// Each is a change of its own, even if it reads like an earlier one.
+    fn about_the_index(&mut self, survey: &mut Survey) -> Vec<String> {
+        let notices: Vec<String> = survey.index_notices.drain(..).take(MAX_NOTICES - self.index_notices).collect();
+        self.index_notices += notices.len();
+        notices
     }
 
     /// What has happened to git's index, and what has held for a while.
     pub fn lasting(&mut self, survey: &mut Survey) -> Vec<String> {
         let (now, mut waiting) = (Instant::now(), std::mem::take(&mut self.waiting));
-        let mut due = std::mem::take(&mut survey.index_notices);
-        for notice in survey.notices.iter().filter(|notice| !self.told.contains(*notice)) {
+        let mut due = self.about_the_index(survey);
+        let untold: Vec<&String> = survey.notices.iter().filter(|notice| !self.told.contains(*notice)).collect();
+        for notice in untold {
             let time = waiting.remove(notice).unwrap_or(now + LASTING);
             if time <= now {
-                due.push(notice.clone());
+                due.extend(self.is_new(notice).then(|| notice.clone()));
             } else if self.told.len() < MAX_NOTICES {
                 self.waiting.insert(notice.clone(), time);
             }
         }
-        due.retain(|notice| self.is_new(notice));
         due
     }
 
@@ -65,17 +74,27 @@ impl Notices {
     }
 
     /// The log has each time that a protected name gets a new file, and stderr the first.
-    pub fn appeared(&mut self, path: &Path, cover: Option<&Cover>, advice: &Advice, reporter: &Reporter) {
+    pub fn appeared(
+        &mut self,
+        path: &Path,
+        was_there_before: bool,
+        cover: Option<&Cover>,
+        advice: &Advice,
+        reporter: &Reporter,
+    ) {
         let state = match cover {
             Some(Cover::Mask) => "is masked from now on",
             Some(_) => "is protected from now on",
             None => "is not protected until the server starts again",
         };
-        let mut message = format!(
-            "{} has appeared, and {state}\n  if you did not make it, read it before you use that folder",
-            path.display()
-        );
-        if cover == Some(&Cover::Mask) {
+        let (event, doubt) = if was_there_before {
+            ("was removed and made again, as by a checkout", "if that was not you")
+        } else {
+            ("has appeared", "if you did not make it")
+        };
+        let mut message =
+            format!("{} {event}, and {state}\n  {doubt}, read it before you use that folder", path.display());
+        if cover == Some(&Cover::Mask) && !was_there_before {
             message += &format!("\n  if it is the server's own, {}", advice.grant("write", path));
         }
         if self.told_of_changes.insert(message.clone()) {

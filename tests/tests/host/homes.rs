@@ -119,8 +119,12 @@ print(db.execute('select count(*) from t').fetchone()[0])";
         let before = rows("notes.db");
 
         world.sh(advice::command(&said, phrase)).ok();
-        let moved = said.split_once("in place of the old one: ").unwrap().1.lines().next().unwrap();
-        let fixed = world.sh(&format!("bulkhead run {} -- python3 add.py {moved}", advice::flags(&said, phrase)));
+        let moved = said.split_once("has the old one: ").unwrap().1.lines().next().unwrap();
+        let fixed = world.sh(&format!(
+            "bulkhead run {} {} -- python3 add.py {moved}",
+            flags.replace("notes.db", moved),
+            advice::flags(&said, phrase)
+        ));
         assert_eq!((fixed.stderr.as_str(), rows(moved)), ("", before + 2));
     }
 }

@@ -118,6 +118,14 @@ fn a_server_that_has_the_new_file_open_or_has_written_it_is_ended() {
 }
 
 #[test]
+fn other_changes_do_not_lengthen_the_time_that_a_server_has_to_close_a_file() {
+    let distract = "exec 7< .git/config; (for n in $(seq 2000); do : > .zlogin; rm .zlogin; done 7<&- &)";
+    let (world, mut server) = in_the_window("git config a.b c", distract);
+    assert_eq!(server.await_end().status, 125);
+    assert!(world.said().contains("config was replaced, and the server had it open"), "{}", world.said());
+}
+
+#[test]
 fn a_new_secret_is_masked_unless_the_server_is_writing_it() {
     let (world, mut server) = in_the_window("echo made-up > .env.local", "exec 7> .env.own");
     assert_comes_to_fail(&world, &mut server, "test -r .env.local");
@@ -127,11 +135,12 @@ fn a_new_secret_is_masked_unless_the_server_is_writing_it() {
 }
 
 #[test]
-fn a_file_that_git_or_an_editor_replaces_is_not_told_as_a_new_one() {
+fn a_file_that_is_removed_and_made_again_is_told_apart_from_a_new_one() {
     let (world, mut server) = in_the_window("rm .env; echo made-up > .env", "true");
     assert_comes_to_fail(&world, &mut server, "test -s .env");
     world.sh("echo made-up > p/.env.local").ok();
     assert_eq!(world.await_saying(".env.local has appeared").matches("has appeared").count(), 1);
+    world.await_saying(".env was removed and made again");
 }
 
 #[test]
