@@ -110,7 +110,7 @@ fn a_full_disk_a_read_only_home_a_closed_stderr_and_a_stopped_supervisor_lose_no
     world.write("mcp.json", r#"{"mcpServers": {"s": {"command": "cat"}}}"#);
     world.run("--name s", "[ -e ~/kept ] || echo kept > ~/kept; cat ~/kept").ok();
     let (stored, launch) = (
-        "find .config .local/share .local/state/bulkhead/bindings mcp.json -type f | sort | xargs cat | cksum",
+        "find .config .local/share .local/state/bulkhead/bindings mcp.json -type f ! -path '*/reserve/*' | sort | xargs cat | cksum",
         World::launch("--name s", "[ -e ~/kept ] || echo kept > ~/kept; cat ~/kept").replace("exec ", ""),
     );
     let before = world.sh(stored).ok().to_owned();
@@ -119,7 +119,9 @@ fn a_full_disk_a_read_only_home_a_closed_stderr_and_a_stopped_supervisor_lose_no
     );
     for (mishap, phrase) in [
         (
-            "cp -a . ../copy; mount -t tmpfs -o size=256k,uid=1000 t .; cd \"$PWD\"; cp -a ../copy/. .; cat /dev/zero > filler || true",
+            // The reserve would let the server start, so this disk has none left.
+            "cp -a . ../copy; rm -r ../copy/.local/share/bulkhead/reserve
+             mount -t tmpfs -o size=256k,uid=1000 t .; cd \"$PWD\"; cp -a ../copy/. .; cat /dev/zero > filler || true",
             "No space left",
         ),
         ("mount --bind -o ro . .", "Read-only file system"),
