@@ -169,8 +169,10 @@ const OUT_OF_TURN: &str = "the process that keeps the masks in place has answere
 
 impl Drop for MountHelper {
     fn drop(&mut self) {
-        let _ = self.process.signal(libc::SIGKILL);
-        let _ = self.process.reap();
+        // Otherwise it ends when the channel closes, which comes only after this.
+        if self.process.signal(libc::SIGKILL).is_ok() {
+            let _ = self.process.reap();
+        }
     }
 }
 
