@@ -12,7 +12,7 @@ use bulkhead_shim::mount_helper::Cover;
 use self::index_history::IndexHistory;
 use crate::Watch;
 use crate::compile::{self, Area, Reason, View};
-use crate::discover::{Facts, Kind, Protections, Role, resolve};
+use crate::discover::{Facts, Found, Kind, Protections, Role, resolve};
 
 /// What a plan's masks were made from.
 #[derive(Clone)]
@@ -30,6 +30,8 @@ pub struct Survey {
     /// What goes over a mask that would show git a false change.
     pub stand_ins: BTreeMap<PathBuf, Cover>,
     pub watch: Watch,
+    /// Files with protected names that have appeared since the start, and get no cover until the next.
+    pub unprotected: Vec<PathBuf>,
     /// A change at or below one of these paths may change the stand-ins.
     pub inputs: BTreeSet<PathBuf>,
     /// The folders in which those changes can be seen.
@@ -111,16 +113,24 @@ impl Surveyor<'_> {
         facts.protections.keep(&self.planned.facts.protections)?;
         // A server may be at work on a new folder such as `.git`, so what runs later is protected only if it was at the start.
         let was_guarded = |path: &PathBuf| self.planned.view.guarded.contains(path);
-        facts.protections.found.retain(|(role, found)| match role {
+        let is_covered = |(role, found): &(Role, Found)| match role {
             Role::Secret => !unmasked.contains(&found.path) && (was_guarded(&found.path) || !is_temporary(&found.path)),
             Role::RunsLater => was_guarded(&found.path) || found.links.iter().any(|link| was_guarded(&link.at)),
             Role::NestedGitDir(_) => self.planned.view.areas.contains_key(&found.path),
-        });
+        };
+        let (covered, others): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut facts.protections.found).into_iter().partition(is_covered);
+        facts.protections.found = covered;
         for path in masked {
             facts.protections.found.push((Role::Secret, resolve(path)?));
         }
         self.view = compile::outer_view(&facts);
-        Ok(self.survey(&facts))
+        let mut survey = self.survey(&facts);
+        let was_there =
+            |path: &PathBuf| self.planned.facts.protections.found.iter().any(|(_, it)| it.exists() && it.path == *path);
+        let existing = others.into_iter().filter(|(_, found)| found.exists()).map(|(_, found)| found.path);
+        survey.unprotected = existing.filter(|path| !was_there(path)).collect();
+        Ok(survey)
     }
 
     fn survey(&mut self, facts: &Facts) -> Survey {

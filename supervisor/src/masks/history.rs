@@ -1,12 +1,14 @@
 //! What the changes in a grant mean: whether a file may be unprotected, and what the user has to be told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use bulkhead_profiles::{Survey, Surveyor, matches_protected};
 use bulkhead_shim::mount_helper::Cover;
 
+use super::mounts::Covers;
 use super::watch::Change;
 
 /// A server can make names such as `.env1` without end, so only this many are reported for each pattern.
@@ -32,14 +34,15 @@ pub struct History {
     pub need: Need,
     /// Every path that has had a cover in this run, or that no server may make.
     pub guarded: BTreeSet<PathBuf>,
-    pub lone_files: BTreeSet<PathBuf>,
+    /// Files that are granted without their folder, each with the inode that the server has.
+    lone_files: BTreeMap<PathBuf, Option<u64>>,
     /// Those of `guarded` that have no file now.
     absent: BTreeSet<PathBuf>,
     /// Those that a rename has replaced, and that have no cover yet.
     renamed: BTreeSet<PathBuf>,
     /// A path that the server may have written while it had no cover.
     pub tampered: Option<PathBuf>,
-    /// Whether the kernel has dropped changes that the server may have made.
+    /// Whether the kernel has dropped changes since the last survey.
     pub has_missed_changes: bool,
     /// Not yet told: protected names that have a file which the server may have made.
     pub appeared: BTreeMap<PathBuf, NewFile>,
@@ -52,6 +55,14 @@ pub struct History {
 }
 
 impl History {
+    pub fn follow_lone_files<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
+        self.lone_files.extend(paths.map(|path| (path.clone(), inode(path))));
+    }
+
+    pub fn lone_files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.lone_files.keys()
+    }
+
     /// `was_running` says whether the server can have made any of these changes.
     pub fn add(&mut self, changes: Vec<Change>, was_running: bool, survey: &Survey, surveyor: &Surveyor) {
         for change in changes {
@@ -59,7 +70,7 @@ impl History {
             let path = match &change {
                 Change::Unknown => {
                     self.need = Need::StopAndLook;
-                    self.has_missed_changes |= surveyor.can_write_any();
+                    self.has_missed_changes = true;
                     continue;
                 }
                 Change::Created(path) | Change::RenamedTo(path) => {
@@ -92,6 +103,15 @@ impl History {
         }
     }
 
+    /// The kernel has dropped changes, so the new files are found by a survey. `missing` has those that lack a cover.
+    pub fn add_missed_files(&mut self, missing: &Covers, survey: &Survey, surveyor: &Surveyor) {
+        let replaced = self.lone_files.iter().filter(|(path, known)| inode(path) != **known).map(|(path, _)| path);
+        let new_files: Vec<PathBuf> = missing.keys().chain(&survey.unprotected).chain(replaced).cloned().collect();
+        for path in new_files {
+            self.add_new_file(&path, false, survey, surveyor);
+        }
+    }
+
     /// Git writes `config.lock` and renames it. When a cover refuses that, it removes the file, and may still end with 0.
     fn follow_git_config(&mut self, change: &Change, surveyor: &Surveyor) {
         let (Change::Written(lock) | Change::Removed(lock) | Change::RenamedFrom(lock)) = change else { return };
@@ -107,7 +127,7 @@ impl History {
     }
 
     fn add_new_file(&mut self, path: &Path, is_renamed: bool, survey: &Survey, surveyor: &Surveyor) {
-        if self.lone_files.remove(path) {
+        if self.lone_files.remove(path).is_some() {
             self.stale.push(path.to_owned());
         }
         // A new folder counts for what it may hold, as `.git` does for `.git/hooks`.
@@ -143,4 +163,8 @@ impl History {
     pub fn settle(&mut self) {
         self.renamed.clear();
     }
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().map(|file| file.ino())
 }

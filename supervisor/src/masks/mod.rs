@@ -1,14 +1,15 @@
 //! Keeps a running server's masks in place. A mount covers a file and not its name, so it is gone as soon as an editor or
 //! git replaces that file. The server is then stopped, the mount is made again, and the server goes on.
 
+mod breach;
 mod history;
 mod mounts;
 mod notices;
+mod tops;
 mod watch;
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,26 +17,18 @@ use anyhow::{Context, Result};
 use bulkhead_profiles::{Sandbox, Survey, Surveyor};
 use bulkhead_shim::Container;
 use bulkhead_shim::mount_helper::{Cover, Hold, MountHelper};
-use rustix::fs::{Mode, OFlags};
 
+pub use self::breach::Breach;
+use self::breach::Checks;
 use self::history::{History, Need};
 use self::mounts::{Covers, Mounts};
 use self::notices::{LASTING, Notices};
+use self::tops::Tops;
 use self::watch::Watcher;
 use crate::audit::{Event, Reporter};
 
 /// Each survey can find further folders to watch, in which the next may find something.
 const MAX_SURVEYS: usize = 10;
-/// The server stays stopped through all of them.
-const MAX_FAILED_ROUNDS: usize = 200;
-/// A program such as git reads its config and closes it. It gets this many moments of this length to do so.
-const GRACE: (usize, Duration) = (20, Duration::from_millis(5));
-
-/// Why the server has to end.
-pub struct Breach {
-    pub path: PathBuf,
-    pub cause: &'static str,
-}
 
 pub struct Masks<'a> {
     sandbox: &'a Sandbox,
@@ -43,19 +36,14 @@ pub struct Masks<'a> {
     survey: Survey,
     watcher: Watcher,
     history: History,
-    /// The folders that the plan searched, as they were at the start.
-    tops: Vec<(&'a Path, OwnedFd)>,
+    tops: Tops,
     /// Every path that has had a mask in this run.
     masked: BTreeSet<PathBuf>,
     /// Secrets that the server was still writing when they appeared.
     its_own: BTreeSet<PathBuf>,
     mounts: Option<Mounts<'a>>,
     is_stopped: bool,
-    /// How often in a row a cover has been missing right after it was made, with no change to explain that.
-    failed_rounds: usize,
-    /// Files that the server still had open when another change came, and the moments of [`GRACE`] that it has had.
-    unchecked: Covers,
-    grace_used: usize,
+    checks: Checks,
     notices: Notices,
 }
 
@@ -66,7 +54,7 @@ impl<'a> Masks<'a> {
         let mut history = History::default();
         // A step reads its files once, at its start.
         if !is_install_step {
-            history.lone_files.extend(sandbox.guards.lone_files().cloned());
+            history.follow_lone_files(sandbox.guards.lone_files());
         }
         let mut survey = Survey::default();
         (survey.covers, survey.watch) = (sandbox.guards.covers(), sandbox.watch.clone());
@@ -77,25 +65,19 @@ impl<'a> Masks<'a> {
         }
         let mut watcher = Watcher::new()?;
         watcher.watch(&wanted)?;
-        let hold = |top: &'a PathBuf| {
-            Ok((top.as_path(), rustix::fs::open(top, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
-        };
-        let tops = sandbox.guards.tops().map(hold).collect::<Result<_>>()?;
         Ok(Some(Self {
             sandbox,
             surveyor: sandbox.guards.surveyor(),
             survey,
             watcher,
             history,
-            tops,
+            tops: Tops::open(sandbox.guards.tops())?,
             masked: BTreeSet::new(),
             its_own: BTreeSet::new(),
             mounts: None,
             is_stopped: false,
-            failed_rounds: 0,
-            unchecked: Covers::new(),
-            grace_used: 0,
-            notices: Notices::default(),
+            checks: Checks::default(),
+            notices: Notices::new(sandbox.advice.clone()),
         }))
     }
 
@@ -140,7 +122,7 @@ impl<'a> Masks<'a> {
             // The survey comes after all that has been read so far.
             self.history.need = Need::Nothing;
         }
-        if need == Need::StopAndLook || need == Need::Look && self.moved_top().is_none() {
+        if need == Need::StopAndLook || need == Need::Look && self.tops.moved().is_none() {
             if let Some(breach) = self.put_back(reporter)? {
                 return Ok(Some(breach));
             }
@@ -157,13 +139,21 @@ impl<'a> Masks<'a> {
     /// For when the server has ended. What it did just before is still to be read.
     pub fn finish(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
         self.read_changes()?;
-        if self.history.need != Need::Nothing && self.moved_top().is_none() {
+        if self.history.need != Need::Nothing && self.tops.moved().is_none() {
             // Only for what it has to say of git's index.
             let last = self.surveyor.again(&self.masked, &self.its_own).unwrap_or_default();
             self.survey.index_notices.extend(last.index_notices);
         }
         self.report(Duration::ZERO, reporter);
         self.notices.all_new(&mut self.survey).iter().for_each(|notice| reporter.say(notice));
+        // The mounts have gone with the server, so nothing shows any more which files were replaced.
+        if self.history.has_missed_changes && self.surveyor.can_write_any() {
+            let path = self.tops.first().unwrap_or(Path::new("a granted folder")).to_owned();
+            return Ok(Some(Breach {
+                path,
+                cause: "or another granted folder had more changes than could be followed",
+            }));
+        }
         Ok(self.tampering())
     }
 
@@ -194,28 +184,6 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    /// The sandbox still has a folder that has been renamed, but it cannot be searched by its old path.
-    fn moved_top(&self) -> Option<&'a Path> {
-        let has_moved = |(path, held): &&(&Path, OwnedFd)| {
-            let Ok(own) = rustix::fs::fstat(held) else { return true };
-            own.st_nlink > 0 && !path.metadata().is_ok_and(|now| (now.dev(), now.ino()) == (own.st_dev, own.st_ino))
-        };
-        self.tops.iter().find(has_moved).map(|(path, _)| *path)
-    }
-
-    fn tampering(&mut self) -> Option<Breach> {
-        if self.history.has_missed_changes {
-            let path = self.tops.first().map_or_else(|| "a granted folder".into(), |(path, _)| path.to_path_buf());
-            return Some(Breach { path, cause: "or another granted folder had more changes than could be followed" });
-        }
-        let path = self.history.tampered.take()?;
-        let cause = match self.surveyor.is_forbidden(&path) {
-            true => "has appeared, which no server may make",
-            false => "was replaced, and written to before it was protected again",
-        };
-        Some(Breach { path, cause })
-    }
-
     fn survey_again(&mut self) -> Result<()> {
         self.mounts()?.update(&Covers::new())?;
         let mut masked = self.mounts()?.masked();
@@ -232,7 +200,7 @@ impl<'a> Masks<'a> {
     }
 
     fn put_back(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
-        if let Some(top) = self.moved_top() {
+        if let Some(top) = self.tops.moved() {
             return Ok(Some(Breach {
                 path: top.to_owned(),
                 cause: "was moved, so its files cannot be protected again",
@@ -241,15 +209,24 @@ impl<'a> Masks<'a> {
         if let Some(breach) = self.tampering() {
             return Ok(Some(breach));
         }
+        let has_missed_changes = std::mem::take(&mut self.history.has_missed_changes);
         self.survey_again()?;
         let (covers, stand_ins) = (self.survey.covers.clone(), self.survey.stand_ins.clone());
+        let mut missing = self.mounts()?.missing(&covers);
+        if has_missed_changes {
+            self.history.add_missed_files(&missing, &self.survey, &self.surveyor);
+        }
         let mounts = self.mounts()?;
-        let mut missing = mounts.missing(&covers);
         let outdated = mounts.outdated(&stand_ins, &missing);
         if missing.is_empty() && outdated.is_empty() && mounts.missing(&stand_ins).is_empty() {
-            return if self.unchecked.is_empty() { Ok(None) } else { self.check_holds(Covers::new()) };
+            return if self.checks.are_done() { Ok(None) } else { self.check_holds(Covers::new()) };
         }
         self.stop()?;
+        if (has_missed_changes || self.history.has_missed_changes)
+            && let Some(breach) = self.tampering_among_missed_changes(&missing)
+        {
+            return Ok(Some(breach));
+        }
         self.leave_out_its_own(&mut missing)?;
         let mounts = self.mounts()?;
         mounts.remove_stand_ins(outdated)?;
@@ -280,89 +257,14 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    /// Whether the server has got at one of these files while it had no cover.
-    fn check(&mut self, lost: &Covers) -> Result<Option<Breach>> {
-        let still_missing = self.mounts()?.missing(lost);
-        self.read_changes()?;
-        match still_missing.keys().next() {
-            // The kernel takes a mount away before it tells of the rename, so the file may just have been replaced again.
-            Some(path) if self.history.need != Need::StopAndLook => {
-                self.failed_rounds += 1;
-                if self.failed_rounds > MAX_FAILED_ROUNDS {
-                    return Ok(Some(Breach {
-                        path: path.clone(),
-                        cause: "was replaced, and cannot be protected again",
-                    }));
-                }
-                std::thread::sleep(GRACE.1);
-                self.history.need = Need::StopAndLook;
-            }
-            _ => self.failed_rounds = 0,
-        }
-        self.check_holds(lost.clone())
-    }
-
-    /// Whether the server has one of these files open from before its cover. It must be stopped.
-    fn check_holds(&mut self, mut lost: Covers) -> Result<Option<Breach>> {
-        lost.append(&mut self.unchecked);
-        for moment in 0.. {
-            if let Some(tampering) = self.tampering() {
-                return Ok(Some(tampering));
-            }
-            // The next round covers what has been replaced once more, and checks it then.
-            if self.history.need == Need::StopAndLook && moment > 0 {
-                self.unchecked = lost;
-                break;
-            }
-            let holds = self.mounts()?.holds(lost.keys())?;
-            let is_harmful = |(path, hold): &&(&PathBuf, Hold)| {
-                *hold == Hold::Writing || lost[*path] == Cover::Mask && !is_git_config(path)
-            };
-            if let Some((path, _)) = holds.iter().find(|hold| is_harmful(hold) || self.grace_used == GRACE.0) {
-                let cause = "was replaced, and the server had it open before it was protected again";
-                return Ok(Some(Breach { path: (*path).clone(), cause }));
-            }
-            if holds.is_empty() {
-                self.grace_used = 0;
-                break;
-            }
-            self.grace_used += 1;
-            self.mounts()?.helper.resume()?;
-            self.is_stopped = false;
-            std::thread::sleep(GRACE.1);
-            self.stop()?;
-        }
-        Ok(None)
-    }
-
-    /// A new file that has been masked is told only when it has `lasted`.
     fn report(&mut self, lasted: Duration, reporter: &Reporter) {
-        for (path, new) in std::mem::take(&mut self.history.appeared) {
-            let cover = self.survey.covers.get(&path);
-            if cover == Some(&Cover::Mask) && new.since.elapsed() < lasted {
-                self.history.appeared.insert(path, new);
-            } else if cover.is_some() || path.exists() || !self.history.guarded.contains(&path) {
-                self.notices.appeared(&path, new.was_there_before, cover, &self.sandbox.advice, reporter);
-            }
-        }
-        for path in std::mem::take(&mut self.history.stale) {
-            notices::replaced(&path, reporter);
-        }
-        for path in std::mem::take(&mut self.history.unchanged_configs) {
-            self.notices.unchanged_config(&path, reporter);
-        }
-        self.notices.lasting(&mut self.survey).iter().for_each(|notice| reporter.say(notice));
+        self.notices.report(&mut self.history, &mut self.survey, lasted, reporter);
     }
-}
-
-/// It is masked if it holds a credential, and git reads it at every command.
-fn is_git_config(path: &Path) -> bool {
-    path.ends_with("config") && path.with_file_name("HEAD").exists()
 }
 
 fn folders_to_watch(survey: &Survey, history: &History) -> BTreeSet<PathBuf> {
     let paths =
-        survey.watch.guarded.iter().chain(&survey.watch.reported).chain(&history.guarded).chain(&history.lone_files);
+        survey.watch.guarded.iter().chain(&survey.watch.reported).chain(&history.guarded).chain(history.lone_files());
     paths.filter_map(|path| path.parent()).map(Path::to_owned).chain(survey.input_folders.clone()).collect()
 }
 

@@ -8,6 +8,7 @@ use bulkhead_profiles::Survey;
 use bulkhead_profiles::advice::Advice;
 use bulkhead_shim::mount_helper::Cover;
 
+use super::history::History;
 use crate::audit::{Event, Reporter};
 
 const MAX_NOTICES: usize = 100;
@@ -16,6 +17,7 @@ pub const LASTING: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Notices {
+    advice: Advice,
     told: BTreeSet<String>,
     /// These have limits of their own, so that a server cannot crowd them out with the others.
     told_of_changes: BTreeSet<String>,
@@ -25,6 +27,31 @@ pub struct Notices {
 }
 
 impl Notices {
+    pub fn new(advice: Advice) -> Self {
+        Self { advice, ..Self::default() }
+    }
+
+    /// Tells what `history` has that is not yet told. A new file that has been masked is told only when it has `lasted`.
+    pub fn report(&mut self, history: &mut History, survey: &mut Survey, lasted: Duration, reporter: &Reporter) {
+        for (path, new) in std::mem::take(&mut history.appeared) {
+            let cover = survey.covers.get(&path);
+            if cover == Some(&Cover::Mask) && new.since.elapsed() < lasted {
+                history.appeared.insert(path, new);
+            } else if cover.is_some() || path.exists() || !history.guarded.contains(&path) {
+                self.appeared(&path, new.was_there_before, cover, reporter);
+            }
+        }
+        for path in std::mem::take(&mut history.stale) {
+            replaced(&path, reporter);
+        }
+        for path in std::mem::take(&mut history.unchanged_configs) {
+            self.unchanged_config(&path, reporter);
+        }
+        for notice in self.lasting(survey) {
+            reporter.say(&notice);
+        }
+    }
+
     fn is_new(&mut self, notice: &str) -> bool {
         self.told.len() < MAX_NOTICES && self.told.insert(notice.to_owned())
     }
@@ -43,7 +70,7 @@ impl Notices {
     }
 
     /// What has happened to git's index, and what has held for a while.
-    pub fn lasting(&mut self, survey: &mut Survey) -> Vec<String> {
+    fn lasting(&mut self, survey: &mut Survey) -> Vec<String> {
         let (now, mut waiting) = (Instant::now(), std::mem::take(&mut self.waiting));
         let mut due = self.about_the_index(survey);
         let untold: Vec<&String> = survey.notices.iter().filter(|notice| !self.told.contains(*notice)).collect();
@@ -62,7 +89,7 @@ impl Notices {
         self.waiting.values().min().map(|time| time.saturating_duration_since(Instant::now()))
     }
 
-    pub fn unchanged_config(&mut self, path: &Path, reporter: &Reporter) {
+    fn unchanged_config(&mut self, path: &Path, reporter: &Reporter) {
         let message = format!(
             "git could not change {}, which is read-only for the server because it can name programs to run\n  \
              a `git push -u`, `git remote add` or `git branch -m` of the server's is not complete: run that one yourself",
@@ -74,14 +101,7 @@ impl Notices {
     }
 
     /// The log has each time that a protected name gets a new file, and stderr the first.
-    pub fn appeared(
-        &mut self,
-        path: &Path,
-        was_there_before: bool,
-        cover: Option<&Cover>,
-        advice: &Advice,
-        reporter: &Reporter,
-    ) {
+    fn appeared(&mut self, path: &Path, was_there_before: bool, cover: Option<&Cover>, reporter: &Reporter) {
         let state = match cover {
             Some(Cover::Mask) => "is masked from now on",
             Some(_) => "is protected from now on",
@@ -95,7 +115,7 @@ impl Notices {
         let mut message =
             format!("{} {event}, and {state}\n  {doubt}, read it before you use that folder", path.display());
         if cover == Some(&Cover::Mask) && !was_there_before {
-            message += &format!("\n  if it is the server's own, {}", advice.grant("write", path));
+            message += &format!("\n  if it is the server's own, {}", self.advice.grant("write", path));
         }
         if self.told_of_changes.insert(message.clone()) {
             reporter.say(&message);
@@ -105,7 +125,7 @@ impl Notices {
 }
 
 /// For a file that is granted without its folder.
-pub fn replaced(path: &Path, reporter: &Reporter) {
+fn replaced(path: &Path, reporter: &Reporter) {
     let shown = path.display();
     reporter.say(&format!(
         "{shown} was replaced, and the server still has the old file, which nobody else sees\n  start it again"

@@ -20,7 +20,7 @@ pub enum Change {
     Written(PathBuf),
     /// Its mode or its times have changed.
     Touched(PathBuf),
-    /// There were more changes than the kernel keeps.
+    /// There were more changes than the kernel keeps, or than are read at once.
     Unknown,
 }
 
@@ -68,7 +68,7 @@ impl Watcher {
         let mut changes = Vec::new();
         for _ in 0..MAX_BATCHES {
             let events = match self.inotify.read_events() {
-                Err(Errno::EAGAIN) => break,
+                Err(Errno::EAGAIN) => return Ok(changes),
                 other => other?,
             };
             for event in events {
@@ -79,6 +79,8 @@ impl Watcher {
                 changes.extend(folders.iter().map(|folder| change(event.mask, folder.join(&name))));
             }
         }
+        // What is still in the queue may end in an overflow, which has to be known before any cover is put back.
+        changes.push(Change::Unknown);
         Ok(changes)
     }
 }

@@ -187,13 +187,30 @@ fn a_server_cannot_keep_a_submodules_config_from_being_protected_again() {
     assert!(world.said().contains("commondir has appeared, which no server may make"), "{}", world.said());
 }
 
+/// More changes than the kernel keeps for a reader that is behind.
+const FLOOD: &str =
+    "n=$(cat /proc/sys/fs/inotify/max_queued_events); while [ $((n -= 1)) -gt 0 ]; do echo >> a; echo >> b; done";
+
 #[test]
-fn more_changes_than_the_kernel_keeps_end_a_server_that_could_hide_one_in_them() {
-    let flood =
-        "n=$(cat /proc/sys/fs/inotify/max_queued_events); while [ $((n -= 1)) -gt 0 ]; do echo >> a; echo >> b; done";
-    let (world, mut server) = in_the_window("true", &format!("{flood}; touch .bashrc"));
-    assert_eq!(server.await_end().status, 125);
-    assert!(world.said().contains("more changes than could be followed"), "{}", world.said());
+fn a_server_lives_through_a_flood_of_changes_and_the_files_that_came_in_it_are_told() {
+    let (world, mut server) = in_the_window(&format!("{FLOOD}; echo made-up > .env.local; touch .bashrc"), "true");
+    assert_comes_to_fail(&world, &mut server, "test -r .env.local");
+    world.await_saying(".bashrc has appeared, and is not protected");
+    let said = world.await_saying(".env.local has appeared, and is masked");
+    assert_eq!(said.matches("has appeared").count(), 2, "{said}");
+    server.finish().ok();
+}
+
+#[test]
+fn a_flood_of_changes_does_not_hide_a_write_to_a_protected_file() {
+    for (action, script, cause) in [
+        ("git config a.b c", "echo '[a]' >> .git/config", "config was replaced or made, among more changes"),
+        ("true", "echo /elsewhere > .git/commondir", "commondir"),
+    ] {
+        let (world, mut server) = in_the_window(&format!("{FLOOD}; {action}"), script);
+        assert_eq!(server.await_end().status, 125, "{script}");
+        assert!(world.said().contains(cause), "{}", world.said());
+    }
 }
 
 #[test]

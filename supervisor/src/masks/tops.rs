@@ -1,0 +1,33 @@
+//! The granted folders whose top level has masks, as they were at the start.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use rustix::fs::{Mode, OFlags};
+
+pub struct Tops(Vec<(PathBuf, OwnedFd)>);
+
+impl Tops {
+    pub fn open<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Self> {
+        let mut tops = Vec::new();
+        for path in paths {
+            tops.push((path.clone(), rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?));
+        }
+        Ok(Self(tops))
+    }
+
+    pub fn first(&self) -> Option<&Path> {
+        self.0.first().map(|(path, _)| path.as_path())
+    }
+
+    /// The sandbox still has a folder that has been renamed, but it cannot be searched by its old path.
+    pub fn moved(&self) -> Option<&Path> {
+        let has_moved = |(path, held): &&(PathBuf, OwnedFd)| {
+            let Ok(own) = rustix::fs::fstat(held) else { return true };
+            own.st_nlink > 0 && !path.metadata().is_ok_and(|now| (now.dev(), now.ino()) == (own.st_dev, own.st_ino))
+        };
+        self.0.iter().find(has_moved).map(|(path, _)| path.as_path())
+    }
+}
