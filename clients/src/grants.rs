@@ -114,14 +114,6 @@ pub fn flags(name: &str, stdio: &Stdio, format: Format, site: &Site, warnings: &
             Err(why) => warnings.push(format!("{} is not granted: it {why}", typed.split(' ').next().unwrap_or(typed))),
         }
     }
-    for field in environment(stdio) {
-        let path = field.value.text().and_then(|text| Some((text, site.resolve(text, None)?.ok()?)));
-        let is_hidden = |path: &PathBuf| path.exists() && !SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
-        if let Some((typed, _)) = path.filter(|(typed, path)| is_hidden(path) && !flags.iter().any(|it| it == typed)) {
-            warnings
-                .push(format!("{} names {typed}: if the server cannot see that, grant it in the policy", field.key));
-        }
-    }
     flags
 }
 
