@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{command, interleaved, output};
 
@@ -24,6 +24,17 @@ pub fn time(home: &Path, line: &str) -> Result<f64> {
     let (command, start) = (command(home, line), Instant::now());
     output(command)?;
     Ok(start.elapsed().as_secs_f64() * 1000.0)
+}
+
+/// From start to its first line, in milliseconds.
+pub fn time_to_first_line(home: &Path, line: &str) -> Result<f64> {
+    std::thread::sleep(PAUSE);
+    let (mut command, start) = (command(home, line), Instant::now());
+    let mut child = command.stdout(Stdio::piped()).spawn()?;
+    BufReader::new(child.stdout.as_mut().context("no stdout")?).read_line(&mut String::new())?;
+    let milliseconds = start.elapsed().as_secs_f64() * 1000.0;
+    ensure!(child.wait()?.success(), "{line} has failed");
+    Ok(milliseconds)
 }
 
 pub fn report(home: &Path) -> Result<()> {
@@ -50,16 +61,19 @@ pub fn report(home: &Path) -> Result<()> {
         println!("  {name:<36}{median:>7.2} ms   bulkhead takes {:.2} times as long", medians[1] / median);
     }
 
-    println!("Added memory (PSS of supervisor and init) for each idle server");
+    println!("Added memory (PSS of Bulkhead's own processes) for each idle server");
+    std::fs::create_dir(home.join("granted"))?;
+    std::fs::write(home.join("granted/.env"), "made-up")?;
     for count in [1, 5, 20] {
-        println!("  with {count:>2} running{:>28.2} MiB", idle_memory(home, count)?);
+        let (plain, masked) = (idle_memory(home, "", count)?, idle_memory(home, "--write granted", count)?);
+        println!("  with {count:>2} running{plain:>28.2} MiB, and with a mask {masked:.2} MiB");
     }
     Ok(())
 }
 
 /// It ends when it is waited for.
-pub fn idle_server(home: &Path) -> Result<Child> {
-    let mut launch = command(home, "bulkhead run -- sh -c");
+pub fn idle_server(home: &Path, flags: &str) -> Result<Child> {
+    let mut launch = command(home, &format!("bulkhead run {flags} -- sh -c"));
     // The lookup and the line wake the gate and the relay, as a real server would.
     launch.arg("getent hosts a.example.test; echo started >&2; exec cat");
     let mut server = launch.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
@@ -68,12 +82,14 @@ pub fn idle_server(home: &Path) -> Result<Child> {
     Ok(server)
 }
 
-fn idle_memory(home: &Path, count: u32) -> Result<f64> {
-    let servers = (0..count).map(|_| idle_server(home)).collect::<Result<Vec<_>>>()?;
+fn idle_memory(home: &Path, flags: &str, count: u32) -> Result<f64> {
+    let servers = (0..count).map(|_| idle_server(home, flags)).collect::<Result<Vec<_>>>()?;
     let mut kibibytes = 0.0;
     for supervisor in servers.iter().map(|server| server.id().to_string()) {
-        let init = output(command(home, &format!("pgrep -P {supervisor}")))?;
-        kibibytes += pss(&supervisor)? + pss(init.trim())?;
+        kibibytes += pss(&supervisor)?;
+        for child in output(command(home, &format!("pgrep -P {supervisor}")))?.lines() {
+            kibibytes += pss(child)?;
+        }
     }
     for mut server in servers {
         server.wait()?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::launch::time;
+use crate::launch::time_to_first_line;
 use crate::{command, interleaved, output};
 
 const ROUNDS: usize = 31;
@@ -19,18 +19,19 @@ pub fn report(home: &Path) -> Result<()> {
         make_repository(&home.join(name), tracked, untracked)?;
     }
     let contenders = [
-        ("10 tracked files", "bulkhead run --write small -- /usr/bin/true"),
-        ("10 tracked, 100,000 untracked", "bulkhead run --write untracked -- /usr/bin/true"),
-        ("100,000 tracked", "bulkhead run --write large -- /usr/bin/true"),
+        ("no grant", "bulkhead run -- /usr/bin/echo"),
+        ("10 tracked files", "bulkhead run --write small -- /usr/bin/echo"),
+        ("10 tracked, 100,000 untracked", "bulkhead run --write untracked -- /usr/bin/echo"),
+        ("100,000 tracked", "bulkhead run --write large -- /usr/bin/echo"),
         ("git reads the index of 10", "git -C small ls-files .npmrc"),
         ("git reads the index of 100,000", "git -C large ls-files .npmrc"),
     ];
-    let medians = interleaved(&contenders, ROUNDS, |(_, line)| time(home, line))?;
-    println!("Launch of `true` with a repository granted: medians of {ROUNDS} interleaved rounds");
+    let medians = interleaved(&contenders, ROUNDS, |(_, line)| time_to_first_line(home, line))?;
+    println!("Start of `echo` with a repository granted, to its line: medians of {ROUNDS} interleaved rounds");
     for ((name, _), median) in contenders.iter().zip(&medians) {
         println!("  {name:<36}{median:>7.2} ms");
     }
-    let ratio = (medians[2] - medians[0]) / (medians[4] - medians[3]);
+    let ratio = (medians[3] - medians[1]) / (medians[5] - medians[4]);
     println!("  the large index adds {ratio:.2} times what it adds to git");
 
     println!("For how long a server that polls can read a replaced `.env`: {REPLACEMENTS} replacements");

@@ -16,9 +16,9 @@ pub fn report(home: &Path) -> Result<()> {
     let median = |line: &str| Ok::<_, anyhow::Error>(interleaved(&[line], ROUNDS, |line| time(home, line))?[0]);
     let launch = "bulkhead run --memory 1G -- /usr/bin/true";
     let alone = median(launch)?;
-    let mut servers: Vec<Child> = (0..FEW).map(|_| idle_server(home)).collect::<Result<_>>()?;
+    let mut servers: Vec<Child> = (0..FEW).map(|_| idle_server(home, "")).collect::<Result<_>>()?;
     let few = median("bulkhead stats")?;
-    servers.extend((FEW..MANY).map(|_| idle_server(home)).collect::<Result<Vec<_>>>()?);
+    servers.extend((FEW..MANY).map(|_| idle_server(home, "")).collect::<Result<Vec<_>>>()?);
     let (many, crowded) = (median("bulkhead stats")?, median(launch)?);
     servers.iter_mut().try_for_each(|server| server.wait().map(drop))?;
 
