@@ -31,9 +31,13 @@ fn further_lines(value: &str, following: &[&str]) -> usize {
     let last = if value.contains("-----BEGIN") && !value.contains("-----END") {
         following.iter().position(|line| line.contains("-----END"))
     } else if let Some(quote) = open_quote {
-        // If the next quote begins another value, this one was never closed, and ends with its line.
+        // If the next quote begins another value, or lies inside one, this one was never closed, and ends with its line.
+        let is_closed_by = |line: &str| {
+            let after = line.split_once(quote).map_or("", |(_, after)| after.trim_start());
+            after.is_empty() || after.starts_with('#')
+        };
         let next = following.iter().position(|line| line.contains(quote));
-        next.filter(|at| following[*at].matches(quote).count() == 1)
+        next.filter(|at| following[*at].matches(quote).count() == 1 && is_closed_by(following[*at]))
     } else {
         None
     };
@@ -59,5 +63,6 @@ mod tests {
             assert_eq!(names(&format!("KEY={value}\nNEXT=")), ["KEY", "NEXT"], "{value}");
         }
         assert_eq!(names("OPEN=\"never closed\nA=1\nB=\"2\""), ["OPEN", "A", "B"]);
+        assert_eq!(names("A='tis\nB=1\nC=it's"), ["A", "B", "C"]);
     }
 }

@@ -22,19 +22,20 @@ const DRAFT_TIME: Duration = Duration::from_secs(60);
 
 /// It may be a pipe. One that nobody writes reads as empty, and a link to a terminal is refused.
 pub fn read(path: &Path) -> Result<String> {
-    let open = || -> io::Result<File> {
-        let file = rustix::fs::open(
-            path,
-            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        if rustix::termios::isatty(&file) {
-            return Err(io::Error::other("it is a terminal\n  name a file"));
-        }
-        rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
-        Ok(file.into())
-    };
-    open().map_err(Into::into).and_then(read_all).map_err(|error| anyhow!("cannot read {}: {error}", path.display()))
+    open(path)
+        .map_err(Into::into)
+        .and_then(read_all)
+        .map_err(|error| anyhow!("cannot read {}: {error}", path.display()))
+}
+
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    let file =
+        rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+    if rustix::termios::isatty(&file) {
+        return Err(io::Error::other("it is a terminal\n  name a file"));
+    }
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    Ok(file.into())
 }
 
 pub fn read_all(source: impl Read) -> Result<String> {

@@ -111,10 +111,18 @@ pub fn flags(name: &str, stdio: &Stdio, format: Format, site: &Site, warnings: &
         match verdict {
             Ok((grant, path)) if flags.windows(2).any(|pair| pair[0] == grant && pair[1] == path) => {}
             Ok((grant, path)) => flags.extend([grant.into(), path.into()]),
+            Err(why) if may_be_a_key(typed) => {
+                warnings.push(format!("argument {} is not granted: if it is a path, it {why}", index + 1));
+            }
             Err(why) => warnings.push(format!("{} is not granted: it {why}", typed.split(' ').next().unwrap_or(typed))),
         }
     }
     flags
+}
+
+/// A key in base64 can start with a slash too. It is then unlikely to start with a folder that exists.
+fn may_be_a_key(typed: &str) -> bool {
+    typed.starts_with('/') && !Path::new(typed).iter().take(2).collect::<PathBuf>().exists()
 }
 
 /// For an entry under which Bulkhead would not find the user's policy by itself.
@@ -180,7 +188,7 @@ pub fn variables(stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<
     declared.extend(forwarded.iter().filter_map(|item| item.get("name").unwrap_or(item).text()).map(str::to_owned));
     if let Some(typed) = stdio.table.get("envFile").and_then(Node::text) {
         let path = site.resolve(typed, None).or_else(|| site.resolve(&format!("./{typed}"), None)).and_then(Result::ok);
-        match path.and_then(|path| crate::file::read(&path).ok()).filter(|text| text.len() as u64 <= input::SMALL) {
+        match path.and_then(|path| input::lossy_text(crate::file::open(&path).ok()?, input::SMALL).ok()) {
             Some(text) => declared.extend(env_file::names(&text)),
             None => warnings.push(format!(
                 "{typed} cannot be read here, or is over 1 MiB: name its variables under `env` in the policy"

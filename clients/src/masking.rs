@@ -1,6 +1,8 @@
-//! A config as it may be shown. A token can be anywhere, so every string is hidden but those that are known to hold none.
+//! A config as it may be shown. A token can be anywhere, so every comment is hidden, and every string but those that are
+//! known to hold none.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
@@ -27,22 +29,41 @@ pub fn masked(text: &str, format: Format) -> Result<String> {
             shown.extend(stdio.words.iter().map(|word| word.span.start).zip(shown_words(&stdio.texts())));
         }
     }
-    let mut edits = Vec::new();
-    hide_strings(&root, &shown, &mut edits);
+    let mut strings = Vec::new();
+    collect_strings(&root, &mut strings);
+    strings.sort_by_key(|(span, _)| span.start);
+    let (mut edits, mut end) = (Vec::new(), 0);
+    for (span, text) in strings {
+        hide_comments(body, end..span.start, format, &mut edits);
+        end = span.end;
+        let replacement = shown.get(&span.start).map_or(HIDDEN, String::as_str);
+        if replacement != text {
+            edits.push((span, Format::quote(replacement)));
+        }
+    }
+    hide_comments(body, end..body.len(), format, &mut edits);
     Ok(apply(body, edits))
 }
 
-fn hide_strings(node: &Node, shown: &BTreeMap<usize, String>, edits: &mut Vec<Edit>) {
+fn collect_strings<'a>(node: &'a Node, strings: &mut Vec<(Range<usize>, &'a str)>) {
     match &node.kind {
-        Kind::Text(text) => {
-            let replacement = shown.get(&node.span.start).map_or(HIDDEN, String::as_str);
-            if replacement != text {
-                edits.push((node.span.clone(), Format::quote(replacement)));
-            }
-        }
-        Kind::List(items) => items.iter().for_each(|item| hide_strings(item, shown, edits)),
-        Kind::Table(fields) => fields.iter().for_each(|field| hide_strings(&field.value, shown, edits)),
+        Kind::Text(text) => strings.push((node.span.clone(), text)),
+        Kind::List(items) => items.iter().for_each(|item| collect_strings(item, strings)),
+        Kind::Table(fields) => fields.iter().for_each(|field| collect_strings(&field.value, strings)),
         Kind::Null | Kind::Other => {}
+    }
+}
+
+/// `gap` lies between two strings. A key that looks like the start of a comment is hidden too, which does no harm.
+fn hide_comments(text: &str, mut gap: Range<usize>, format: Format, edits: &mut Vec<Edit>) {
+    let kinds: &[(&str, &str)] = if format == Format::Toml { &[("#", "\n")] } else { &[("//", "\n"), ("/*", "*/")] };
+    loop {
+        let rest = &text[gap.clone()];
+        let starts = kinds.iter().filter_map(|(start, end)| Some((rest.find(start)? + start.len(), end)));
+        let Some((at, end)) = starts.min() else { return };
+        let comment = gap.start + at..gap.start + rest[at..].find(end).map_or(rest.len(), |length| at + length);
+        gap.start = comment.end;
+        edits.push((comment, format!(" {HIDDEN} ")));
     }
 }
 
@@ -98,6 +119,20 @@ mod tests {
             let text = json!({ "mcpServers": { "s": entry }, "history": [{ "token": "made-up" }] }).to_string();
             let shown = masked(&text, Format::Json).unwrap();
             assert!(!shown.contains("made-up"), "{shown}");
+        }
+    }
+
+    #[test]
+    fn no_comment_is_shown() {
+        for (text, format) in [
+            ("# made-up\n[mcp_servers.s]\ncommand = 'npx' # \"made-up\"\nargs = ['p'] #made-up", Format::Toml),
+            (
+                "{/* made-up\n made-up */ \"servers\": {\"s\": {\"command\": \"npx\" /*/ made-up */}}} // made-up",
+                Format::Json,
+            ),
+        ] {
+            let shown = masked(text, format).unwrap();
+            assert!(!shown.contains("made-up") && shown.contains("npx"), "{shown}");
         }
     }
 

@@ -34,7 +34,7 @@ pub use bulkhead_store::digest;
 pub use self::builtin::name_matches;
 pub use self::dirs::Dirs;
 use self::discover::{Caller, Target};
-pub use self::discover::{is_protected, matches_protected};
+pub use self::discover::{is_protected, is_secret, matches_protected};
 pub use self::entry_rules::{ENTRY_PREFIX, EntryRules};
 pub use self::guards::{Guards, Survey, Surveyor};
 pub use self::identity::Identity;

@@ -1,5 +1,6 @@
 //! Which files in a server's private home its user would look for outside, and the grant that would keep them there.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -21,6 +22,8 @@ pub struct PrivateHome {
     pub working_folder: Option<PathBuf>,
     /// The files in which the catalog has the server keep its own state.
     pub(crate) own_files: Vec<PathBuf>,
+    /// The paths in it at which something else is mounted.
+    pub(crate) mount_points: BTreeSet<PathBuf>,
 }
 
 /// A path that the server and its user take for different files.
@@ -34,7 +37,15 @@ pub struct Redirect {
     /// The flag that would make them one file.
     pub grant: String,
     #[serde(skip)]
-    pub message: String,
+    pub problem: String,
+    #[serde(skip)]
+    pub fix: String,
+}
+
+impl Redirect {
+    pub fn message(&self) -> String {
+        format!("{}\n  {}", self.problem, self.fix)
+    }
 }
 
 impl PrivateHome {
@@ -49,6 +60,11 @@ impl PrivateHome {
             && !is_journal(path)
     }
 
+    /// The mount that keeps the server from seeing its private home's file at `path`.
+    pub fn mount_over<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.ancestors().filter(|place| self.mount_points.contains(*place)).last()
+    }
+
     /// The file or folder that one program has in HOME, such as `~/.notes` or `~/.config/notes`, if `path` lies in one.
     pub fn program_data_around(&self, path: &Path) -> Option<PathBuf> {
         let parents = PROGRAM_FOLDERS.iter().map(|folder| self.at.join(folder)).chain([self.at.clone()]);
@@ -56,14 +72,18 @@ impl PrivateHome {
             .into_iter()
             .find_map(|parent| Some(parent.join(path.strip_prefix(&parent).ok()?.iter().next()?)))?;
         let is_shared = SYSTEM.shared_in_home.iter().any(|name| data.ends_with(name));
-        (!is_shared && !is_protected(&data, &self.at)).then_some(data)
+        let is_data = !is_shared && !is_protected(&data, &self.at) && !is_journal(path);
+        is_data.then_some(data)
     }
 
     /// For a file or an empty folder that the server has made. `real_path` is `None` if that is in its private `/tmp`.
     pub fn lost_write(&self, path: &Path, is_folder: bool, real_path: Option<&Path>, advice: &Advice) -> Redirect {
         let in_working_folder = self.working_folder.as_deref().filter(|folder| path.starts_with(folder));
         let file = if is_folder { path.join("file") } else { path.to_owned() };
-        let grant = in_working_folder.map_or_else(|| WriteGrant::for_file(&file, &self.at), WriteGrant::of);
+        let grant = match in_working_folder {
+            Some(folder) => WriteGrant::of(folder),
+            None => WriteGrant::for_file(&file, &self.at).with_database_at(real_path),
+        };
         let place = match real_path {
             Some(real_path) if is_folder => format!("its private home: the folder is at {}", real_path.display()),
             Some(real_path) => format!("its private home: the file is at {}", real_path.display()),
@@ -71,23 +91,30 @@ impl PrivateHome {
         };
         let other =
             if path.is_file() { "\n  your own file of that name is unchanged, and it does not see that" } else { "" };
-        let message = format!(
-            "wrote {}, but in {place}{other}\n  to keep such files where you look for them, {}",
-            path.display(),
-            grant.fix(advice)
-        );
-        Redirect { path: path.to_owned(), real_path: real_path.map(Path::to_owned), grant: grant.flag(), message }
+        Redirect {
+            path: path.to_owned(),
+            real_path: real_path.map(Path::to_owned),
+            grant: grant.flag(),
+            problem: format!("wrote {}, but in {place}{other}", path.display()),
+            fix: format!("to keep such files where you look for them, {}", grant.fix(advice)),
+        }
+    }
+
+    /// For a file that the server has from an earlier run, where the caller has one too.
+    pub fn other_version(&self, path: &Path, real_path: &Path, advice: &Advice) -> String {
+        let Redirect { fix, .. } = self.lost_write(path, false, Some(real_path), advice);
+        format!("does not see your {}, but a file of its own, at {}\n  {fix}", path.display(), real_path.display())
     }
 
     /// For the data of a server that has begun anew in its private home, although the caller has data of that name.
     pub fn fresh_start(&self, data: &Path, real_path: &Path, advice: &Advice) -> Redirect {
         let grant = WriteGrant::of(data);
-        let message = format!(
-            "does not see your {}, and has begun anew at {}\n  if that is this server's data, {}",
-            data.display(),
-            real_path.display(),
-            grant.fix(advice)
-        );
-        Redirect { path: data.to_owned(), real_path: Some(real_path.to_owned()), grant: grant.flag(), message }
+        Redirect {
+            path: data.to_owned(),
+            real_path: Some(real_path.to_owned()),
+            grant: grant.flag(),
+            problem: format!("does not see your {}, and has begun anew at {}", data.display(), real_path.display()),
+            fix: format!("if that is this server's data, {}", grant.fix(advice)),
+        }
     }
 }

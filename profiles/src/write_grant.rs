@@ -18,6 +18,11 @@ pub(crate) fn is_journal(path: &Path) -> bool {
     JOURNAL_ENDINGS.iter().filter_map(|ending| text.strip_suffix(ending)).any(|rest| is_database(rest.as_ref()))
 }
 
+/// A folder such as `~/.config` is other programs' too.
+fn is_hidden(path: &Path) -> bool {
+    path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
 pub(crate) struct WriteGrant {
     path: PathBuf,
     first: Option<Preparation>,
@@ -38,7 +43,14 @@ impl WriteGrant {
     pub fn for_file(file: &Path, home: &Path) -> Self {
         let is_grantable = |folder: &&Path| !home.starts_with(folder) && *folder != Path::new("/tmp");
         if let Some(folder) = file.parent().filter(is_grantable) {
-            return Self { path: folder.to_owned(), first: (!folder.exists()).then_some(Preparation::MakeFolder) };
+            // One grant then serves all the files of a new tree.
+            return match folder.ancestors().take_while(|it| !it.exists() && is_grantable(it)).last() {
+                Some(new) if !is_hidden(new.strip_prefix(home).unwrap_or(new)) => {
+                    Self { path: new.to_owned(), first: Some(Preparation::MakeFolder) }
+                }
+                Some(_) => Self { path: folder.to_owned(), first: Some(Preparation::MakeFolder) },
+                None => Self::of(folder),
+            };
         }
         if is_database(file) {
             let name = format!("{}-data", file.file_stem().unwrap_or_default().to_string_lossy());
@@ -57,6 +69,16 @@ impl WriteGrant {
         } else {
             grant
         }
+    }
+
+    /// If the caller has no such database, the one to move is the server's, at `real_path`.
+    pub fn with_database_at(mut self, real_path: Option<&Path>) -> Self {
+        if let (Some(Preparation::MoveDatabase(file)), Some(real_path)) = (&mut self.first, real_path)
+            && !file.exists()
+        {
+            *file = real_path.to_owned();
+        }
+        self
     }
 
     pub fn flag(&self) -> String {

@@ -38,7 +38,7 @@ pub fn text_if_present(path: &Path, limit: u64) -> Result<Option<String>> {
 /// Parses `text`. An error gives the position but never quotes the line, which may hold a secret.
 pub fn parse<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let message = unknown_key_advice(error.message()).unwrap_or_else(|| error.message().to_owned());
+        let message = unknown_key_advice(error.message()).unwrap_or_else(|| without_value(error.message()));
         anyhow!("{origin}, {}: {message}", position(text, error.span().unwrap_or_default().start))
     })
 }
@@ -54,6 +54,14 @@ pub fn position(text: &str, offset: usize) -> String {
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let likeness = |candidate: &str| strsim::jaro_winkler(&typed.to_lowercase(), &candidate.to_lowercase());
     candidates.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// Serde words it as `invalid type: string "VALUE", expected a list`.
+fn without_value(message: &str) -> String {
+    match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once(", expected ")) {
+        Some((_, expected)) => format!("invalid type: string, expected {expected}"),
+        None => message.to_owned(),
+    }
 }
 
 /// Serde words it as "unknown field `typed`, expected one of `a`, `b`".
@@ -82,6 +90,12 @@ mod tests {
         assert!(error.starts_with("p.toml, line 2, column 1: unknown key `memroy`"), "{error}");
         assert!(error.contains("did you mean `memory`?"), "{error}");
         assert!(!error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_not_repeated() {
+        let error = parse::<Sample>("pids = \"hunter2\"", "p.toml").unwrap_err().to_string();
+        assert_eq!(error, "p.toml, line 1, column 8: invalid type: string, expected u32");
     }
 
     #[test]

@@ -15,10 +15,14 @@ const MAX_DEPTH: usize = 200;
 
 /// `name` must be one step below `folder`.
 pub fn read(folder: &Path, name: &str) -> Result<String> {
+    let text = open(&folder.join(name)).and_then(|file| input::text(file, MAX_FILE));
+    text.with_context(|| format!("cannot read the installer's {name}"))
+}
+
+/// It follows no link at the end of the path, and does not wait for a FIFO.
+pub fn open(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = rustix::fs::open(folder.join(name), flags, Mode::empty()).map_err(io::Error::from);
-    file.and_then(|file| input::text(File::from(file), MAX_FILE))
-        .with_context(|| format!("cannot read the installer's {name}"))
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
 /// Also where a package has taken away the permission to list or empty a folder.

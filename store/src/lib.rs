@@ -25,7 +25,7 @@ pub use self::install::{Change, Versions};
 pub use self::order::{Ecosystem, Order};
 pub use self::pin::{Pin, PinFile, Resolved};
 pub use self::prune::Pruned;
-pub use self::registry::{Registry, Surroundings, host_part, without_login};
+pub use self::registry::{Project, Registry, Surroundings, host_part, project_refusal, without_login};
 pub use self::shelf::{Installed, Shelf, Store, Want};
 pub use self::spec::{Source, Spec, python_name};
 pub use self::step::{Output, Runner, Runtime, Step, Tools};

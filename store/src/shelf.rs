@@ -161,8 +161,12 @@ impl Shelf {
         if pin.has_scripts {
             parts.extend(recipes::scripts_allowed_in(&pin.lock, &want.registry.settings));
         }
-        let variant = digest(parts);
-        self.folder.join(format!("{TREE}{}-{}", pin.digest(), &variant[..16]))
+        let path = |parts: &[String]| self.folder.join(format!("{TREE}{}-{}", pin.digest(), &digest(parts)[..16]));
+        // A tree whose scripts were skipped must not serve once they are wanted. One whose scripts have run always does.
+        if pin.has_scripts && recipes::ignores_scripts(&want.registry.settings) && !path(&parts).exists() {
+            parts.push("no scripts".into());
+        }
+        path(&parts)
     }
 
     pub fn installed(&self, want: &Want) -> Result<Option<Installed>> {

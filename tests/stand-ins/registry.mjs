@@ -1,6 +1,6 @@
 // Stands in for npm's registry and PyPI. It serves the mirror of real packages, and what a test puts in `published`.
 // A file's age is its version's. At packages.corp.test it wants a login. own.corp.test has only what is in the
-// folder of that name.
+// folder of that name. Below /hidden, a registry answers 404 without a login.
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import path from "node:path";
@@ -42,7 +42,8 @@ function project(name, origin) {
 }
 
 export function registry(host, request, response) {
-  const url = decodeURIComponent(request.url).replace(`/${TOKEN}`, "");
+  const url = decodeURIComponent(request.url).replace(`/${TOKEN}`, "").replace(/^\/hidden/, "");
+  if (request.url.startsWith("/hidden") && !LOGINS.includes(request.headers.authorization)) return response.writeHead(404).end();
   if (host === "packages.corp.test" && !LOGINS.includes(request.headers.authorization)) return response.writeHead(401).end();
   // While this file exists, what it names is never delivered.
   if (fs.existsSync("stalled") && url.endsWith(fs.readFileSync("stalled", "utf8").trim())) return;

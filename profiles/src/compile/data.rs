@@ -22,6 +22,7 @@ pub fn private_home(facts: &Facts, settings: &Settings, files: &Files) -> Option
         at: home.clone(),
         working_folder: (is_private && !home.starts_with(cwd)).then(|| cwd.clone()),
         own_files: own_files(settings).map(|name| home.join(name)).collect(),
+        mount_points: files.view.areas.keys().filter(|path| path.starts_with(home) && *path != home).cloned().collect(),
     })
 }
 
@@ -52,13 +53,13 @@ fn unseen(found: &Found, facts: &Facts, view: &View) -> Option<Redirect> {
         Some((_, Area::Placed { .. })) => return None,
         _ => (None, String::new()),
     };
-    let grant = WriteGrant::for_name(path, home);
-    let mut message = format!("its entry names {shown}, which the server cannot see{instead}");
+    let grant = WriteGrant::for_name(path, home).with_database_at(real_path.as_deref());
+    let problem = format!("its entry names {shown}, which the server cannot see{instead}");
+    let mut fix = format!("to let it write there, {}", grant.fix(&facts.advice));
     if found.exists() && !is_database(path) {
-        message += &format!("\n  to let it read that, {}", facts.advice.grant("read", path));
+        fix = format!("to let it read that, {}\n  {fix}", facts.advice.grant("read", path));
     }
-    message += &format!("\n  to let it write there, {}", grant.fix(&facts.advice));
-    Some(Redirect { path: path.clone(), real_path, grant: grant.flag(), message })
+    Some(Redirect { path: path.clone(), real_path, grant: grant.flag(), problem, fix })
 }
 
 /// Files that the server saved beside its code, and where in a new private home the catalog has it look for each.

@@ -117,7 +117,9 @@ fn add_guards(view: &mut View, facts: &Facts) {
         } else if let Role::NestedGitDir(work_tree) = role {
             let is_wanted =
                 work_tree.as_ref().and_then(|dot_git| dot_git.parent()).is_none_or(|it| view.lets_write(it));
-            if is_wanted && view.reason_at(&found.path) == Some(Reason::Protected) {
+            if !is_wanted {
+                make_read_only(view, found);
+            } else if view.reason_at(&found.path) == Some(Reason::Protected) {
                 view.bind(found, Reason::Pin);
             }
         } else if *role == Role::Secret || found.kind == Kind::Closed {

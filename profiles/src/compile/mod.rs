@@ -20,6 +20,7 @@ pub use self::files::outer_view;
 pub use self::view::{Area, Reason, View};
 use crate::discover::{Facts, Role};
 use crate::policy::{Limits, Settings};
+use crate::private_home::Redirect;
 use crate::{Exposure, Guards, Network, Sandbox, Watch};
 
 /// `root` is an empty directory, over which the runtime builds the sandbox's own.
@@ -58,7 +59,7 @@ pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, rules: Rules,
     extension.attach_to(&mut spec)?;
     let (unseen_paths, to_take_along) = (data::unseen_paths(facts, outer_view), data::to_take_along(facts, settings));
     let mut file_warnings = warnings::about_files(facts, outer_view);
-    file_warnings.extend(unseen_paths.iter().map(|unseen| unseen.message.clone()));
+    file_warnings.extend(unseen_paths.iter().map(Redirect::message));
     file_warnings.extend(data::earlier(facts, outer_view, &to_take_along));
     Ok(Sandbox {
         spec,

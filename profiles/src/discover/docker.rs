@@ -149,10 +149,13 @@ impl WantedImage {
             }
             for (name, value) in env_file_entries(&text) {
                 // The line is not repeated, since it may be a part of a secret.
+                // .NET and Spring have names such as `Logging:Level` and `hosts[0]`.
+                let plain = if value.is_some() { name.replace([':', '[', ']'], "_") } else { name.to_owned() };
                 ensure!(
-                    name.parse::<VariableName>().is_ok(),
-                    "{} has a line that is not NAME=value\n  mend it",
-                    path.display()
+                    plain.parse::<VariableName>().is_ok(),
+                    "{} has a line that is not NAME=value\n  mend line {}",
+                    path.display(),
+                    1 + text.lines().position(|line| line.trim_start().starts_with(name)).unwrap_or(0)
                 );
                 asked.push((name.into(), value.map(|_| Variable::InFile(path.clone()))));
             }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bulkhead_store::{Source, Spec, without_login};
+use bulkhead_store::{Source, Spec, project_refusal, without_login};
 
 use super::package::name_in;
-use super::sources::{Sources, project_refusal};
+use super::sources::Sources;
 use super::target::{Launch, Target};
 use super::{Invocation, node};
 use crate::launchers::{Kind, Syntax};
@@ -41,7 +41,15 @@ impl Launch<'_> {
             invocation.args.insert(after_subcommand, "--no-lock".into());
         }
         let of_project = || self.project_setting().map(|(file, key)| project_refusal(&file, &key, None));
-        let refusal = refusal.or(self.sources.registry.check(ecosystem, &self.form.packages).err()).or_else(of_project);
+        let registry = &self.sources.registry;
+        let refusal = refusal
+            .or_else(|| registry.check(ecosystem, &self.form.packages).err())
+            .or_else(|| {
+                registry
+                    .check_without_login(&format!("the store cannot serve {reason}, the real launcher gets no login"))
+                    .err()
+            })
+            .or_else(of_project);
         self.tools()?.iter().try_for_each(|tool| invocation.add_tool(tool, caller))?;
 
         self.project.iter().for_each(|project| invocation.add_project(project));
@@ -57,10 +65,8 @@ impl Launch<'_> {
 
         let files = self.form.files.iter().map(|name| caller.cwd.join(name)).collect();
         let variables = if self.syntax == Syntax::Uv { &FOR_UV } else { &FOR_NPM };
-        Ok(Target::Launcher(
-            Box::new(invocation),
-            Box::new(Fallback { reason, sources: self.sources, variables, files, refusal }),
-        ))
+        let sources = Sources { registry: self.sources.registry.for_real_launcher(), ..self.sources };
+        Ok(Target::Launcher(Box::new(invocation), Box::new(Fallback { reason, sources, variables, files, refusal })))
     }
 
     /// The launcher runs beside the package's code, so a registry's URL gets there without its login.

@@ -19,8 +19,13 @@ impl Launch<'_> {
             // npm makes a package's program executable only when it installs it.
             let is_script =
                 |path: &Path| path.extension().is_some_and(|it| ["js", "mjs", "cjs"].iter().any(|own| it == *own));
-            let program = self.node_program().filter(|_| form.runtime_args.is_none());
-            return Ok(program.map(|path| if is_script(&path) { vec!["node".into(), path] } else { vec![path] }));
+            let Some(path) = self.node_program() else { return Ok(None) };
+            return Ok(match (self.syntax, &form.runtime_args) {
+                (_, None) if is_script(&path) => Some(vec!["node".into(), path]),
+                (_, None) => Some(vec![path]),
+                (Syntax::Bun, Some(_)) => Some(vec![self.toolbox.find("bun", &self.caller)?, "--bun".into(), path]),
+                _ => None,
+            });
         }
         let (Entrypoint::Named(program), [], None) =
             (&form.entrypoint, &form.packages[..], self.script_with_dependencies())
@@ -35,6 +40,25 @@ impl Launch<'_> {
             }
             None => Some(vec![program.into()]),
         })
+    }
+
+    /// The program at the end of `start`, if the real launcher would miss it, and fetch the registry's package of its name.
+    pub fn unseen_by_launcher(&self, mut start: Vec<PathBuf>) -> Option<PathBuf> {
+        let package = Spec::parse(Ecosystem::Npm, self.form.packages.first()?);
+        if self.syntax == Syntax::Uv || !matches!(package.source, Source::Registry { .. }) {
+            return None;
+        }
+        let program = start.pop()?;
+        let mut granted = self.settings.read.iter().chain(&self.settings.write);
+        let shows_it =
+            |path: &PathBuf| self.caller.cwd.join(path).canonicalize().is_ok_and(|it| program.starts_with(it));
+        (!granted.any(shows_it)).then_some(program)
+    }
+
+    /// Where npm starts to look for a project.
+    pub fn npm_folder(&self) -> PathBuf {
+        let named = self.form.prefix.as_ref().and_then(|prefix| self.caller.cwd.join(prefix).canonicalize().ok());
+        named.unwrap_or_else(|| self.caller.cwd.clone())
     }
 
     /// A member of a workspace uses the one at its root. Outside a project, the nearest counts.
@@ -60,7 +84,8 @@ impl Launch<'_> {
 
     /// One of the project's own, or of its dependencies'.
     fn program_called(&self, name: &str) -> Option<PathBuf> {
-        let folders = || self.caller.cwd.ancestors().filter(|_| !name.contains(['/', '@']) && !name.starts_with('.'));
+        let start = self.npm_folder();
+        let folders = || start.ancestors().filter(|_| !name.contains(['/', '@']) && !name.starts_with('.'));
         let own =
             folders().find(|folder| folder.join("package.json").is_file()).and_then(|it| program_of(it, Some(name)));
         own.or_else(|| folders().map(|it| it.join(MODULES).join(".bin").join(name)).find(|path| path.is_file()))
@@ -72,7 +97,8 @@ impl Launch<'_> {
             Source::Registry { name } => name,
             _ => return None,
         };
-        let near = self.caller.cwd.ancestors().map(|folder| folder.join(MODULES).join(&name));
+        let start = self.npm_folder();
+        let near = start.ancestors().map(|folder| folder.join(MODULES).join(&name));
         // Any other global package keeps the identity of the registry's, and is found by `own_copy`.
         let prefix = self.sources.registry.global_prefix.as_deref();
         let global = prefix.map(|prefix| prefix.join("lib").join(MODULES).join(&name));

@@ -45,11 +45,11 @@ use self::links::LinkGuard;
 
 pub use self::package::StoredPackage;
 use self::paths::existing;
-pub use self::paths::{Found, Kind, Link, resolve};
+pub use self::paths::{Found, Kind, Link, names_in, resolve};
 pub use self::presets::Adoption;
-pub use self::protected::{Protections, Role, is_protected, matches_protected, never};
+pub use self::protected::{MAX_NESTED_GIT_DIRS, Protections, Role, is_protected, is_secret, matches_protected, never};
 pub use self::runtimes::Toolbox;
-pub use self::sources::{Question, Sources, project_refusal};
+pub use self::sources::{Question, Sources};
 pub use self::target::{Decisive, Target};
 use crate::advice::Advice;
 use crate::builtin::{GIT, SYSTEM};
@@ -180,7 +180,7 @@ impl Facts {
         let may_copy = |path: &Path| {
             let found = existing(path).ok().filter(|found| links.check_grant(found).is_ok())?;
             let is_kept_out = never.iter().chain(&hidden).any(|it| found.path.starts_with(&it.path));
-            (!is_kept_out && !protected::is_secret(&found.path)).then_some(found.path)
+            (!is_kept_out && !is_secret(&found.path)).then_some(found.path)
         };
         let may_meet_git = |grant: &Grant| {
             grant.found.kind == Kind::Directory

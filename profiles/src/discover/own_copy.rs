@@ -67,11 +67,24 @@ impl Launch<'_> {
             }
             Syntax::Bun => {
                 let prefix = path_variable("BUN_INSTALL").unwrap_or_else(|| self.caller.home.path.join(".bun"));
-                Ok(self.global_package(&prefix, &prefix.join("install/global")))
+                Ok(self.on_path().or_else(|| self.global_package(&prefix, &prefix.join("install/global"))))
             }
             Syntax::Uv => self.uv_tool(),
             Syntax::Deno => Ok(None),
         }
+    }
+
+    /// bunx runs any program on PATH that has the name which is typed.
+    fn on_path(&self) -> Option<OwnCopy> {
+        let ([name], Entrypoint::OfPackage) = (&self.form.packages[..], &self.form.entrypoint) else { return None };
+        if name.contains(['/', '@']) {
+            return None;
+        }
+        let folders = self.caller.search_path.iter().filter(|folder| folder.is_absolute());
+        let program = folders.map(|folder| folder.join(name)).find(|path| path.is_file())?;
+        let real = program.canonicalize().ok()?;
+        let folder = real.ancestors().find(|it| it.ends_with(Path::new(MODULES).join(name))).map(Path::to_owned);
+        Some(OwnCopy { program, folder, interpreter: None, editable: Vec::new() })
     }
 
     /// As npx looks: for a program of the very name that is typed, and then for a package in a version that fits. With

@@ -40,7 +40,7 @@ pub struct Start {
     no_config: Option<&'static str>,
     /// The files among the arguments of a program that runs other code, such as tsx.
     scripts: Vec<PathBuf>,
-    cwd: PathBuf,
+    pub cwd: PathBuf,
 }
 
 impl StoredPackage {

@@ -20,7 +20,7 @@ const CANDIDATES: [&str; 2] = [".", "opencode."];
 const MAX_PROTECTED: usize = 1000;
 
 /// How many folders of submodules and worktrees are looked at for one repository. The rest stay read-only.
-const MAX_NESTED_GIT_DIRS: usize = 100;
+pub const MAX_NESTED_GIT_DIRS: usize = 100;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Role {

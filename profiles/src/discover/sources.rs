@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bulkhead_egress::Rule;
 use bulkhead_store::{Ecosystem, Registry, Source, Spec, Surroundings};
 
@@ -82,6 +82,13 @@ impl Sources {
                 ));
             }
         }
+        if let Some(flag) = &form.settings_flag {
+            sources.registry.refuse(format!(
+                "{flag} may choose where packages come from, and the real launcher would not see that file\n  \
+                 remove the flag, and give the file's full path in the entry's `env`, as npm_config_{}",
+                flag.trim_start_matches('-')
+            ));
+        }
         sources
             .usual
             .extend(launcher.hosts.iter().filter_map(|host| host.parse().ok()).filter(|_| form.packages.is_empty()));
@@ -125,20 +132,4 @@ impl Sources {
             registry,
         })
     }
-}
-
-/// `install` is a command that pins the package of the user's own source.
-pub fn project_refusal(file: &Path, key: &str, install: Option<&str>) -> anyhow::Error {
-    let own_file = if file.extension().is_some_and(|it| it == "toml") && !file.ends_with("bunfig.toml") {
-        "~/.config/uv/uv.toml"
-    } else {
-        "~/.npmrc"
-    };
-    let otherwise = install.map(|it| format!("\n  or, for the package of your usual source, run: (cd / && {it})"));
-    anyhow!(
-        "`{key}` in {} names another source for its package, and a project's settings never choose which code runs\n  \
-         if you trust that source, name it in {own_file}{}",
-        file.display(),
-        otherwise.unwrap_or_default()
-    )
 }

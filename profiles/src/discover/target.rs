@@ -136,7 +136,8 @@ impl Launch<'_> {
         if let Kind::Project(named) = &self.form.kind {
             self.project = self.find_project(named.as_deref())?;
         }
-        if let Some(local) = self.local_program()?.filter(|_| self.form.unserved.is_none()) {
+        let local = self.local_program()?;
+        if let Some(local) = local.clone().filter(|_| self.form.unserved.is_none()) {
             return self.as_program(local);
         }
         let is_unfit = |text: &String| matches!(Spec::parse(ecosystem, text).source, Source::Local | Source::Other);
@@ -157,11 +158,12 @@ impl Launch<'_> {
         };
         let own_copy = self.own_copy()?;
         let Some(reason) = reason else { return Ok(Target::Package(Box::new(StoredPackage::new(self, own_copy)?))) };
-        let refusal = own_copy.map(|own| {
+        let unseen = local.and_then(|start| self.unseen_by_launcher(start)).or(own_copy.map(|own| own.program));
+        let refusal = unseen.map(|program| {
             anyhow!(
                 "you have installed {0} by hand, but the store cannot serve {reason}, and the real launcher would not see your copy\n  \
                  make {0} the entry's command, with the server's own arguments",
-                own.program.display()
+                program.display()
             )
         });
         self.fall_back(reason, refusal)
@@ -174,7 +176,7 @@ impl Launch<'_> {
             // In a project, its settings are for its own dependencies.
             Syntax::Uv if self.form.kind == Kind::Package || self.project.is_some() => None,
             Syntax::Uv => registry.uv_project_setting(cwd),
-            syntax => registry.npm_project_setting(&self.form.packages, cwd, syntax == Syntax::Bun),
+            syntax => registry.npm_project_setting(&self.form.packages, &self.npm_folder(), syntax == Syntax::Bun),
         }
     }
 

@@ -15,6 +15,8 @@ pub const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 const FOLDER: &str = "/etc/gitconfig.d";
 /// Git allows includes ten deep. This bounds their number too.
 const MAX_FILES: usize = 64;
+/// `git gc` would otherwise delete a worktree that the server cannot see, or fail on one that is read-only.
+const NEVER_EXPIRING: [&str; 3] = ["worktreepruneexpire", "reflogexpire", "reflogexpireunreachable"];
 
 #[derive(Clone, Default)]
 pub struct UserSettings {
@@ -51,7 +53,7 @@ impl UserSettings {
 
         let mut reader =
             Reader { home, may_copy, files_read: 0, has_conditional_ignores: false, found: Self::default() };
-        let mut settings = Vec::new();
+        let mut settings = Vec::from(NEVER_EXPIRING.map(|key| Setting::new("gc", key, "never")));
         for (key, usual) in [("excludesfile", folder.join("ignore")), ("attributesfile", folder.join("attributes"))] {
             if usual.exists() {
                 settings.push(reader.with_copy(Setting::new("core", key, &usual.to_string_lossy()), false));
@@ -63,9 +65,7 @@ impl UserSettings {
         if reader.has_conditional_ignores {
             reader.found.ignored.clear();
         }
-        if !settings.is_empty() {
-            reader.found.files.insert(SYSTEM_CONFIG.into(), config::text(&settings));
-        }
+        reader.found.files.insert(SYSTEM_CONFIG.into(), config::text(&settings));
         reader.found.needs.extend(repositories.iter().flat_map(|repository| named_by(repository, home)));
         // A server can write a repository's config where there was none, and must not have the user asked for a secret.
         let needs = std::mem::take(&mut reader.found.needs).into_iter().filter(|(path, _)| path.is_absolute());

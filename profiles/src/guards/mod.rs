@@ -2,6 +2,7 @@
 
 mod index_history;
 mod stand_ins;
+mod worktrees;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -42,6 +43,13 @@ pub struct Survey {
     pub index_notices: Vec<String>,
 }
 
+impl Survey {
+    fn depends_on(&mut self, path: PathBuf) {
+        self.input_folders.extend(path.parent().map(Path::to_owned));
+        self.inputs.insert(path);
+    }
+}
+
 pub struct Surveyor<'a> {
     planned: &'a Guards,
     view: View,
@@ -67,10 +75,13 @@ impl Guards {
         self.facts.protections.tops.iter()
     }
 
-    /// Files that are granted without their folder. When one is replaced, the server goes on seeing the old one.
-    pub fn lone_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let files = self.facts.grants.iter().filter(|grant| grant.found.kind == Kind::File).map(|it| &it.found.path);
-        files.filter(|path| path.parent().is_some_and(|folder| !self.view.shows(folder)))
+    /// The grants whose parent folder the server does not see. When one is replaced, the server goes on seeing the old one.
+    pub fn lone_grants(&self) -> impl Iterator<Item = &PathBuf> {
+        self.facts.grants.iter().map(|grant| &grant.found.path).filter(|path| self.is_lone(path))
+    }
+
+    fn is_lone(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| !self.view.shows(folder))
     }
 
     /// Where the server sees one of the caller's paths. An image may have it in several places.
@@ -99,9 +110,18 @@ impl Surveyor<'_> {
     }
 
     /// Searches the grants again. `masked` has the paths at which masks have been, since a mask moves with its file.
-    /// `unmasked` has secrets that the server has made itself.
-    pub fn again(&mut self, masked: &BTreeSet<PathBuf>, unmasked: &BTreeSet<PathBuf>) -> Result<Survey> {
+    /// `unmasked` has secrets that the server has made itself, and `removed` the granted folders that have been removed.
+    pub fn again(
+        &mut self,
+        masked: &BTreeSet<PathBuf>,
+        unmasked: &BTreeSet<PathBuf>,
+        removed: &[&Path],
+    ) -> Result<Survey> {
         let mut facts = self.planned.facts.clone();
+        // The server does not see a new folder at such a path, so nothing in that needs a cover.
+        for folder in removed.iter().filter(|folder| self.planned.is_lone(folder)) {
+            facts.grants.retain(|grant| !grant.found.path.starts_with(folder));
+        }
         for found in facts.never.iter_mut().chain(&mut facts.hidden) {
             // By the name that led to it, which may be a link that has changed.
             let last_link = found.links.iter().find(|link| resolve(&link.at).is_ok_and(|it| it.path == found.path));
@@ -116,7 +136,10 @@ impl Surveyor<'_> {
         let is_covered = |(role, found): &(Role, Found)| match role {
             Role::Secret => !unmasked.contains(&found.path) && (was_guarded(&found.path) || !is_temporary(&found.path)),
             Role::RunsLater => was_guarded(&found.path) || found.links.iter().any(|link| was_guarded(&link.at)),
-            Role::NestedGitDir(_) => self.planned.view.areas.contains_key(&found.path),
+            Role::NestedGitDir(dot_git) => {
+                let is_out_of_reach = |it: &PathBuf| worktrees::is_out_of_reach(&found.path, it, &self.planned.view);
+                self.planned.view.areas.contains_key(&found.path) || dot_git.as_ref().is_some_and(is_out_of_reach)
+            }
         };
         let (covered, others): (Vec<_>, Vec<_>) =
             std::mem::take(&mut facts.protections.found).into_iter().partition(is_covered);
@@ -138,6 +161,7 @@ impl Surveyor<'_> {
             Survey { covers: covers(&self.view), watch: compile::watch(facts, &self.view), ..Survey::default() };
         survey.watch.guarded.extend(survey.covers.keys().cloned());
         stand_ins::add(&mut survey, facts, &self.view, &mut self.index_history);
+        worktrees::watch_for_new(&mut survey, facts, &self.view);
         survey
     }
 

@@ -64,13 +64,6 @@ pub fn add(survey: &mut Survey, facts: &Facts, view: &View, history: &mut IndexH
     }
 }
 
-impl Survey {
-    fn depends_on(&mut self, path: PathBuf) {
-        self.input_folders.extend(path.parent().map(Path::to_owned));
-        self.inputs.insert(path);
-    }
-}
-
 /// Git cannot do without its config, so one that holds a credential is shown without that.
 fn add_git_config(survey: &mut Survey, facts: &Facts, path: &Path, cover: &Cover) {
     survey.depends_on(path.to_owned());

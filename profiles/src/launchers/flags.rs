@@ -27,6 +27,10 @@ pub enum Meaning {
     Isolated,
     /// It names a file for the real launcher to read.
     File,
+    /// It names the folder in which the real launcher looks for packages and settings.
+    Prefix,
+    /// It names a file of settings that the real launcher would pass over in a sandbox.
+    Settings,
 }
 
 pub struct Reader<'a> {
@@ -96,6 +100,14 @@ impl<'a> Reader<'a> {
             Meaning::NoInstall => form.forbids_install = true,
             Meaning::File => {
                 form.files.extend(value);
+                form.unserved.get_or_insert(format!("the flag {name}"));
+            }
+            Meaning::Prefix => {
+                form.prefix = value;
+                form.unserved.get_or_insert(format!("the flag {name}"));
+            }
+            Meaning::Settings => {
+                form.settings_flag = Some(name.into());
                 form.unserved.get_or_insert(format!("the flag {name}"));
             }
             Meaning::Module => self.is_module = true,

@@ -71,6 +71,10 @@ pub struct Form {
     pub runtime_args: Option<Vec<String>>,
     pub python: Option<String>,
     pub directory: Option<String>,
+    /// The project that npx takes in place of the working directory's.
+    pub prefix: Option<String>,
+    /// A flag that names a further file of npm's settings.
+    pub settings_flag: Option<String>,
     pub forbids_install: bool,
     /// Whether a flag names the package, and not the first word.
     pub has_package_flag: bool,

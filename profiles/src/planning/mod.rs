@@ -8,14 +8,14 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_egress::Rule;
-use bulkhead_store::{Ecosystem, Order, PACKAGE, Want};
+use bulkhead_store::{Ecosystem, Order, PACKAGE, Project, Want, project_refusal};
 
 use self::data::NamedPackage;
 use crate::advice::{Advice, word};
 use crate::discover::image::Image;
 use crate::discover::{
-    Adoption, Caller, Facts, Fallback, Invocation, Placement, StoredPackage, Target, borrowing, project_refusal,
-    refuse_foreign_code, refuse_what_is_no_code,
+    Adoption, Caller, Facts, Fallback, Invocation, Placement, StoredPackage, Target, borrowing, refuse_foreign_code,
+    refuse_what_is_no_code,
 };
 use crate::entry_rules::is_no_secret;
 use crate::install::{Errand, Terms};
@@ -172,6 +172,16 @@ impl<'a> Server<'a> {
             "{} is not installed, and the command says not to install it\n  run the same command behind `bulkhead install --`",
             package.order.label()
         );
+        if let Some((file, key)) = &package.project_setting
+            && shelf.has_pin()
+        {
+            self.settings.warnings.push(format!(
+                "runs the pinned {} of your usual source, although `{key}` in {} names another\n  \
+                 if you trust that source, name it in your own settings for npm or uv",
+                package.order.label(),
+                file.display()
+            ));
+        }
         let invocation = package.invocation(installed.as_ref(), &self.caller)?;
         let errand = installed.is_none().then(|| self.errand(&package).map(Box::new)).transpose()?;
         for preset in entry.iter().chain([&package.profile.server, &invocation.profile.server]) {
@@ -200,11 +210,13 @@ impl<'a> Server<'a> {
     pub fn errand(&self, package: &StoredPackage) -> Result<Errand> {
         let StoredPackage { order, sources, toolbox, .. } = package;
         let hosts = [sources.usual.as_slice(), &sources.named].concat();
-        let want = self.want(package)?;
-        if let Some((file, key)) = &package.project_setting
-            && !self.dirs.store().shelf(&want).has_pin()
-        {
-            return Err(project_refusal(file, key, Some(&self.install_command(order))).context(self.name.to_string()));
+        let mut want = self.want(package)?;
+        if !self.dirs.store().shelf(&want).has_pin() {
+            let install_command = self.install_command(order);
+            if let Some((file, key)) = &package.project_setting {
+                return Err(project_refusal(file, key, Some(&install_command)).context(self.name.to_string()));
+            }
+            want.registry.project = Some(Project { folder: package.start.cwd.clone(), install_command });
         }
         Ok(Errand {
             want,

@@ -37,7 +37,7 @@ const CAUSES: [(&[&str], &str); 12] = [
     ),
     (
         &["code E401", "code E403", "code ENEEDAUTH", "401 Unauthorized", "403 Forbidden"],
-        "{registry} refuses the login, or wants one\n  check ~/.npmrc, or uv's settings and ~/.netrc",
+        "{registry} refuses the login, or wants one\n  check ~/.npmrc, or uv's settings and ~/.netrc; a login in a keyring is not used",
     ),
     (
         &["code E404", "not found in the package registry"],

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use self::failure::Failure;
-pub use self::npm::scripts_allowed_in;
+pub use self::npm::{ignores_scripts, scripts_allowed_in};
 use crate::registry::ALLOW_SCRIPTS;
 use crate::shelf::CONTENT;
 use crate::{Ecosystem, Pin, Runner, Runtime, Shelf, Source, Spec, Step, Tools, Want};

@@ -49,7 +49,14 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
         }
         other => other?,
     }
-    pin.map_or_else(|| read_pin(job), Ok)
+    if let Some(pin) = pin {
+        return Ok(pin);
+    }
+    let pin = read_pin(job)?;
+    let folders = parse(&pin.lock)?.packages.into_keys();
+    let names: Vec<String> = folders.filter_map(|it| Some(it.rsplit_once("node_modules/")?.1.to_owned())).collect();
+    job.want.registry.check_dependencies(&names, job.want.order.for_bun)?;
+    Ok(pin)
 }
 
 fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<()> {
@@ -113,6 +120,10 @@ pub fn scripts_allowed_in(lock: &str, settings: &BTreeMap<String, String>) -> Ve
     };
     let allows_all = settings.get("npm_config_dangerously_allow_all_scripts").is_some_and(|value| value == "true");
     allowed_scripts(settings).filter(is_in_lock).chain(allows_all.then_some("*")).map(str::to_owned).collect()
+}
+
+pub fn ignores_scripts(settings: &BTreeMap<String, String>) -> bool {
+    settings.get("npm_config_ignore_scripts").is_some_and(|value| value != "false")
 }
 
 fn parse(lock: &str) -> Result<Lock> {

@@ -59,6 +59,9 @@ fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
             other => return other,
         }
     }
+    if pin.is_none() {
+        job.want.registry.check_without_login("it has to be built from source, which is done with no login")?;
+    }
     download(job, pin, Trust::Building)
 }
 

@@ -3,6 +3,7 @@
 //! A warm start has to know the source without running npm or uv, so their files are read here. Before an install the
 //! installer itself is asked, and the install is refused unless it says the same.
 
+mod bunfig;
 mod npm;
 mod npmrc;
 mod project;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 
 pub(crate) use self::npm::{ALLOW_SCRIPTS, compare as compare_with_npm};
+pub use self::project::{Project, project_refusal};
 pub(crate) use self::pypi::{CONFIG as UV_CONFIG, compare as compare_with_uv};
 use crate::{Ecosystem, Order, Source, Spec};
 
@@ -58,6 +60,12 @@ pub struct Registry {
     pub(crate) read_variables: Variables,
     /// Every index that a setting names, in effect or not.
     pub(crate) declared: Vec<String>,
+    /// The project whose settings an install has to be checked against, if it has no pin yet.
+    pub project: Option<Project>,
+    /// For uv's real launcher: the variables that name indexes, and the files that take the place of the others.
+    for_launcher: Option<(Variables, BTreeMap<PathBuf, String>)>,
+    /// An index that has a login, and comes before the default one.
+    first_private_index: Option<String>,
     /// A setting that may choose a source, and cannot be followed: the cause, and on the next line the fix.
     refusal: Option<String>,
 }
@@ -91,6 +99,27 @@ impl Registry {
             names_in(packages).try_for_each(|name| npm::check(self, &name))?;
         }
         Ok(())
+    }
+
+    /// For when packages are to be chosen with no login. `why` says why there is none.
+    pub fn check_without_login(&self, why: &str) -> Result<()> {
+        if let Some(index) = &self.first_private_index {
+            bail!(
+                "{why}, and without its login {index} could seem to lack your packages, so that another index's would be taken\n  \
+                 install the tool with `uv tool install`, or a project's packages with `uv sync`"
+            );
+        }
+        Ok(())
+    }
+
+    /// With the settings in the form that the real launcher needs.
+    pub fn for_real_launcher(mut self) -> Self {
+        if let Some((variables, files)) = self.for_launcher.take() {
+            pypi::remove_indexes(&mut self.settings);
+            self.settings.extend(variables);
+            self.files.extend(files);
+        }
+        self
     }
 
     /// The registries that the order's own packages come from, other than the public one.

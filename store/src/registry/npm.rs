@@ -1,4 +1,4 @@
-//! npm's settings: its built-in, global and user `.npmrc`, bun's `.bunfig.toml`, and `npm_config_*`.
+//! npm's settings: its built-in, global and user `.npmrc`, and `npm_config_*`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use bulkhead_settings::input;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::npmrc::{self, is_unexpanded};
-use super::{Registry, Surroundings, Variables, canonical, host_part, login_of};
+use super::{Registry, Surroundings, Variables, bunfig, canonical, host_part, login_of};
 
 pub const PUBLIC: &str = "https://registry.npmjs.org";
 pub const ALLOW_SCRIPTS: &str = "npm_config_allow_scripts";
@@ -70,7 +69,17 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
     registry.global_prefix = locate("prefix", &[&user, &global, &built_in], &mut registry).or(usual_prefix);
 
     let mut keys = Variables::from([("registry".into(), PUBLIC.into())]);
-    keys.extend([built_in, global, user, bunfig(surroundings)?, from_variables.clone()].into_iter().flatten());
+    let for_bun = match surroundings.variable("XDG_CONFIG_HOME") {
+        Some(_) if surroundings.is_for_bun => {
+            read(&surroundings.config_home().join(".npmrc"), surroundings, &mut registry)?
+        }
+        _ => Variables::new(),
+    };
+    keys.extend(
+        [built_in, global, user, for_bun, bunfig::of_the_user(surroundings)?, from_variables.clone()]
+            .into_iter()
+            .flatten(),
+    );
     keys.extend(keys_in(chosen));
     for (key, value) in keys {
         sort(&mut registry, &key, value, surroundings);
@@ -125,7 +134,7 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
 }
 
 /// npm ties a login to a URL without its scheme.
-fn login_key(url: &str, kind: &str) -> String {
+pub fn login_key(url: &str, kind: &str) -> String {
     format!("//{}/:{kind}", canonical(url).split_once("://").map_or("", |(_, rest)| rest))
 }
 
@@ -213,62 +222,6 @@ pub fn keys_in(variables: &Variables) -> impl Iterator<Item = (String, String)> 
         .iter()
         .filter(|(_, value)| !value.is_empty())
         .filter_map(|(name, value)| Some((key_of(name)?, value.clone())))
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Bunfig {
-    install: BunInstall,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct BunInstall {
-    registry: Option<BunRegistry>,
-    scopes: BTreeMap<String, BunRegistry>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum BunRegistry {
-    Url(String),
-    Table { url: Option<String>, token: Option<String> },
-}
-
-/// Passed over, it would let a stranger's public package stand in for a company's own.
-fn bunfig(surroundings: &Surroundings) -> Result<Variables> {
-    let mut keys = Variables::new();
-    let folders = [surroundings.home.to_owned(), surroundings.config_home()];
-    for path in folders.iter().filter(|_| surroundings.is_for_bun).map(|folder| folder.join(".bunfig.toml")) {
-        let text = bulkhead_settings::text_if_present(&path, input::LARGE)?.unwrap_or_default();
-        keys.extend(keys_in_bunfig(&text, &path, surroundings.variables)?);
-    }
-    if surroundings.is_for_bun {
-        keys.extend(surroundings.variable("BUN_CONFIG_REGISTRY").map(|url| ("registry".into(), url.into())));
-        let url = keys.get("registry").map_or(PUBLIC, String::as_str);
-        keys.extend(
-            surroundings.variable("BUN_CONFIG_TOKEN").map(|token| (login_key(url, "_authToken"), token.into())),
-        );
-    }
-    Ok(keys)
-}
-
-/// Its settings, by npm's keys for them.
-pub fn keys_in_bunfig(text: &str, path: &Path, variables: &Variables) -> Result<Variables> {
-    let Bunfig { install } = bulkhead_settings::parse(text, &path.display().to_string())?;
-    let value = |text: String| text.strip_prefix('$').map_or(Some(text.clone()), |name| variables.get(name).cloned());
-    let scoped = install.scopes.into_iter().map(|(it, to)| (format!("@{}:registry", it.trim_start_matches('@')), to));
-    let mut keys = Variables::new();
-    for (key, registry) in install.registry.map(|it| ("registry".to_owned(), it)).into_iter().chain(scoped) {
-        let (url, token) = match registry {
-            BunRegistry::Url(url) => (url, None),
-            BunRegistry::Table { url, token } => (url.unwrap_or_else(|| PUBLIC.into()), token),
-        };
-        let url = value(url.clone()).unwrap_or(url);
-        keys.extend(token.and_then(value).map(|token| (login_key(&url, "_authToken"), token)));
-        keys.insert(key, url);
-    }
-    Ok(keys)
 }
 
 #[cfg(test)]

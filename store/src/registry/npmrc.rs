@@ -5,7 +5,7 @@ use super::Variables;
 /// `variable` gives the value for a `${NAME}`. As in npm, one that has none stays as it is written.
 pub fn parse(text: &str, variable: &mut dyn FnMut(&str) -> Option<String>) -> Variables {
     let mut keys = Variables::new();
-    for line in text.split(['\r', '\n']).map(str::trim).take_while(|line| !line.starts_with('[')) {
+    for line in text.split(['\r', '\n']).take_while(|line| !line.starts_with('[')).map(str::trim) {
         let Some((key, value)) = line.split_once('=').filter(|_| !line.starts_with(['#', ';'])) else { continue };
         let (key, value) = (expand(&unquoted(key.trim()), variable), expand(&unquoted(value.trim()), variable));
         match key.strip_suffix("[]") {

@@ -4,22 +4,40 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow};
+use bulkhead_settings::input;
 use serde_json::Value;
 
 use super::npm::{self, keys_for, setting};
-use super::{Registry, Variables, canonical, names_in, npmrc, pypi};
+use super::{Registry, Variables, bunfig, canonical, names_in, npmrc, pypi};
 use crate::hostile;
 
 /// These lead npm to other files of settings.
 const REDIRECTING_KEYS: [&str; 3] = ["userconfig", "globalconfig", "prefix"];
 
+#[derive(Clone)]
+pub struct Project {
+    pub folder: PathBuf,
+    /// Pins the package of the user's own source.
+    pub install_command: String,
+}
+
+/// As npm does, it reads past a byte that is not UTF-8.
 fn text_of(path: &Path) -> Option<String> {
-    let real = path.canonicalize().ok()?;
-    let text = hostile::read(real.parent()?, real.file_name()?.to_str()?).ok()?;
-    Some(text.trim_start_matches('\u{feff}').to_owned())
+    let file = hostile::open(&path.canonicalize().ok()?).ok()?;
+    Some(input::lossy_text(file, hostile::MAX_FILE).ok()?.trim_start_matches('\u{feff}').to_owned())
 }
 
 impl Registry {
+    /// Fails if the project takes one of these dependencies from elsewhere.
+    pub(crate) fn check_dependencies(&self, names: &[String], is_for_bun: bool) -> Result<()> {
+        let Some(project) = &self.project else { return Ok(()) };
+        match self.npm_project_setting(names, &project.folder, is_for_bun) {
+            Some((file, key)) => Err(project_refusal(&file, &key, Some(&project.install_command))),
+            None => Ok(()),
+        }
+    }
+
     /// The file, and the key in it, by which npm or bun in `cwd` would take one of `packages` from elsewhere.
     pub fn npm_project_setting(&self, packages: &[String], cwd: &Path, is_for_bun: bool) -> Option<(PathBuf, String)> {
         let is_root = |folder: &&Path| folder.join("package.json").is_file() || folder.join("node_modules").is_dir();
@@ -35,7 +53,7 @@ impl Registry {
             }
             let path = folder.join("bunfig.toml");
             if let Some(text) = text_of(&path).filter(|_| is_for_bun) {
-                files.push((path.clone(), npm::keys_in_bunfig(&text, &path, &Variables::new()).unwrap_or_default()));
+                files.push((path.clone(), bunfig::parse(&text, &path, &Variables::new()).unwrap_or_default()));
             }
         }
         files.into_iter().find_map(|(path, keys)| Some((path, self.deciding_key(keys, packages)?)))
@@ -69,4 +87,20 @@ impl Registry {
         let key = keys.into_iter().find(|key| pypi::chooses_source(key))?;
         (!self.read_files.contains(&path)).then_some((path, key))
     }
+}
+
+/// `install` is a command that pins the package of the user's own source.
+pub fn project_refusal(file: &Path, key: &str, install: Option<&str>) -> anyhow::Error {
+    let own_file = if file.extension().is_some_and(|it| it == "toml") && !file.ends_with("bunfig.toml") {
+        "~/.config/uv/uv.toml"
+    } else {
+        "~/.npmrc"
+    };
+    let otherwise = install.map(|it| format!("\n  or, for the package of your usual source, run: (cd / && {it})"));
+    anyhow!(
+        "`{key}` in {} names another source for its package or a dependency, and a project's settings never choose which code runs\n  \
+         if you trust that source, name it in {own_file}{}",
+        file.display(),
+        otherwise.unwrap_or_default()
+    )
 }

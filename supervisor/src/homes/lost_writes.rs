@@ -1,11 +1,11 @@
 //! Reports the files that a server writes to a private place, and that its user would look for outside.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use bulkhead_profiles::advice::Advice;
+use bulkhead_profiles::advice::{Advice, word};
 use bulkhead_profiles::{PrivateHome, Redirect};
 
 use crate::audit::{Event, Reporter};
@@ -13,12 +13,19 @@ use crate::audit::{Event, Reporter};
 /// In one run. The rest is summed up in one line.
 const MAX_LINES: usize = 100;
 const MAX_RECORDS: usize = 1000;
+/// At a start, for each kind of file from earlier runs.
+const MAX_WARNINGS: usize = 3;
 
 /// Changes whenever a file's content does.
 type Version = (u64, u64, i64, i64);
 
 fn version(file: &Metadata) -> Version {
     (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+}
+
+/// Whether the caller has a file at `path` that is not empty.
+fn has_content(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
 }
 
 pub struct LostWrites {
@@ -29,11 +36,24 @@ pub struct LostWrites {
     /// The paths that have been reported, and the programs' folders that the server had at its start.
     known: HashSet<PathBuf>,
     reports: usize,
+    told_fixes: HashSet<String>,
+    /// From earlier runs: the grants that now cover files of the server's, and its files that the caller has too.
+    covering: BTreeSet<PathBuf>,
+    doubled: BTreeSet<PathBuf>,
 }
 
 impl LostWrites {
     pub fn new(home: PrivateHome, advice: Advice) -> Self {
-        Self { home, advice, at_start: HashMap::new(), known: HashSet::new(), reports: 0 }
+        Self {
+            home,
+            advice,
+            at_start: HashMap::new(),
+            known: HashSet::new(),
+            reports: 0,
+            told_fixes: HashSet::new(),
+            covering: BTreeSet::new(),
+            doubled: BTreeSet::new(),
+        }
     }
 
     pub fn home(&self) -> &PrivateHome {
@@ -42,32 +62,58 @@ impl LostWrites {
 
     /// For each file that is there before the server starts. `path` is the server's.
     pub fn note(&mut self, path: PathBuf, file: &Metadata) {
-        if self.home.is_looked_for_outside(&path) {
+        if let Some(mount) = self.home.mount_over(&path) {
+            if file.is_file() && file.len() > 0 {
+                self.covering.insert(mount.to_owned());
+            }
+        } else if self.home.is_looked_for_outside(&path) {
+            if file.is_file() && self.doubled.len() < MAX_WARNINGS && has_content(&path) {
+                self.doubled.insert(path.clone());
+            }
             self.at_start.insert(path, version(file));
         } else if file.is_file() && file.len() > 0 {
             self.known.extend(self.home.program_data_around(&path));
         }
     }
 
+    /// What the user has to be told of the files that [`Self::note`] has had. `kept_in` is the private home's real path.
+    pub fn warnings(&self, kept_in: &Path) -> Vec<String> {
+        let real_path = |path: &Path| kept_in.join(path.strip_prefix(&self.home.at).unwrap_or(path));
+        let mut warnings = Vec::new();
+        for mount in self.covering.iter().take(MAX_WARNINGS) {
+            let real_path = real_path(mount);
+            warnings.push(format!(
+                "now sees your {}, and no longer what it has saved under that name at {}\n  \
+                 copy what you need from there; to put the rest aside, run: mv -v {} \"$(mktemp -d)\"",
+                mount.display(),
+                real_path.display(),
+                word(&real_path)
+            ));
+        }
+        warnings.extend(self.doubled.iter().map(|path| self.home.other_version(path, &real_path(path), &self.advice)));
+        warnings
+    }
+
     /// For each file that is there later. `kept_in` is the private home's real path, unless the file is in `/tmp`.
     pub fn check(&mut self, path: PathBuf, file: &Metadata, kept_in: Option<&Path>, reporter: &Reporter) {
-        if self.reports > MAX_RECORDS || self.known.contains(&path) {
+        if self.reports > MAX_RECORDS || self.known.contains(&path) || self.home.mount_over(&path).is_some() {
             return;
         }
         let real_path = |path: &Path| Some(kept_in?.join(path.strip_prefix(&self.home.at).ok()?));
-        let has_content = file.is_file() && file.len() > 0;
+        let is_written = file.is_file() && file.len() > 0;
         if self.home.is_looked_for_outside(&path) {
-            // A launch makes folders, links and empty files here as places for its mounts, where the caller has them too.
             let is_changed = match self.at_start.get(&path) {
                 Some(before) => *before != version(file) && !file.is_dir(),
                 None => true,
             };
-            if is_changed && (has_content || path.symlink_metadata().is_err()) {
+            // A launch makes folders and links here, where the caller has them too.
+            let differs = is_written || path.symlink_metadata().is_err() || file.is_file() && has_content(&path);
+            if is_changed && differs {
                 let lost = self.home.lost_write(&path, file.is_dir(), real_path(&path).as_deref(), &self.advice);
                 self.report(&lost, reporter);
             }
         } else if let Some(data) =
-            self.home.program_data_around(&path).filter(|it| has_content && !self.known.contains(it))
+            self.home.program_data_around(&path).filter(|it| is_written && !self.known.contains(it))
         {
             match real_path(&data).filter(|_| data.exists()) {
                 Some(real_path) => self.report(&self.home.fresh_start(&data, &real_path, &self.advice), reporter),
@@ -84,7 +130,8 @@ impl LostWrites {
             reporter.record(Event::PrivateWrite(redirect.into()));
         }
         if self.reports <= MAX_LINES {
-            reporter.say(&redirect.message);
+            let is_new_fix = self.told_fixes.insert(redirect.fix.clone());
+            reporter.say(&if is_new_fix { redirect.message() } else { redirect.problem.clone() });
         } else if self.reports == MAX_LINES + 1 {
             reporter.say(&format!(
                 "has written more such files, of which only the first {MAX_RECORDS} are recorded\n  \

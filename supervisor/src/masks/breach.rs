@@ -44,7 +44,7 @@ impl Masks<'_> {
         let cause = if self.surveyor.is_forbidden(&path) {
             "has appeared, which no server may make"
         } else {
-            "was replaced, and written to before it was protected again"
+            "was replaced, and written to, by the server or by you, before it was protected again"
         };
         Some(Breach { path, cause })
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use bulkhead_profiles::{Survey, Surveyor, matches_protected};
+use bulkhead_profiles::{Survey, Surveyor, is_secret, matches_protected};
 use bulkhead_shim::mount_helper::Cover;
 
 use super::mounts::Covers;
@@ -34,8 +34,8 @@ pub struct History {
     pub need: Need,
     /// Every path that has had a cover in this run, or that no server may make.
     pub guarded: BTreeSet<PathBuf>,
-    /// Files that are granted without their folder, each with the inode that the server has.
-    lone_files: BTreeMap<PathBuf, Option<u64>>,
+    /// The grants whose parent folder the server does not see, each with the inode that the server has.
+    lone_grants: BTreeMap<PathBuf, Option<u64>>,
     /// Those of `guarded` that have no file now.
     absent: BTreeSet<PathBuf>,
     /// Those that a rename has replaced, and that have no cover yet.
@@ -46,7 +46,7 @@ pub struct History {
     pub has_missed_changes: bool,
     /// Not yet told: protected names that have a file which the server may have made.
     pub appeared: BTreeMap<PathBuf, NewFile>,
-    /// Not yet told: lone files that were replaced.
+    /// Not yet told: lone grants that were replaced.
     pub stale: Vec<PathBuf>,
     /// Git's configs for which a new version is being written, and those for which that was given up.
     drafted_configs: BTreeSet<PathBuf>,
@@ -55,12 +55,12 @@ pub struct History {
 }
 
 impl History {
-    pub fn follow_lone_files<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
-        self.lone_files.extend(paths.map(|path| (path.clone(), inode(path))));
+    pub fn follow_lone_grants<'a>(&mut self, paths: impl Iterator<Item = &'a PathBuf>) {
+        self.lone_grants.extend(paths.map(|path| (path.clone(), inode(path))));
     }
 
-    pub fn lone_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.lone_files.keys()
+    pub fn lone_grants(&self) -> impl Iterator<Item = &PathBuf> {
+        self.lone_grants.keys()
     }
 
     /// `was_running` says whether the server can have made any of these changes.
@@ -79,7 +79,8 @@ impl History {
                 }
                 Change::Removed(path) | Change::RenamedFrom(path) => {
                     // Such as an editor's backup of a secret, which is gone before it is told.
-                    if survey.covers.get(path) == Some(&Cover::Mask) && self.appeared.remove(path).is_some() {
+                    let is_secret = is_secret(path) || survey.covers.get(path) == Some(&Cover::Mask);
+                    if is_secret && self.appeared.remove(path).is_some() {
                         self.told.values_mut().for_each(|told| told.retain(|known| known != path));
                     }
                     if self.guarded.contains(path) {
@@ -105,7 +106,7 @@ impl History {
 
     /// The kernel has dropped changes, so the new files are found by a survey. `missing` has those that lack a cover.
     pub fn add_missed_files(&mut self, missing: &Covers, survey: &Survey, surveyor: &Surveyor) {
-        let replaced = self.lone_files.iter().filter(|(path, known)| inode(path) != **known).map(|(path, _)| path);
+        let replaced = self.lone_grants.iter().filter(|(path, known)| inode(path) != **known).map(|(path, _)| path);
         let new_files: Vec<PathBuf> = missing.keys().chain(&survey.unprotected).chain(replaced).cloned().collect();
         for path in new_files {
             self.add_new_file(&path, false, survey, surveyor);
@@ -127,8 +128,9 @@ impl History {
     }
 
     fn add_new_file(&mut self, path: &Path, is_renamed: bool, survey: &Survey, surveyor: &Surveyor) {
-        if self.lone_files.remove(path).is_some() {
+        if self.lone_grants.remove(path).is_some() {
             self.stale.push(path.to_owned());
+            return;
         }
         // A new folder counts for what it may hold, as `.git` does for `.git/hooks`.
         let is_guarded = self.guarded.iter().any(|guarded| guarded.starts_with(path));

@@ -8,7 +8,7 @@ mod notices;
 mod tops;
 mod watch;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -24,7 +24,7 @@ use self::history::{History, Need};
 use self::mounts::{Covers, Mounts};
 use self::notices::{LASTING, Notices};
 use self::tops::Tops;
-use self::watch::Watcher;
+use self::watch::{Interest, Watcher};
 use crate::audit::{Event, Reporter};
 
 /// Each survey can find further folders to watch, in which the next may find something.
@@ -54,7 +54,7 @@ impl<'a> Masks<'a> {
         let mut history = History::default();
         // A step reads its files once, at its start.
         if !is_install_step {
-            history.follow_lone_files(sandbox.guards.lone_files());
+            history.follow_lone_grants(sandbox.guards.lone_grants());
         }
         let mut survey = Survey::default();
         (survey.covers, survey.watch) = (sandbox.guards.covers(), sandbox.watch.clone());
@@ -141,7 +141,7 @@ impl<'a> Masks<'a> {
         self.read_changes()?;
         if self.history.need != Need::Nothing && self.tops.moved().is_none() {
             // Only for what it has to say of git's index.
-            let last = self.surveyor.again(&self.masked, &self.its_own).unwrap_or_default();
+            let last = self.surveyor.again(&self.masked, &self.its_own, &self.tops.removed()).unwrap_or_default();
             self.survey.index_notices.extend(last.index_notices);
         }
         self.report(Duration::ZERO, reporter);
@@ -190,7 +190,7 @@ impl<'a> Masks<'a> {
         self.masked.append(&mut masked);
         for _ in 0..MAX_SURVEYS {
             let mut earlier = std::mem::take(&mut self.survey.index_notices);
-            self.survey = self.surveyor.again(&self.masked, &self.its_own)?;
+            self.survey = self.surveyor.again(&self.masked, &self.its_own, &self.tops.removed())?;
             self.survey.index_notices.append(&mut earlier);
             if !self.watcher.watch(&folders_to_watch(&self.survey, &self.history))? {
                 break;
@@ -262,10 +262,16 @@ impl<'a> Masks<'a> {
     }
 }
 
-fn folders_to_watch(survey: &Survey, history: &History) -> BTreeSet<PathBuf> {
-    let paths =
-        survey.watch.guarded.iter().chain(&survey.watch.reported).chain(&history.guarded).chain(history.lone_files());
-    paths.filter_map(|path| path.parent()).map(Path::to_owned).chain(survey.input_folders.clone()).collect()
+fn folders_to_watch(survey: &Survey, history: &History) -> BTreeMap<PathBuf, Interest> {
+    let mut folders = BTreeMap::new();
+    for folder in history.lone_grants().filter_map(|path| path.parent()) {
+        folders.insert(folder.to_owned(), Interest::NewNames);
+    }
+    let paths = survey.watch.guarded.iter().chain(&survey.watch.reported).chain(&history.guarded);
+    for folder in paths.filter_map(|path| path.parent()).chain(survey.input_folders.iter().map(PathBuf::as_path)) {
+        folders.insert(folder.to_owned(), Interest::Everything);
+    }
+    folders
 }
 
 impl AsFd for Masks<'_> {

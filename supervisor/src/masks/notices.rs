@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bulkhead_profiles::Survey;
-use bulkhead_profiles::advice::Advice;
+use bulkhead_profiles::advice::{Advice, word};
 use bulkhead_shim::mount_helper::Cover;
 
 use super::history::History;
@@ -90,9 +90,11 @@ impl Notices {
     }
 
     fn unchanged_config(&mut self, path: &Path, reporter: &Reporter) {
+        let git = format!("git --git-dir {}", word(path.parent().unwrap_or(path)));
         let message = format!(
             "git could not change {}, which is read-only for the server because it can name programs to run\n  \
-             a `git push -u`, `git remote add` or `git branch -m` of the server's is not complete: run that one yourself",
+             so a remote that it has added is missing, and a branch that it has pushed, checked out or renamed may have no upstream\n  \
+             to give the current branch the one on origin, run: {git} branch --set-upstream-to \"origin/$({git} branch --show-current)\"",
             path.display()
         );
         if self.told_of_changes.insert(message.clone()) {
@@ -124,11 +126,11 @@ impl Notices {
     }
 }
 
-/// For a file that is granted without its folder.
+/// For a grant whose parent folder the server does not see.
 fn replaced(path: &Path, reporter: &Reporter) {
     let shown = path.display();
     reporter.say(&format!(
-        "{shown} was replaced, and the server still has the old file, which nobody else sees\n  start it again"
+        "{shown} was replaced, and the server still has the old one, which is no longer at that path\n  start it again"
     ));
     reporter.record(Event::GrantReplaced { path: &path.to_string_lossy() });
 }

@@ -22,6 +22,11 @@ impl Tops {
         self.0.first().map(|(path, _)| path.as_path())
     }
 
+    pub fn removed(&self) -> Vec<&Path> {
+        let is_removed = |held: &OwnedFd| rustix::fs::fstat(held).is_ok_and(|own| own.st_nlink == 0);
+        self.0.iter().filter(|(_, held)| is_removed(held)).map(|(path, _)| path.as_path()).collect()
+    }
+
     /// The sandbox still has a folder that has been renamed, but it cannot be searched by its old path.
     pub fn moved(&self) -> Option<&Path> {
         let has_moved = |(path, held): &&(PathBuf, OwnedFd)| {

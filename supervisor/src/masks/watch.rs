@@ -1,6 +1,6 @@
 //! Hears of changes in the folders that hold protected files.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
@@ -24,6 +24,12 @@ pub enum Change {
     Unknown,
 }
 
+pub enum Interest {
+    /// Such a folder may be HOME, where other programs write all the time.
+    NewNames,
+    Everything,
+}
+
 pub struct Watcher {
     inotify: Inotify,
     /// One folder can have several paths.
@@ -41,11 +47,18 @@ impl Watcher {
     }
 
     /// Watches the folders that have these paths now, and no others. Returns whether one of them is new.
-    pub fn watch(&mut self, folders: &BTreeSet<PathBuf>) -> Result<bool> {
-        let events = Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_MODIFY | Flags::IN_ATTRIB;
+    pub fn watch(&mut self, folders: &BTreeMap<PathBuf, Interest>) -> Result<bool> {
+        // One folder can have several paths, and the second must not take away what the first asks for.
+        let options = Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW | Flags::from_bits_retain(nix::libc::IN_MASK_ADD);
         let mut watched: HashMap<_, BTreeSet<_>> = HashMap::new();
-        for folder in folders {
-            match self.inotify.add_watch(folder, events | Flags::IN_ONLYDIR | Flags::IN_DONT_FOLLOW) {
+        for (folder, interest) in folders {
+            let events = match interest {
+                Interest::NewNames => Flags::IN_CREATE | Flags::IN_MOVED_TO,
+                Interest::Everything => {
+                    Flags::IN_CREATE | Flags::IN_DELETE | Flags::IN_MOVE | Flags::IN_MODIFY | Flags::IN_ATTRIB
+                }
+            };
+            match self.inotify.add_watch(folder, events | options) {
                 Ok(descriptor) => drop(watched.entry(descriptor).or_default().insert(folder.clone())),
                 Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES) => {}
                 Err(errno) => return Err(failed(errno, "max_user_watches")),

@@ -171,8 +171,14 @@ fn a_change_that_git_cannot_make_to_its_config_is_reported() {
     world.sh("cd p; git config a.b c; git config --unset a.absent; git branch old; git branch -qD old").ok();
     server.finish().ok();
     assert_eq!(world.said(), "");
-    world.run("--write p", "git -C p push -qu origin main").says(0, &["git could not change", "run that one yourself"]);
-    world.sh("cd p; ! git config branch.main.remote && git push -qu origin main && git config branch.main.remote").ok();
+    for command in ["push -qu origin main", "checkout -q remote-only"] {
+        world.sh("git -C p push -q origin main:remote-only").ok();
+        let said = world.run("--write p", &format!("git -C p {command}")).stderr;
+        let upstream = || world.sh("git -C p rev-parse @{upstream}").status;
+        assert_eq!(upstream(), 128);
+        world.sh(advice::command(&said, "git could not change")).ok();
+        assert_eq!(upstream(), 0);
+    }
 }
 
 #[test]
@@ -189,6 +195,32 @@ fn a_worktree_gets_a_warning_whose_grant_lets_git_commit_there() {
     for file in ["worktrees/other/HEAD", "worktrees/tree/commondir", "worktrees/tree/gitdir", "config", "hooks/new"] {
         world.assert_wall(&flags, &format!("touch p/.git/{file}"));
     }
+}
+
+#[test]
+fn a_worktree_that_the_server_cannot_see_is_not_pruned() {
+    let world = repository("");
+    let mut server = world.server("--write p");
+    world.sh("cd p; git worktree add -q ../late; git worktree add -q inside").ok();
+    eventually("it is read-only", || server.ask("test -w p/.git/worktrees/late/index; echo $?") == "1");
+    server.ask("git -C p worktree prune");
+    assert_eq!(server.ask("git -C p/inside commit -q --allow-empty -m more; echo $?"), "0");
+    world.sh("git -C late status && git -C p worktree remove --force inside").ok();
+    server.finish().ok();
+
+    let old = "touch -d '1 year ago' p/.git/worktrees/late/*";
+    world
+        .sh(&format!(
+            "git -C late commit -q --allow-empty -m more; {old}; mkdir all; mv p all; git -C all/p worktree repair"
+        ))
+        .ok();
+    for flags in ["--write all", "--write all/p", "--write all/p --write all/p/.git/worktrees"] {
+        assert_eq!(world.run(flags, "git -C all/p gc -q").stderr, "", "{flags}");
+        world.sh("git -C late status").ok();
+    }
+    let more = "cd all/p; git worktree add -q own && git -C own commit -q --allow-empty -m own && { git worktree prune; true; }";
+    world.run("--write all/p --write all/p/.git/worktrees", more).ok();
+    world.sh("git -C late status && git -C all/p/own status").ok();
 }
 
 #[test]

@@ -1,7 +1,16 @@
 //! The private home: what lands in it, what it keeps from a server, and how large it may grow.
 
-use bulkhead_tests::{Shell, World, advice, quote};
+use bulkhead_tests::{Outcome, Shell, World, advice, quote};
 use serde_json::Value;
+
+/// `start` has the grant that was advised. It names what the server had saved before, until that is put aside.
+#[track_caller]
+fn assert_old_files_are_named(world: &World, start: impl Fn() -> Outcome) {
+    let put_aside = advice::command(&start().stderr, "no longer what it has saved").to_owned();
+    world.sh(&format!("export TMPDIR=~; {put_aside}")).ok();
+    assert_ne!(world.sh("find tmp.* -type f -size +0").ok(), "");
+    assert_eq!(start().stderr, "");
+}
 
 #[test]
 fn a_file_that_the_user_would_look_for_outside_is_reported_and_the_fix_keeps_it() {
@@ -31,8 +40,12 @@ fn a_file_that_the_user_would_look_for_outside_is_reported_and_the_fix_keeps_it(
         if lost.stderr.contains("run: ") {
             world.sh(advice::command(&lost.stderr, "wrote")).ok();
         }
-        std::fs::remove_file(real_path).unwrap();
-        assert_eq!(run(advice::flags(&lost.stderr, "wrote")).stderr, "");
+        let granted = || run(advice::flags(&lost.stderr, "wrote"));
+        // With its working folder in sight, a line for the shell is another command.
+        if folder == "project" {
+            world.sh(advice::command(&granted().stderr, "it gets a new home")).ok();
+        }
+        assert_old_files_are_named(&world, granted);
         assert_eq!(std::fs::read_to_string(&path).unwrap(), "text\n");
     }
 }
@@ -50,6 +63,39 @@ fn a_write_is_reported_while_the_server_runs_and_its_own_state_is_not() {
     assert_eq!(world.audited("private_write").len(), 1000);
     assert!(world.audited("private_write").iter().all(|it| it["path"].as_str().unwrap().contains("/project")));
     assert_eq!(world.sh(advice::command(&world.said(), "more such files")).ok().lines().count(), 1000);
+}
+
+#[test]
+fn a_new_tree_gets_one_grant_which_is_told_once() {
+    let world = World::with("");
+    let said = world.run("", "mkdir -p new/a/b new/c; echo text | tee new/a/b/one new/c/two").stderr;
+    assert_eq!((said.matches("wrote").count(), said.matches("--write").count()), (2, 1), "{said}");
+    assert!(advice::flags(&said, "wrote").ends_with("/new"), "{said}");
+}
+
+#[test]
+fn an_empty_file_in_place_of_the_users_is_reported_at_each_start() {
+    let world = World::with("mkdir p; echo rows > p/data.db; echo text > p/granted");
+    let open = |flags: &str| {
+        let script = "test -e data.db || touch data.db; echo text > data.db-journal; cat data.db";
+        world.sh(&format!("cd p; {}", World::launch(&format!("--read granted {flags}"), script)))
+    };
+    let (first, second) = (open(""), open(""));
+    first.says(0, &["p/data.db, but in its private home", "your own file of that name is unchanged"]);
+    second.says(0, &["p/data.db, but a file of its own"]);
+    for outcome in [first, second] {
+        assert!(!outcome.stderr.contains("granted") && !outcome.stderr.contains("anew"), "{outcome:#?}");
+        assert_eq!((outcome.ok(), open(advice::flags(&outcome.stderr, "data.db")).ok()), ("", "rows"));
+    }
+}
+
+#[test]
+fn a_database_that_the_server_has_made_in_its_home_is_taken_along_by_the_fix() {
+    let world = World::with("");
+    let said = world.run("", "echo rows > new.db").stderr;
+    world.sh(advice::command(&said, "wrote")).ok();
+    let fixed = world.run(advice::flags(&said, "wrote"), "cat new-data/new.db");
+    assert_eq!(fixed.ok(), "rows");
 }
 
 #[test]
@@ -84,7 +130,7 @@ fn a_path_that_the_entry_names_and_the_server_cannot_see_is_reported_and_the_fix
         if said.contains("run: ") {
             world.sh(advice::command(&said, "to let it write")).ok();
         }
-        assert_eq!(run(advice::flags(&said, "to let it write")).stderr, "");
+        run(advice::flags(&said, "to let it write")).ok();
         assert!(world.sh(&format!("cat {name}")).ok().ends_with("new"));
     }
     let cat = |flags: &str| world.sh(&format!("bulkhead run {flags} -- cat ~/.data/old.txt"));
@@ -99,7 +145,7 @@ fn a_new_name_without_a_suffix_is_made_as_a_folder() {
     };
     let said = run("").stderr;
     world.sh(advice::command(&said, "to let it write")).ok();
-    assert_eq!(run(advice::flags(&said, "to let it write")).stderr, "");
+    assert_old_files_are_named(&world, || run(advice::flags(&said, "to let it write")));
     assert_eq!(world.sh("cat tasks/all").ok(), "one");
 }
 

@@ -155,13 +155,39 @@ fn a_folder_that_has_moved_is_not_left_unwatched() {
 }
 
 #[test]
+fn a_granted_folder_that_is_removed_and_made_again_is_reported() {
+    let world = repository("");
+    let mut server = world.server("--write p");
+    world.sh("cp -a p copy; rm -rf p; git clone -q copy p; git -C p config a.b c; sed -i s/a/b/ p/.npmrc").ok();
+    world.await_saying("/p was replaced, and the server still has the old one");
+    assert_eq!(server.ask("ls -A p"), "");
+    server.finish().ok();
+}
+
+#[test]
+fn an_editors_backup_that_has_gone_is_not_told() {
+    let (world, server) =
+        in_the_window("for n in 1 2 3; do cp .env .env$n~; rm .env$n~; done; touch .env.local", "true");
+    world.await_saying(".env.local has appeared");
+    server.finish().ok();
+    assert!(!world.said().contains('~'), "{}", world.said());
+}
+
+#[test]
 fn a_file_that_is_granted_alone_and_then_replaced_is_reported() {
     let world = World::with("echo old > data.json");
     let server = world.server("--write data.json");
     world.sh("sed -i s/old/new/ data.json").ok();
-    world.await_saying("data.json was replaced, and the server still has the old file");
+    world.await_saying("data.json was replaced, and the server still has the old one");
     server.finish().ok();
     assert_eq!(world.run("--write data.json", "cat data.json").ok(), "new");
+
+    let world = World::with("echo old > data.json");
+    let server = world.server("--write data.json");
+    server.signal(Signal::SIGSTOP);
+    world.sh(&format!("{FLOOD}; sed -i s/old/new/ data.json")).ok();
+    server.signal(Signal::SIGCONT);
+    world.await_saying("data.json was replaced, and the server still has the old one");
 }
 
 #[test]

@@ -129,6 +129,19 @@ fn an_env_file_with_cr_line_ends_is_read_as_docker_reads_it_and_the_fix_works() 
 }
 
 #[test]
+fn an_env_file_may_have_the_names_of_nested_settings() {
+    let site = Site::plain();
+    site.world.write("vars", "Logging:Level=1\nhosts[0]=2\n");
+    let (look, env_file) = (
+        "tr '\\0' '\\n' < /proc/$$/environ | grep '^[Lh]' | sort",
+        format!("--env-file {}/vars", site.world.home.display()),
+    );
+    assert_eq!(site.run(&env_file, look).ok(), "Logging:Level=1\nhosts[0]=2");
+    site.world.write("vars", "A=1\n\nno name=2\n");
+    site.run(&env_file, look).refused(125, &["mend line 3"]);
+}
+
+#[test]
 fn a_mounted_repository_has_its_stand_ins_and_gets_its_masks_back() {
     let site = Site::plain();
     site.sh("git init -q p; cd p; echo tracked > .npmrc; git add .; echo made-up > .env").ok();

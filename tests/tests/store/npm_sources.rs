@@ -2,6 +2,7 @@
 
 use bulkhead_tests::catalog::case;
 use bulkhead_tests::internet::Internet;
+use bulkhead_tests::packages::REGISTRY_TOKEN;
 use bulkhead_tests::{Shell, advice, quote, stage};
 use serde_json::json;
 
@@ -81,10 +82,63 @@ fn a_projects_npmrc_never_chooses_and_both_fixes_work() {
         net.world.write(".npmrc", OURS);
         assert_eq!(in_project("bulkhead run -- npx -y tool; rm ~/.npmrc").ok(), "ours");
         in_project(advice::command(&refused.stderr, "your usual source")).ok();
-        assert_eq!(in_project("bulkhead run -- npx -y tool").ok(), "stranger");
+        let pinned = in_project("bulkhead run -- npx -y tool");
+        assert_eq!(pinned.ok(), "stranger");
+        pinned.says(0, &["runs the pinned tool of your usual source"]);
         // What it says of another scope is no obstacle.
         in_project("sed -i 1d ../.npmrc; bulkhead prune tool; bulkhead run -- npx -y tool").ok();
     });
+}
+
+#[test]
+fn no_other_way_for_a_project_to_name_a_source_is_passed_over() {
+    let net = with_npm(11);
+    net.publish_greeter("@us/part", "1.0.0");
+    net.publish_npm("whole", "1.0.0", "echo whole", json!({ "dependencies": { "@us/part": "1" } }), "");
+    net.world.write("p/package.json", "{}");
+    for (settings, command) in [
+        (format!("# caf\\351\\n{OURS}"), "cd p; bulkhead run -- npx -y tool"),
+        (format!(" [x]\\n{OURS}"), "cd p; bulkhead run -- npx -y tool"),
+        (OURS.into(), "bulkhead run -- npx -y --prefix p tool"),
+        (format!("@us:{OURS}"), "cd p; bulkhead run -- npx -y whole"),
+    ] {
+        let refused = net.world.sh(&format!("printf '{settings}' > p/.npmrc; {command}"));
+        refused.refused(125, &["p/.npmrc names another source"]);
+    }
+    let refused = net.world.sh("cd p; bulkhead run -- npx -y whole");
+    net.world.sh(advice::command(&refused.stderr, "your usual source")).ok();
+    assert_eq!(net.world.sh("cd p; bulkhead run -- npx -y whole").ok(), "whole");
+}
+
+#[test]
+fn a_file_of_settings_that_a_flag_names_is_refused_and_the_fix_works() {
+    let net = with_npm(11);
+    net.world.write("other", OURS);
+    for key in ["userconfig", "globalconfig"] {
+        assert_eq!(net.world.sh(&format!("npx -y --{key} ~/other tool")).ok(), "ours");
+        run(&net, &format!("npx -y --{key} ~/other tool")).refused(125, &[&format!("as npm_config_{key}")]);
+        let fixed = format!("npm_config_{key}=~/other bulkhead run --env npm_config_{key} -- npx -y tool");
+        assert_eq!(net.world.sh(&fixed).ok(), "ours");
+    }
+}
+
+#[test]
+fn a_projects_own_copy_is_never_passed_over_for_the_registrys() {
+    let net = with_npm(11);
+    net.world.write("src/package.json", r#"{"name": "tool", "version": "1.0.0", "bin": "a.js"}"#);
+    net.world.write("src/a.js", "#!/usr/bin/env node\nconsole.log(process.versions.bun ? 'by bun' : 'by node')");
+    net.world.sh("npm pack ./src; mkdir p; cd p; echo {} > package.json; npm install ../tool-1.0.0.tgz").ok();
+    assert_eq!(net.world.sh("cd p; bunx --bun tool; bulkhead run -- bunx --bun tool").ok(), "by bun\nby bun");
+    for (folder, command) in [("p", "npx -y --node-options=--no-warnings tool"), (".", "npx -y --prefix p tool")] {
+        let launch = |words: &str| net.world.sh(&format!("cd {folder}; {words}"));
+        let refused = launch(&format!("bulkhead run -- {command}"));
+        let program = refused.stderr.split_once("\n  make ").unwrap().1.split(' ').next().unwrap();
+        for words in
+            [command.into(), format!("bulkhead run -- {program}"), format!("bulkhead run --read ~/p -- {command}")]
+        {
+            assert_eq!(launch(&words).ok(), "by node", "{words}");
+        }
+    }
 }
 
 #[test]
@@ -136,6 +190,30 @@ fn bun_has_its_own_global_packages_and_project_settings() {
     let both =
         "bun add -g ~/hosts/own.corp.test/npm/*.tgz >&2; PATH=$PATH:~/.bun/bin; bunx tool; bulkhead run -- bunx tool";
     assert_eq!(net.world.sh(both).ok(), "ours\nours");
+    for setup in [
+        "npm install -g --prefix ~/g ~/hosts/own.corp.test/npm/*.tgz >&2; PATH=$PATH:~/g/bin".to_owned(),
+        format!("mkdir x; echo {OURS} > x/.npmrc; export XDG_CONFIG_HOME=~/x"),
+    ] {
+        let both = net.world.sh(&format!(
+            "rm -rf .bun; export TMPDIR=$(mktemp -d -p ~); {setup}; bunx tool; bulkhead run -- bunx tool"
+        ));
+        assert_eq!(both.ok(), "ours\nours", "{setup}");
+    }
+    let login = format!("url = 'https://packages.corp.test', username = 'me', password = '{REGISTRY_TOKEN}'");
+    net.world.write(".bunfig.toml", &format!("[install]\nregistry = {{ {login} }}"));
+    assert_eq!(run(&net, "bunx tool").ok(), "stranger");
+    assert!(net.seen().contains("packages.corp.test"));
+}
+
+#[test]
+fn scripts_that_were_ignored_run_once_they_are_wanted() {
+    let net = with_npm(11);
+    let more = json!({ "scripts": { "postinstall": "echo built > state" } });
+    net.publish_npm("native", "1.0.0", "cat $(dirname $(realpath $0))/state", more, "echo unbuilt > state");
+    for (setting, expected) in [("true", "unbuilt"), ("false", "built"), ("true", "built")] {
+        net.world.write(".npmrc", &format!("ignore-scripts={setting}"));
+        assert_eq!(run(&net, "npx -y native").ok(), expected);
+    }
 }
 
 #[test]

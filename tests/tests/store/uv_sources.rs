@@ -1,6 +1,7 @@
 //! uvx runs the code that the user's own settings choose.
 
 use bulkhead_tests::internet::Internet;
+use bulkhead_tests::packages::REGISTRY_TOKEN;
 use bulkhead_tests::{Shell, advice};
 
 use crate::{internet, run};
@@ -33,6 +34,7 @@ fn each_setting_that_uv_reads_chooses_the_source() {
         (OURS, "", "UV_NO_SYSTEM_CONFIG=1", "stranger"),
         ("", OURS, "UV_NO_CONFIG=1", "stranger"),
         ("", "", "UV_CONSTRAINT=~/constraints UV_FIND_LINKS=~/wheels", "ours"),
+        ("", &format!("{OURS}name = 'corp'\nexplicit = true"), "UV_INDEX=corp", "ours"),
         ("", "no-index = true", "", ""),
         ("", &format!("{OURS}default = true\nexplicit = true"), "", ""),
     ] {
@@ -110,4 +112,47 @@ fn a_tool_that_the_user_has_installed_stays_theirs() {
     untrusted("--from tool python -c pass").refused(125, &["outside this project"]);
     untrusted("--from tool /usr/bin/true").refused(125, &["has no program called"]);
     run(&net, "uvx --no-sources tool").refused(125, &["would not see your copy"]);
+}
+
+#[test]
+fn the_real_launcher_does_not_overrule_the_index_of_a_project_a_script_or_a_flag() {
+    let net = with_two_tools();
+    let index = "[[tool.uv.index]]\nurl = 'https://own.corp.test/simple'\ndefault = true";
+    let project = "[project]\nname = 'p'\nversion = '1'\nrequires-python = '>=3.8'\ndependencies = ['tool']";
+    net.world.write("p/pyproject.toml", &format!("{project}\n{index}"));
+    let metadata = format!("/// script\ndependencies = ['tool']\n{index}\n///").replace('\n', "\n# ");
+    net.world.write("s/main.py", &format!("# {metadata}\nimport tool\ntool.main()"));
+    net.world.write("other.toml", &format!("{OURS}default = true"));
+    for command in ["uv run --directory p tool", "uv run s/main.py", "uvx --config-file other.toml tool"] {
+        let blocked = run(&net, command);
+        assert!(blocked.stdout.is_empty() && blocked.stderr.contains("own.corp.test"), "{blocked:#?}");
+        let both = net.world.sh(&format!("bulkhead run --allow private:own.corp.test -- {command}; {command}"));
+        assert_eq!(both.ok(), "ours\nours", "{command}");
+    }
+    assert!(!net.seen().contains("pypi.org"));
+}
+
+#[test]
+fn an_index_that_hides_its_packages_from_strangers_is_never_asked_without_its_login() {
+    let net = with_two_tools();
+    let address = "https://own.corp.test/hidden/simple";
+    let start =
+        |command: &str| net.world.sh(&format!("rm -rf .cache .local/share/bulkhead; bulkhead run -- {command}"));
+    net.world.write(".config/uv/uv.toml", &format!("[[index]]\nurl = '{address}'\nauthenticate = 'always'"));
+    start("uvx tool").refused(125, &["uv logs in to https://own.corp.test", "~/.netrc"]);
+
+    net.world.write(".config/uv/uv.toml", &format!("[[index]]\nurl = '{address}'"));
+    assert_eq!(net.world.sh("uvx tool; rm -rf .cache").ok(), "stranger");
+    for login in [
+        format!("echo machine own.corp.test login me password {REGISTRY_TOKEN} > .netrc"),
+        format!("rm .netrc; uv auth login {address} --username me --password {REGISTRY_TOKEN}"),
+    ] {
+        net.world.sh(&login).ok();
+        assert_eq!((start("uvx tool").ok(), net.world.sh("uvx tool").ok()), ("ours", "ours"), "{login}");
+        start("uvx --no-sources tool").refused(125, &["could seem to lack your packages"]);
+    }
+    net.publish_source(("built", "1.0"), "print('built')", "");
+    let refused = start("uvx built");
+    refused.refused(125, &["built from source", "uv tool install"]);
+    assert_eq!(net.world.sh("uv tool install built; bulkhead run -- uvx built").ok(), "built");
 }

@@ -1,6 +1,9 @@
-//! uv's settings: the system's and the user's `uv.toml`, `UV_*`, and `.netrc`.
+//! uv's settings: the system's and the user's `uv.toml`, and `UV_*`.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod indexes;
+mod logins;
+
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -9,7 +12,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Registry, Surroundings, Variables, canonical, login_of, without_login};
+use self::indexes::{Index, Sources, add_indexes, add_links};
+use super::{Registry, Surroundings, Variables, canonical};
 
 pub const PUBLIC: &str = "https://pypi.org/simple";
 pub const PUBLIC_FILES: &str = "https://files.pythonhosted.org";
@@ -34,15 +38,8 @@ const REQUIREMENT_VARIABLES: [&str; 2] = ["UV_CONSTRAINT", "UV_OVERRIDE"];
 /// A setting with one of these in its name is taken to choose a source, unless it is known.
 const SOURCE_WORDS: [&str; 4] = ["index", "links", "registry", "repository"];
 /// Keys of an index that do not change which package it gives.
-const HARMLESS_INDEX_KEYS: [&str; 7] = [
-    "authenticate",
-    "cache-control",
-    "exclude-newer",
-    "exclude-newer-package",
-    "hash-algorithm",
-    "ignore-error-codes",
-    "publish-url",
-];
+const HARMLESS_INDEX_KEYS: [&str; 6] =
+    ["cache-control", "exclude-newer", "exclude-newer-package", "hash-algorithm", "ignore-error-codes", "publish-url"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -57,93 +54,11 @@ struct File {
     prerelease: Value,
     resolution: Value,
     torch_backend: Value,
+    keyring_provider: Option<String>,
     native_tls: bool,
     system_certs: bool,
     #[serde(flatten)]
     others: BTreeMap<String, IgnoredAny>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Index {
-    name: Option<String>,
-    url: String,
-    default: bool,
-    explicit: bool,
-    format: Option<String>,
-    #[serde(flatten)]
-    others: BTreeMap<String, IgnoredAny>,
-    #[serde(skip)]
-    is_from_file: bool,
-    /// Whether a server's own command or entry gives it.
-    #[serde(skip)]
-    is_chosen: bool,
-}
-
-impl Index {
-    /// `entry` is `URL` or `NAME=URL`.
-    fn of(entry: &str, default: bool) -> Self {
-        let named = entry.split_once('=').filter(|(name, _)| !name.contains([':', '/']));
-        let (name, url) = named.map_or((None, entry), |(name, url)| (Some(name.to_owned()), url));
-        Self { name, url: url.into(), default, ..Self::default() }
-    }
-
-    fn entry(&self) -> String {
-        self.name.as_ref().map_or(self.url.clone(), |name| format!("{name}={}", self.url))
-    }
-
-    /// Whether it can be said in a variable.
-    fn is_plain(&self) -> bool {
-        !self.explicit && self.format.as_deref().is_none_or(|format| format == "simple") && !self.url.contains(' ')
-    }
-
-    fn login_variables(&self) -> Option<[String; 2]> {
-        let name = self.name.as_ref()?.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        Some(["USERNAME", "PASSWORD"].map(|part| format!("UV_INDEX_{name}_{part}")))
-    }
-}
-
-/// What the settings say of where packages come from. Earlier ones count before later ones.
-#[derive(Default)]
-struct Sources {
-    indexes: Vec<Index>,
-    links: Vec<String>,
-    no_index: Option<bool>,
-}
-
-impl Sources {
-    fn add_variables(&mut self, variables: &Variables, is_chosen: bool) {
-        let value = |name: &str| variables.get(name).filter(|value| !value.is_empty());
-        let default = value(DEFAULT).or(value("UV_INDEX_URL")).map(|entry| Index::of(entry, true));
-        let lists = [OTHERS, "UV_EXTRA_INDEX_URL"].into_iter().filter_map(value);
-        let others = lists.flat_map(|list| list.split_whitespace()).map(|entry| Index::of(entry, false));
-        self.indexes.extend(others.chain(default).map(|index| Index { is_chosen, ..index }));
-        self.links.extend(value(LINKS).iter().flat_map(|list| list.split(',')).map(str::to_owned));
-        self.no_index = self.no_index.or(value("UV_NO_INDEX").map(|value| is_true(value)));
-    }
-
-    /// A relative path in a file starts at that file's folder.
-    fn add_file(&mut self, file: &File, folder: &Path) {
-        let anchored =
-            |url: &String| if url.contains("://") { url.clone() } else { folder.join(url).display().to_string() };
-        let older =
-            file.extra_index_url.iter().map(|url| (url, false)).chain(file.index_url.iter().map(|url| (url, true)));
-        let indexes = file.index.iter().cloned().chain(older.map(|(url, default)| Index::of(url, default)));
-        self.indexes.extend(indexes.map(|index| Index { url: anchored(&index.url), is_from_file: true, ..index }));
-        self.links.extend(file.find_links.iter().map(anchored));
-        self.no_index = self.no_index.or(file.no_index);
-    }
-
-    /// In the order in which they are searched, with the default last.
-    fn in_effect(&self) -> Vec<Index> {
-        let (mut urls, mut names) = (BTreeSet::new(), BTreeSet::new());
-        let mut all = self.indexes.clone();
-        all.retain(|index| index.name.as_ref().is_none_or(|name| names.insert(name.clone())));
-        let default = all.iter().find(|index| index.default).cloned().unwrap_or_else(|| Index::of(PUBLIC, true));
-        all.retain(|index| !index.default && !index.explicit && urls.insert(without_login(&index.entry())));
-        all.push(default);
-        if self.no_index == Some(true) { Vec::new() } else { all }
-    }
 }
 
 fn is_true(value: &str) -> bool {
@@ -159,15 +74,18 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
     sources.add_variables(chosen, true);
     sources.add_variables(surroundings.variables, false);
     read_variables(&mut registry, surroundings, chosen);
+    let mut keyring = surroundings.variable("UV_KEYRING_PROVIDER").map(str::to_owned);
     for path in files(surroundings, &mut registry) {
         let file: File = bulkhead_settings::parse(&registry.read(&path, input::LARGE)?, &path.display().to_string())?;
         sources.add_file(&file, path.parent().unwrap_or(&path));
         add_settings(&mut registry, &file, &path);
+        keyring = keyring.or(file.keyring_provider);
     }
     registry.declared.extend(sources.indexes.iter().map(|index| canonical(&index.url)));
-    add_indexes(&mut registry, sources.in_effect(), surroundings, chosen);
+    let indexes = sources.in_effect();
+    add_indexes(&mut registry, &indexes, surroundings, chosen);
     add_links(&mut registry, sources.links, surroundings, chosen);
-    add_netrc(&mut registry, surroundings)?;
+    logins::add(&mut registry, &indexes, keyring.is_some_and(|it| it != "disabled"), surroundings)?;
     // A mirror may list the public files.
     registry.urls.push(PUBLIC_FILES.into());
     Ok(registry)
@@ -264,98 +182,9 @@ fn add_settings(registry: &mut Registry, file: &File, path: &Path) {
     }
 }
 
-fn add_indexes(registry: &mut Registry, indexes: Vec<Index>, surroundings: &Surroundings, chosen: &Variables) {
-    let needs_file = indexes.is_empty() || !indexes.iter().all(Index::is_plain);
-    let mut config = if indexes.is_empty() { "no-index = true\n".to_owned() } else { String::new() };
-    let mut in_variables = Variables::new();
-    for (number, mut index) in indexes.into_iter().enumerate() {
-        if !index.explicit {
-            add_place(registry, &index.url, index.is_chosen, surroundings);
-        }
-        // A login goes by the index's name, which a command could give to any host.
-        let source = if index.is_chosen { chosen } else { surroundings.variables };
-        for variable in index.login_variables().into_iter().flatten() {
-            registry
-                .logins
-                .extend(chosen.get(&variable).or(source.get(&variable)).map(|it| (variable.clone(), it.clone())));
-        }
-        if needs_file && (index.is_from_file || index.url == PUBLIC && !index.is_chosen) {
-            index.name.get_or_insert_with(|| format!("index-{number}"));
-            config += &table_for(&index, registry);
-        } else {
-            let list = in_variables.entry(if index.default { DEFAULT } else { OTHERS }.into()).or_default();
-            *list = format!("{list} {}", index.entry()).trim_start().into();
-        }
-    }
-    for (variable, value) in in_variables {
-        set_with_login(registry, &variable, value);
-    }
-    if needs_file {
-        registry.files.insert(CONFIG.into(), config);
-    }
-}
-
-/// Its login goes to the variables for its name.
-fn table_for(index: &Index, registry: &mut Registry) -> String {
-    if let Some((login, variables)) = login_of(&index.url).zip(index.login_variables()) {
-        let parts = login
-            .splitn(2, ':')
-            .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned());
-        registry.logins.extend(variables.into_iter().zip(parts));
-    }
-    let Index { name, url, default, explicit, format, .. } = index;
-    let [name, url, format] =
-        [name.clone().unwrap_or_default(), without_login(url), format.clone().unwrap_or("simple".into())]
-            .map(Value::from);
-    format!("[[index]]\nname = {name}\nurl = {url}\ndefault = {default}\nexplicit = {explicit}\nformat = {format}\n")
-}
-
-fn add_links(registry: &mut Registry, mut links: Vec<String>, surroundings: &Surroundings, chosen: &Variables) {
-    let mut seen = BTreeSet::new();
-    links.retain(|link| seen.insert(link.clone()));
-    for link in &links {
-        add_place(
-            registry,
-            link,
-            chosen.get(LINKS).is_some_and(|list| list.split(',').any(|it| it == link)),
-            surroundings,
-        );
-        if link.contains(',') {
-            registry.refuse(not_understood("find-links", "uv's settings", "give it a path that has no comma"));
-        }
-    }
-    if !links.is_empty() {
-        set_with_login(registry, LINKS, links.join(","));
-    }
-}
-
-fn set_with_login(registry: &mut Registry, variable: &str, value: String) {
-    let clean = value.split(',').map(without_login).collect::<Vec<_>>().join(",");
-    if value != clean {
-        registry.logins.insert(variable.into(), value);
-    }
-    registry.settings.insert(variable.into(), clean);
-}
-
-/// `place` is an address, or a path on this machine.
-fn add_place(registry: &mut Registry, place: &str, is_chosen: bool, surroundings: &Surroundings) {
-    registry.urls.push(canonical(place));
-    if place.contains("://") && !place.starts_with("file://") {
-        return;
-    }
-    let text = place
-        .strip_prefix("file://")
-        .map_or(place.into(), |rest| percent_encoding::percent_decode_str(rest).decode_utf8_lossy());
-    // An install's own code can read it, so only the user's own variables and files can name one.
-    let is_the_users =
-        !is_chosen || surroundings.variables.iter().any(|(name, it)| name.starts_with("UV_") && it.contains(place));
-    match Path::new(&*text).canonicalize() {
-        Ok(path) if is_the_users && text.starts_with('/') && !surroundings.home.starts_with(&path) => registry.local_sources.push(text.into_owned().into()),
-        Err(error) if text.starts_with('/') && is_the_users => registry.refuse(format!("uv takes packages from {text}: {error}\n  check that path")),
-        _ => registry.refuse(format!(
-            "uv takes packages from {text}, which an install may not read\n  name a folder of its own, by its full path, in ~/.config/uv/uv.toml"
-        )),
-    }
+/// Takes away the variables that name indexes.
+pub fn remove_indexes(settings: &mut Variables) {
+    settings.retain(|name, _| ![DEFAULT, OTHERS].contains(&name.as_str()));
 }
 
 /// `answer` is what `uv tool run --show-settings` has printed. Fails if uv would take a package from elsewhere.
@@ -378,19 +207,6 @@ pub fn compare(registry: &Registry, answer: &str) -> Result<()> {
         !rest.starts_with("true") || has_no_index,
         "uv uses no index, by a setting that Bulkhead does not understand\n  {fix}"
     );
-    Ok(())
-}
-
-/// Only if it names one of the indexes, since a login rules out source builds.
-fn add_netrc(registry: &mut Registry, surroundings: &Surroundings) -> Result<()> {
-    let named = surroundings.variable("NETRC").and_then(|path| surroundings.path(path));
-    let path = named.unwrap_or_else(|| surroundings.home.join(".netrc"));
-    let text = bulkhead_settings::text_if_present(&path, bulkhead_settings::input::SMALL)?.unwrap_or_default();
-    let is_index = |word: &str| registry.urls.iter().any(|url| url.split(['/', ':']).nth(3) == Some(word));
-    if text.split_whitespace().any(is_index) {
-        registry.logins.insert("NETRC".into(), path.display().to_string());
-        registry.login_files.push(path);
-    }
     Ok(())
 }
 

@@ -1,0 +1,29 @@
+//! Worktrees that the user adds while a server runs. Git in the sandbox takes one that it cannot see for deleted, and
+//! `git worktree prune` would remove its index and its HEAD. So its git directory is made read-only.
+
+use std::path::Path;
+
+use super::Survey;
+use crate::compile::View;
+use crate::discover::{Facts, MAX_NESTED_GIT_DIRS, names_in};
+use crate::git;
+
+/// `dot_git` is what `git_dir` names as its worktree's file. A server may have written that, so the file has to agree.
+pub fn is_out_of_reach(git_dir: &Path, dot_git: &Path, view: &View) -> bool {
+    let Some(work_tree) = dot_git.parent() else { return false };
+    !view.lets_write(work_tree) && git::path_in(dot_git, "gitdir: ", work_tree).as_deref() == Some(git_dir)
+}
+
+/// Asks for another survey whenever a new worktree may be complete.
+pub fn watch_for_new(survey: &mut Survey, facts: &Facts, view: &View) {
+    for repository in &facts.protections.repositories {
+        let folder = repository.common_dir.join("worktrees");
+        if !view.lets_write(&folder) {
+            continue;
+        }
+        let git_dirs = names_in(&folder).take(MAX_NESTED_GIT_DIRS).map(|name| folder.join(name));
+        survey.input_folders.extend(git_dirs.filter(|git_dir| !git_dir.join("HEAD").exists()));
+        survey.input_folders.insert(folder.clone());
+        survey.depends_on(folder);
+    }
+}
