@@ -30,14 +30,15 @@ pub fn masked(text: &str, format: Format) -> Result<String> {
         }
     }
     let mut strings = Vec::new();
-    collect_strings(&root, &mut strings);
+    collect_strings(&root, body, &mut strings);
     strings.sort_by_key(|(span, _)| span.start);
+    strings.dedup_by_key(|(span, _)| span.start);
     let (mut edits, mut end) = (Vec::new(), 0);
     for (span, text) in strings {
         hide_comments(body, end..span.start, format, &mut edits);
         end = span.end;
         let replacement = shown.get(&span.start).map_or(HIDDEN, String::as_str);
-        if replacement != text {
+        if text.is_some_and(|text| text != replacement) {
             edits.push((span, Format::quote(replacement)));
         }
     }
@@ -45,16 +46,26 @@ pub fn masked(text: &str, format: Format) -> Result<String> {
     Ok(apply(body, edits))
 }
 
-fn collect_strings<'a>(node: &'a Node, strings: &mut Vec<(Range<usize>, &'a str)>) {
+/// A key in quotes comes without its text, since it stays as it is.
+fn collect_strings<'a>(node: &'a Node, body: &str, strings: &mut Vec<(Range<usize>, Option<&'a str>)>) {
     match &node.kind {
-        Kind::Text(text) => strings.push((node.span.clone(), text)),
-        Kind::List(items) => items.iter().for_each(|item| collect_strings(item, strings)),
-        Kind::Table(fields) => fields.iter().for_each(|field| collect_strings(&field.value, strings)),
+        Kind::Text(text) => strings.push((node.span.clone(), Some(text))),
+        Kind::List(items) => items.iter().for_each(|item| collect_strings(item, body, strings)),
+        Kind::Table(fields) => {
+            for field in fields {
+                // With an escape it is spelled otherwise, and a part of it may be taken for a comment.
+                let quoted = Format::quote(&field.key);
+                if body[field.key_start..].starts_with(&quoted) {
+                    strings.push((field.key_start..field.key_start + quoted.len(), None));
+                }
+                collect_strings(&field.value, body, strings);
+            }
+        }
         Kind::Null | Kind::Other => {}
     }
 }
 
-/// `gap` lies between two strings. A key that looks like the start of a comment is hidden too, which does no harm.
+/// `gap` lies between two strings.
 fn hide_comments(text: &str, mut gap: Range<usize>, format: Format, edits: &mut Vec<Edit>) {
     let kinds: &[(&str, &str)] = if format == Format::Toml { &[("#", "\n")] } else { &[("//", "\n"), ("/*", "*/")] };
     loop {
@@ -63,7 +74,8 @@ fn hide_comments(text: &str, mut gap: Range<usize>, format: Format, edits: &mut 
         let Some((at, end)) = starts.min() else { return };
         let comment = gap.start + at..gap.start + rest[at..].find(end).map_or(rest.len(), |length| at + length);
         gap.start = comment.end;
-        edits.push((comment, format!(" {HIDDEN} ")));
+        let line_ends = "\n".repeat(text[comment.clone()].matches('\n').count());
+        edits.push((comment, format!(" {HIDDEN} {line_ends}")));
     }
 }
 
@@ -134,6 +146,12 @@ mod tests {
             let shown = masked(text, format).unwrap();
             assert!(!shown.contains("made-up") && shown.contains("npx"), "{shown}");
         }
+    }
+
+    #[test]
+    fn a_key_is_no_comment_and_every_line_stays() {
+        let shown = masked("{\"src/*\": true, /* a\nb */\n\"https://a\": 1}", Format::Json).unwrap();
+        assert_eq!(shown, "{\"src/*\": true, /* ... \n*/\n\"https://a\": 1}");
     }
 
     #[test]

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use bulkhead_shim::program::is_executable;
 use bulkhead_store::{Ecosystem, Source, Spec, python_name, without_login};
 use serde::Deserialize;
 
@@ -81,7 +82,7 @@ impl Launch<'_> {
             return None;
         }
         let folders = self.caller.search_path.iter().filter(|folder| folder.is_absolute());
-        let program = folders.map(|folder| folder.join(name)).find(|path| path.is_file())?;
+        let program = folders.map(|folder| folder.join(name)).find(|path| is_executable(path))?;
         let real = program.canonicalize().ok()?;
         let folder = real.ancestors().find(|it| it.ends_with(Path::new(MODULES).join(name))).map(Path::to_owned);
         Some(OwnCopy { program, folder, interpreter: None, editable: Vec::new() })

@@ -62,8 +62,8 @@ pub struct Registry {
     pub(crate) declared: Vec<String>,
     /// The project whose settings an install has to be checked against, if it has no pin yet.
     pub project: Option<Project>,
-    /// For uv's real launcher: the variables that name indexes, and the files that take the place of the others.
-    for_launcher: Option<(Variables, BTreeMap<PathBuf, String>)>,
+    /// For uv's real launcher: the variables that name indexes, and the text of its file.
+    for_launcher: Option<(Variables, String)>,
     /// An index that has a login, and comes before the default one.
     first_private_index: Option<String>,
     /// A setting that may choose a source, and cannot be followed: the cause, and on the next line the fix.
@@ -106,7 +106,7 @@ impl Registry {
         if let Some(index) = &self.first_private_index {
             bail!(
                 "{why}, and without its login {index} could seem to lack your packages, so that another index's would be taken\n  \
-                 install the tool with `uv tool install`, or a project's packages with `uv sync`"
+                 install it yourself, with `uv tool install` or into a venv, and make that program or that venv's python the entry's command"
             );
         }
         Ok(())
@@ -114,10 +114,10 @@ impl Registry {
 
     /// With the settings in the form that the real launcher needs.
     pub fn for_real_launcher(mut self) -> Self {
-        if let Some((variables, files)) = self.for_launcher.take() {
+        if let Some((variables, config)) = self.for_launcher.take() {
             pypi::remove_indexes(&mut self.settings);
             self.settings.extend(variables);
-            self.files.extend(files);
+            self.files.insert(UV_CONFIG.into(), config);
         }
         self
     }

@@ -117,18 +117,32 @@ fn a_tool_that_the_user_has_installed_stays_theirs() {
 #[test]
 fn the_real_launcher_does_not_overrule_the_index_of_a_project_a_script_or_a_flag() {
     let net = with_two_tools();
-    let index = "[[tool.uv.index]]\nurl = 'https://own.corp.test/simple'\ndefault = true";
     let project = "[project]\nname = 'p'\nversion = '1'\nrequires-python = '>=3.8'\ndependencies = ['tool']";
-    net.world.write("p/pyproject.toml", &format!("{project}\n{index}"));
-    let metadata = format!("/// script\ndependencies = ['tool']\n{index}\n///").replace('\n', "\n# ");
-    net.world.write("s/main.py", &format!("# {metadata}\nimport tool\ntool.main()"));
+    let (ours, public) = ("'https://own.corp.test/simple'", "'https://open.corp.test/simple'");
+    let as_table = format!("[[tool.uv.index]]\nurl = {ours}\ndefault = true");
     net.world.write("other.toml", &format!("{OURS}default = true"));
-    for command in ["uv run --directory p tool", "uv run s/main.py", "uvx --config-file other.toml tool"] {
-        let blocked = run(&net, command);
-        assert!(blocked.stdout.is_empty() && blocked.stderr.contains("own.corp.test"), "{blocked:#?}");
-        let both = net.world.sh(&format!("bulkhead run --allow private:own.corp.test -- {command}; {command}"));
-        assert_eq!(both.ok(), "ours\nours", "{command}");
+    for (index, user, variables) in [
+        (as_table.clone(), String::new(), String::new()),
+        (as_table, String::new(), format!("UV_INDEX_URL={public}")),
+        (format!("[tool.uv]\nindex-url = {ours}"), String::new(), String::new()),
+        (format!("[tool.uv]\nindex-url = {ours}"), format!("index-url = {public}"), String::new()),
+        (format!("[tool.uv]\nextra-index-url = [{ours}]"), format!("extra-index-url = [{public}]"), String::new()),
+    ] {
+        net.world.write(".config/uv/uv.toml", &user);
+        net.world.write("p/pyproject.toml", &format!("{project}\n{index}"));
+        let metadata = format!("/// script\ndependencies = ['tool']\n{index}\n///").replace('\n', "\n# ");
+        net.world.write("s/main.py", &format!("# {metadata}\nimport tool\ntool.main()"));
+        for command in ["uv run --directory p tool", "uv run s/main.py", "uvx --config-file other.toml tool"] {
+            let start = |launcher: &str| {
+                net.world.sh(&format!("rm -rf .local .cache p/.venv p/uv.lock; {variables} {launcher} {command}"))
+            };
+            let (plain, sandboxed) = (start(""), start("bulkhead run --allow private:own.corp.test --"));
+            assert_eq!((plain.ok(), sandboxed.ok()), ("ours", "ours"), "{index} {user} {variables} {command}");
+        }
     }
+    net.world.sh("rm -rf .local").ok();
+    let blocked = run(&net, "uv run --directory p tool");
+    assert!(blocked.stdout.is_empty() && blocked.stderr.contains("own.corp.test"), "{blocked:#?}");
     assert!(!net.seen().contains("pypi.org"));
 }
 
@@ -151,6 +165,9 @@ fn an_index_that_hides_its_packages_from_strangers_is_never_asked_without_its_lo
         assert_eq!((start("uvx tool").ok(), net.world.sh("uvx tool").ok()), ("ours", "ours"), "{login}");
         start("uvx --no-sources tool").refused(125, &["could seem to lack your packages"]);
     }
+    let by_hand =
+        "uv venv -q v; uv pip install -q --python v tool; bulkhead run -- v/bin/python -c 'import tool; tool.main()'";
+    assert_eq!(net.world.sh(by_hand).ok(), "ours");
     net.publish_source(("built", "1.0"), "print('built')", "");
     let refused = start("uvx built");
     refused.refused(125, &["built from source", "uv tool install"]);

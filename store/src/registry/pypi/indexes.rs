@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{CONFIG, DEFAULT, File, LINKS, OTHERS, PUBLIC, is_true, not_understood};
+use super::{CONFIG, DEFAULT, DEFAULT_URL, EXTRA_URLS, File, LINKS, OTHERS, PUBLIC, is_true, not_understood};
 use crate::registry::{Registry, Surroundings, Variables, canonical, login_of, without_login};
 
 #[derive(Clone, Default, Deserialize)]
@@ -23,9 +23,15 @@ pub struct Index {
     pub others: BTreeMap<String, IgnoredAny>,
     #[serde(skip)]
     is_from_file: bool,
+    /// Whether `index-url` or `extra-index-url` gives it, as a key or a variable. Those rank below all other indexes.
+    #[serde(skip)]
+    is_by_url_setting: bool,
     /// Whether a server's own command or entry gives it.
     #[serde(skip)]
     is_chosen: bool,
+    /// Whether it is PyPI only because nothing names another.
+    #[serde(skip)]
+    is_implied: bool,
 }
 
 impl Index {
@@ -38,6 +44,14 @@ impl Index {
 
     fn entry(&self) -> String {
         self.name.as_ref().map_or(self.url.clone(), |name| format!("{name}={}", self.url))
+    }
+
+    /// For a file, without its login.
+    fn table(&self) -> String {
+        let Self { name, url, default, explicit, format, .. } = self;
+        let name = name.as_deref().map(|name| format!("name = {}\n", Value::from(name))).unwrap_or_default();
+        let [url, format] = [without_login(url), format.clone().unwrap_or("simple".into())].map(Value::from);
+        format!("[[index]]\n{name}url = {url}\ndefault = {default}\nexplicit = {explicit}\nformat = {format}\n")
     }
 
     /// Whether it can be said in a variable.
@@ -62,10 +76,18 @@ pub struct Sources {
 impl Sources {
     pub fn add_variables(&mut self, variables: &Variables, is_chosen: bool) {
         let value = |name: &str| variables.get(name).filter(|value| !value.is_empty());
-        let default = value(DEFAULT).or(value("UV_INDEX_URL")).map(|entry| Index::of(entry, true));
-        let lists = [OTHERS, "UV_EXTRA_INDEX_URL"].into_iter().filter_map(value);
-        let others = lists.flat_map(|list| list.split_whitespace()).map(|entry| Index::of(entry, false));
-        self.indexes.extend(others.chain(default).map(|index| Index { is_chosen, ..index }));
+        for (variable, is_by_url_setting) in [(OTHERS, false), (EXTRA_URLS, true)] {
+            for entry in value(variable).iter().flat_map(|list| list.split_whitespace()) {
+                self.indexes.push(Index { is_chosen, is_by_url_setting, ..Index::of(entry, false) });
+            }
+        }
+        if let Some(entry) = value(DEFAULT).or(value(DEFAULT_URL)) {
+            self.indexes.push(Index {
+                is_chosen,
+                is_by_url_setting: value(DEFAULT).is_none(),
+                ..Index::of(entry, true)
+            });
+        }
         self.links.extend(value(LINKS).iter().flat_map(|list| list.split(',')).map(str::to_owned));
         self.no_index = self.no_index.or(value("UV_NO_INDEX").map(|value| is_true(value)));
     }
@@ -76,7 +98,11 @@ impl Sources {
             |url: &String| if url.contains("://") { url.clone() } else { folder.join(url).display().to_string() };
         let older =
             file.extra_index_url.iter().map(|url| (url, false)).chain(file.index_url.iter().map(|url| (url, true)));
-        let indexes = file.index.iter().cloned().chain(older.map(|(url, default)| Index::of(url, default)));
+        let indexes = file
+            .index
+            .iter()
+            .cloned()
+            .chain(older.map(|(url, default)| Index { is_by_url_setting: true, ..Index::of(url, default) }));
         self.indexes.extend(indexes.map(|index| Index { url: anchored(&index.url), is_from_file: true, ..index }));
         self.links.extend(file.find_links.iter().map(anchored));
         self.no_index = self.no_index.or(file.no_index);
@@ -95,7 +121,11 @@ impl Sources {
         let (mut urls, mut names) = (BTreeSet::new(), BTreeSet::new());
         let mut all: Vec<Index> = self.indexes.iter().map(|index| self.by_name(index)).collect();
         all.retain(|index| index.name.as_ref().is_none_or(|name| names.insert(name.clone())));
-        let default = all.iter().find(|index| index.default).cloned().unwrap_or_else(|| Index::of(PUBLIC, true));
+        let default = all
+            .iter()
+            .find(|index| index.default)
+            .cloned()
+            .unwrap_or_else(|| Index { is_implied: true, ..Index::of(PUBLIC, true) });
         all.retain(|index| !index.default && !index.explicit && urls.insert(without_login(&index.entry())));
         all.push(default);
         if self.no_index == Some(true) { Vec::new() } else { all }
@@ -115,24 +145,53 @@ pub fn add_indexes(registry: &mut Registry, indexes: &[Index], surroundings: &Su
             }
         }
     }
-    tell_uv(registry, indexes, indexes.is_empty() || !indexes.iter().all(Index::is_plain));
-    // The real launcher also reads the files of its project, its script and its flags. A variable would overrule those.
-    let mut for_launcher = Registry::default();
-    tell_uv(&mut for_launcher, indexes, true);
-    registry.for_launcher = Some((for_launcher.settings, for_launcher.files));
+    tell_installer(registry, indexes);
+    registry.for_launcher = Some(for_launcher(indexes));
 }
 
-/// In variables, unless `needs_file`: then an index that the user has in a file goes into one.
-fn tell_uv(registry: &mut Registry, indexes: &[Index], needs_file: bool) {
+/// The variables and the file for the real launcher. It also reads the files of its project, its script and its flags,
+/// so each index keeps the form, and with that the rank, which the user has given it.
+fn for_launcher(indexes: &[Index]) -> (Variables, String) {
+    let (mut variables, mut tables, mut extra_urls) = (Variables::new(), String::new(), Vec::new());
+    let mut keys = if indexes.is_empty() { "no-index = true\n".to_owned() } else { String::new() };
+    for index in indexes.iter().filter(|index| !index.is_implied) {
+        let url = Value::from(without_login(&index.url));
+        if !index.is_from_file {
+            let name = match (index.default, index.is_by_url_setting) {
+                (true, true) => DEFAULT_URL,
+                (true, false) => DEFAULT,
+                (false, true) => EXTRA_URLS,
+                (false, false) => OTHERS,
+            };
+            add_to_list(variables.entry(name.into()).or_default(), &without_login(&index.entry()));
+        } else if !index.is_by_url_setting {
+            tables += &index.table();
+        } else if index.default {
+            keys += &format!("index-url = {url}\n");
+        } else {
+            extra_urls.push(url);
+        }
+    }
+    (variables, format!("{keys}extra-index-url = {}\n{tables}", Value::from(extra_urls)))
+}
+
+fn add_to_list(list: &mut String, entry: &str) {
+    *list = format!("{list} {entry}").trim_start().into();
+}
+
+/// In variables, unless an index needs a file: then those that the user has in a file go into one.
+fn tell_installer(registry: &mut Registry, indexes: &[Index]) {
+    let needs_file = indexes.is_empty() || !indexes.iter().all(Index::is_plain);
     let mut config = if indexes.is_empty() { "no-index = true\n".to_owned() } else { String::new() };
     let mut in_variables = Variables::new();
     for (number, mut index) in indexes.iter().cloned().enumerate() {
         if needs_file && (index.is_from_file || index.url == PUBLIC && !index.is_chosen) {
             index.name.get_or_insert_with(|| format!("index-{number}"));
-            config += &table_for(&index, registry);
+            move_login_to_variables(&index, registry);
+            config += &index.table();
         } else {
             let list = in_variables.entry(if index.default { DEFAULT } else { OTHERS }.into()).or_default();
-            *list = format!("{list} {}", index.entry()).trim_start().into();
+            add_to_list(list, &index.entry());
         }
     }
     for (variable, value) in in_variables {
@@ -143,19 +202,13 @@ fn tell_uv(registry: &mut Registry, indexes: &[Index], needs_file: bool) {
     }
 }
 
-/// Its login goes to the variables for its name.
-fn table_for(index: &Index, registry: &mut Registry) -> String {
+fn move_login_to_variables(index: &Index, registry: &mut Registry) {
     if let Some((login, variables)) = login_of(&index.url).zip(index.login_variables()) {
         let parts = login
             .splitn(2, ':')
             .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned());
         registry.logins.extend(variables.into_iter().zip(parts));
     }
-    let Index { name, url, default, explicit, format, .. } = index;
-    let [name, url, format] =
-        [name.clone().unwrap_or_default(), without_login(url), format.clone().unwrap_or("simple".into())]
-            .map(Value::from);
-    format!("[[index]]\nname = {name}\nurl = {url}\ndefault = {default}\nexplicit = {explicit}\nformat = {format}\n")
 }
 
 pub fn add_links(registry: &mut Registry, mut links: Vec<String>, surroundings: &Surroundings, chosen: &Variables) {

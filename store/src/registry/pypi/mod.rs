@@ -21,6 +21,8 @@ pub const PUBLIC_FILES: &str = "https://files.pythonhosted.org";
 pub const CONFIG: &str = "/etc/uv/uv.toml";
 const DEFAULT: &str = "UV_DEFAULT_INDEX";
 const OTHERS: &str = "UV_INDEX";
+const DEFAULT_URL: &str = "UV_INDEX_URL";
+const EXTRA_URLS: &str = "UV_EXTRA_INDEX_URL";
 const LINKS: &str = "UV_FIND_LINKS";
 const CARRIED: [&str; 9] = [
     "UV_EXCLUDE_NEWER",
@@ -92,7 +94,7 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
 }
 
 fn read_variables(registry: &mut Registry, surroundings: &Surroundings, chosen: &Variables) {
-    let known = [DEFAULT, OTHERS, LINKS, "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_NO_INDEX", "UV_PUBLISH_INDEX"];
+    let known = [DEFAULT, OTHERS, LINKS, DEFAULT_URL, EXTRA_URLS, "UV_NO_INDEX", "UV_PUBLISH_INDEX"];
     for (name, value) in surroundings.variables.iter().chain(chosen).filter(|(_, value)| !value.is_empty()) {
         let is_login = ["_USERNAME", "_PASSWORD"].iter().any(|end| name.ends_with(end));
         if CARRIED.contains(&name.as_str()) {
