@@ -60,6 +60,11 @@ impl PrivateHome {
             && !is_journal(path)
     }
 
+    /// Whether `path` is in the working folder, or directly in HOME, and so not another project's.
+    pub fn is_at_hand(&self, path: &Path) -> bool {
+        self.working_folder.as_ref().is_some_and(|folder| path.starts_with(folder)) || path.parent() == Some(&self.at)
+    }
+
     /// The mount that keeps the server from seeing its private home's file at `path`.
     pub fn mount_over<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.ancestors().filter(|place| self.mount_points.contains(*place)).last()
@@ -103,7 +108,11 @@ impl PrivateHome {
     /// For a file that the server has from an earlier run, where the caller has one too.
     pub fn other_version(&self, path: &Path, real_path: &Path, advice: &Advice) -> String {
         let Redirect { fix, .. } = self.lost_write(path, false, Some(real_path), advice);
-        format!("does not see your {}, but a file of its own, at {}\n  {fix}", path.display(), real_path.display())
+        format!(
+            "does not see your {}, but a file of its own, at {}\n  if it needs neither, remove that one\n  {fix}",
+            path.display(),
+            real_path.display()
+        )
     }
 
     /// For the data of a server that has begun anew in its private home, although the caller has data of that name.

@@ -62,8 +62,11 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Cli
     let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&accommodation.notice).cloned().collect();
     let (lender, additions) = secrets.map(|pending| pending.lend(sandbox)).transpose()?.unzip();
     let outside = gate::Outside::prepare(&sandbox.network, lender, &mut warnings)?;
-    let home =
-        if plan.is_install_step { None } else { Some(HomeWatch::new(sandbox, &mut container, dirs, &mut warnings)?) };
+    let home = if plan.is_install_step {
+        None
+    } else {
+        Some(HomeWatch::new(&plan.name, sandbox, &mut container, dirs, &mut warnings)?)
+    };
     // A failure that the child has reported by now comes after the warnings, which may explain it.
     let completed = masks.as_mut().map_or(Ok(Vec::new()), |masks| masks.complete(&mut container));
     warnings.extend(completed.iter().flatten().cloned());

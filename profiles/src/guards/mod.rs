@@ -75,12 +75,17 @@ impl Guards {
         self.facts.protections.tops.iter()
     }
 
-    /// The grants whose parent folder the server does not see. When one is replaced, the server goes on seeing the old one.
+    /// The grants that give more than the folder around them. When one is replaced, it stays a grant of the old one.
     pub fn lone_grants(&self) -> impl Iterator<Item = &PathBuf> {
-        self.facts.grants.iter().map(|grant| &grant.found.path).filter(|path| self.is_lone(path))
+        let is_in_read_only = |path: &Path| path.parent().is_some_and(|folder| !self.view.lets_write(folder));
+        let lone =
+            self.facts.grants.iter().filter(move |it| {
+                self.hides_parent_of(&it.found.path) || it.writable && is_in_read_only(&it.found.path)
+            });
+        lone.map(|grant| &grant.found.path)
     }
 
-    fn is_lone(&self, path: &Path) -> bool {
+    fn hides_parent_of(&self, path: &Path) -> bool {
         path.parent().is_some_and(|folder| !self.view.shows(folder))
     }
 
@@ -119,7 +124,7 @@ impl Surveyor<'_> {
     ) -> Result<Survey> {
         let mut facts = self.planned.facts.clone();
         // The server does not see a new folder at such a path, so nothing in that needs a cover.
-        for folder in removed.iter().filter(|folder| self.planned.is_lone(folder)) {
+        for folder in removed.iter().filter(|folder| self.planned.hides_parent_of(folder)) {
             facts.grants.retain(|grant| !grant.found.path.starts_with(folder));
         }
         for found in facts.never.iter_mut().chain(&mut facts.hidden) {
@@ -159,6 +164,7 @@ impl Surveyor<'_> {
     fn survey(&mut self, facts: &Facts) -> Survey {
         let mut survey =
             Survey { covers: covers(&self.view), watch: compile::watch(facts, &self.view), ..Survey::default() };
+        worktrees::cover_moved(&mut survey, facts, &self.view);
         survey.watch.guarded.extend(survey.covers.keys().cloned());
         stand_ins::add(&mut survey, facts, &self.view, &mut self.index_history);
         worktrees::watch_for_new(&mut survey, facts, &self.view);
@@ -168,6 +174,11 @@ impl Surveyor<'_> {
     /// Whether the server could make or change a file of this name, were it not covered.
     pub fn could_write(&self, path: &Path) -> bool {
         path.parent().is_some_and(|folder| self.view.lets_write(folder))
+    }
+
+    /// Whether the server would see a new file of this name.
+    pub fn could_see(&self, path: &Path) -> bool {
+        !self.planned.hides_parent_of(path)
     }
 
     /// Whether it is one that no server may have or make, such as a policy, and did not exist at the start.

@@ -1,17 +1,33 @@
-//! Worktrees that the user adds while a server runs. Git in the sandbox takes one that it cannot see for deleted, and
+//! Worktrees that the user adds or moves while a server runs. Git in the sandbox takes one that it cannot see for deleted, and
 //! `git worktree prune` would remove its index and its HEAD. So its git directory is made read-only.
 
 use std::path::Path;
 
+use bulkhead_shim::mount_helper::Cover;
+
 use super::Survey;
 use crate::compile::View;
-use crate::discover::{Facts, MAX_NESTED_GIT_DIRS, names_in};
+use crate::discover::{Facts, MAX_NESTED_GIT_DIRS, Role, names_in};
 use crate::git;
 
 /// `dot_git` is what `git_dir` names as its worktree's file. A server may have written that, so the file has to agree.
 pub fn is_out_of_reach(git_dir: &Path, dot_git: &Path, view: &View) -> bool {
     let Some(work_tree) = dot_git.parent() else { return false };
     !view.lets_write(work_tree) && git::path_in(dot_git, "gitdir: ", work_tree).as_deref() == Some(git_dir)
+}
+
+/// For the worktrees that the server could write at its start.
+pub fn cover_moved(survey: &mut Survey, facts: &Facts, view: &View) {
+    for (role, found) in &facts.protections.found {
+        if let Role::NestedGitDir(Some(dot_git)) = role
+            && view.lets_write(&found.path)
+        {
+            survey.depends_on(found.path.join("gitdir"));
+            if is_out_of_reach(&found.path, dot_git, view) {
+                survey.covers.insert(found.path.clone(), Cover::ReadOnly);
+            }
+        }
+    }
 }
 
 /// Asks for another survey whenever a new worktree may be complete.

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bulkhead_profiles::advice::{Advice, word};
+use bulkhead_profiles::policy::ServerName;
 use bulkhead_profiles::{PrivateHome, Redirect};
 
 use crate::audit::{Event, Reporter};
@@ -65,9 +66,11 @@ impl LostWrites {
         if let Some(mount) = self.home.mount_over(&path) {
             if file.is_file() && file.len() > 0 {
                 self.covering.insert(mount.to_owned());
+                self.at_start.insert(path, version(file));
             }
         } else if self.home.is_looked_for_outside(&path) {
-            if file.is_file() && self.doubled.len() < MAX_WARNINGS && has_content(&path) {
+            if file.is_file() && self.doubled.len() < MAX_WARNINGS && self.home.is_at_hand(&path) && has_content(&path)
+            {
                 self.doubled.insert(path.clone());
             }
             self.at_start.insert(path, version(file));
@@ -77,14 +80,15 @@ impl LostWrites {
     }
 
     /// What the user has to be told of the files that [`Self::note`] has had. `kept_in` is the private home's real path.
-    pub fn warnings(&self, kept_in: &Path) -> Vec<String> {
+    pub fn warnings(&self, server: &ServerName, kept_in: &Path) -> Vec<String> {
         let real_path = |path: &Path| kept_in.join(path.strip_prefix(&self.home.at).unwrap_or(path));
         let mut warnings = Vec::new();
         for mount in self.covering.iter().take(MAX_WARNINGS) {
+            // It is the place of a mount, which a running server would lose with it.
             let real_path = real_path(mount);
             warnings.push(format!(
                 "now sees your {}, and no longer what it has saved under that name at {}\n  \
-                 copy what you need from there; to put the rest aside, run: mv -v {} \"$(mktemp -d)\"",
+                 copy what you need from there; to put the rest aside, run: bulkhead stop {server}; mv -v {} \"$(mktemp -d)\"",
                 mount.display(),
                 real_path.display(),
                 word(&real_path)
@@ -96,12 +100,16 @@ impl LostWrites {
 
     /// For each file that is there later. `kept_in` is the private home's real path, unless the file is in `/tmp`.
     pub fn check(&mut self, path: PathBuf, file: &Metadata, kept_in: Option<&Path>, reporter: &Reporter) {
-        if self.reports > MAX_RECORDS || self.known.contains(&path) || self.home.mount_over(&path).is_some() {
+        if self.reports > MAX_RECORDS || self.known.contains(&path) {
             return;
         }
         let real_path = |path: &Path| Some(kept_in?.join(path.strip_prefix(&self.home.at).ok()?));
         let is_written = file.is_file() && file.len() > 0;
-        if self.home.is_looked_for_outside(&path) {
+        // A launch makes folders and empty files as places for its mounts.
+        if !is_written && self.home.mount_over(&path).is_some() {
+            return;
+        }
+        if self.home.is_looked_for_outside(&path) || self.home.mount_over(&path).is_some() {
             let is_changed = match self.at_start.get(&path) {
                 Some(before) => *before != version(file) && !file.is_dir(),
                 None => true,

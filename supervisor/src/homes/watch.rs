@@ -9,6 +9,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use bulkhead_profiles::policy::ServerName;
 use bulkhead_profiles::{Dirs, Sandbox};
 use bulkhead_shim::Container;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
@@ -48,7 +49,13 @@ struct Inspector {
 
 impl HomeWatch {
     /// Must come before the server starts. Fails if its home is too large for that.
-    pub fn new(sandbox: &Sandbox, container: &mut Container, dirs: &Dirs, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn new(
+        name: &ServerName,
+        sandbox: &Sandbox,
+        container: &mut Container,
+        dirs: &Dirs,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         let mut folders = dirs.folders_of_home(sandbox.home.file_name().unwrap_or_default());
         folders[0] = sandbox.home.clone();
         let mut lost_writes = sandbox.private_home.clone().map(|home| LostWrites::new(home, sandbox.advice.clone()));
@@ -63,7 +70,7 @@ impl HomeWatch {
                 lost_writes.note(lost_writes.home().at.join(path), file);
             }
         });
-        warnings.extend(lost_writes.iter().flat_map(|it| it.warnings(&sandbox.home)));
+        warnings.extend(lost_writes.iter().flat_map(|it| it.warnings(name, &sandbox.home)));
         let limit = DiskLimit::new(sandbox, size, dirs)?;
         let inspector = Inspector { folders, temporary, lost_writes, limit, excess: None };
         Ok(Self { inspector: Arc::new(Mutex::new(inspector)), due: Instant::now() + DELAY, thread: None })

@@ -34,7 +34,7 @@ pub struct History {
     pub need: Need,
     /// Every path that has had a cover in this run, or that no server may make.
     pub guarded: BTreeSet<PathBuf>,
-    /// The grants whose parent folder the server does not see, each with the inode that the server has.
+    /// The grants that give more than the folder around them, each with the inode that the server has.
     lone_grants: BTreeMap<PathBuf, Option<u64>>,
     /// Those of `guarded` that have no file now.
     absent: BTreeSet<PathBuf>,
@@ -130,6 +130,9 @@ impl History {
     fn add_new_file(&mut self, path: &Path, is_renamed: bool, survey: &Survey, surveyor: &Surveyor) {
         if self.lone_grants.remove(path).is_some() {
             self.stale.push(path.to_owned());
+            if surveyor.could_see(path) {
+                self.need = Need::StopAndLook;
+            }
             return;
         }
         // A new folder counts for what it may hold, as `.git` does for `.git/hooks`.

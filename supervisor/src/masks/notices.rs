@@ -126,11 +126,9 @@ impl Notices {
     }
 }
 
-/// For a grant whose parent folder the server does not see.
+/// For a grant that gives more than the folder around it.
 fn replaced(path: &Path, reporter: &Reporter) {
     let shown = path.display();
-    reporter.say(&format!(
-        "{shown} was replaced, and the server still has the old one, which is no longer at that path\n  start it again"
-    ));
+    reporter.say(&format!("{shown} was replaced, and the server's grant is still for the old one\n  start it again"));
     reporter.record(Event::GrantReplaced { path: &path.to_string_lossy() });
 }

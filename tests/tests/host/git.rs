@@ -224,6 +224,18 @@ fn a_worktree_that_the_server_cannot_see_is_not_pruned() {
 }
 
 #[test]
+fn a_worktree_that_is_moved_out_of_the_grant_becomes_read_only() {
+    let world = repository("");
+    world.sh("git -C p worktree add -q inside").ok();
+    let (mut server, probe) = (world.server("--write p"), "test -w p/.git/worktrees/inside/index; echo $?");
+    assert_eq!(server.ask(probe), "0");
+    world.sh("git -C p worktree move inside ../outside").ok();
+    eventually("it is read-only", || server.ask(probe) == "1");
+    world.sh("git -C outside commit -q --allow-empty -m more; git -C p config a.b c").ok();
+    server.finish().ok();
+}
+
+#[test]
 fn git_commits_in_a_submodule_and_cannot_change_what_runs_later_there() {
     let world = repository("");
     world

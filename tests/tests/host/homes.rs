@@ -66,6 +66,15 @@ fn a_write_is_reported_while_the_server_runs_and_its_own_state_is_not() {
 }
 
 #[test]
+fn a_write_is_reported_when_a_grant_has_lost_its_place_in_the_private_home() {
+    let world = World::with("mkdir notes");
+    let mut server = world.server("--write notes");
+    world.sh("mv .local/share/bulkhead/homes/*/notes aside").ok();
+    server.ask("mkdir -p notes; echo text > notes/new");
+    world.await_saying("notes/new, but in its private home");
+}
+
+#[test]
 fn a_new_tree_gets_one_grant_which_is_told_once() {
     let world = World::with("");
     let said = world.run("", "mkdir -p new/a/b new/c; echo text | tee new/a/b/one new/c/two").stderr;

@@ -159,9 +159,15 @@ fn a_granted_folder_that_is_removed_and_made_again_is_reported() {
     let world = repository("");
     let mut server = world.server("--write p");
     world.sh("cp -a p copy; rm -rf p; git clone -q copy p; git -C p config a.b c; sed -i s/a/b/ p/.npmrc").ok();
-    world.await_saying("/p was replaced, and the server still has the old one");
+    world.await_saying("/p was replaced, and the server's grant is still for the old one");
     assert_eq!(server.ask("ls -A p"), "");
     server.finish().ok();
+
+    let world = World::with("mkdir -p p/out");
+    let mut server = world.server("--read p --write p/out");
+    world.sh("rmdir p/out; mkdir p/out; echo made-up > p/out/.env").ok();
+    world.await_saying("p/out was replaced, and the server's grant is still for the old one");
+    assert_comes_to_fail(&world, &mut server, "test -s out/.env");
 }
 
 #[test]
@@ -178,7 +184,7 @@ fn a_file_that_is_granted_alone_and_then_replaced_is_reported() {
     let world = World::with("echo old > data.json");
     let server = world.server("--write data.json");
     world.sh("sed -i s/old/new/ data.json").ok();
-    world.await_saying("data.json was replaced, and the server still has the old one");
+    world.await_saying("data.json was replaced, and the server's grant is still for the old one");
     server.finish().ok();
     assert_eq!(world.run("--write data.json", "cat data.json").ok(), "new");
 
@@ -187,7 +193,7 @@ fn a_file_that_is_granted_alone_and_then_replaced_is_reported() {
     server.signal(Signal::SIGSTOP);
     world.sh(&format!("{FLOOD}; sed -i s/old/new/ data.json")).ok();
     server.signal(Signal::SIGCONT);
-    world.await_saying("data.json was replaced, and the server still has the old one");
+    world.await_saying("data.json was replaced, and the server's grant is still for the old one");
 }
 
 #[test]
