@@ -26,7 +26,10 @@ fn a_file_that_the_user_would_look_for_outside_is_reported_and_the_fix_keeps_it(
         let write = format!("mkdir -p \"$(dirname {0})\"; echo text > {0}", quote(&path));
         let run = |flags: &str| world.sh(&format!("cd ./{folder}; {}", World::launch(flags, &write)));
         let lost = run("");
-        let [record] = &world.audited("private_write")[..] else { panic!("{lost:#?}") };
+        // On a slow machine, a folder may be reported too, before its file is there.
+        let mut records = world.audited("private_write");
+        records.retain(|it| !std::path::Path::new(it["real_path"].as_str().unwrap()).is_dir());
+        let [record] = &records[..] else { panic!("{lost:#?}") };
         let real_path = record["real_path"].as_str().unwrap();
         lost.says(0, &[&format!("wrote {path}, but in its private home: the file is at {real_path}\n")]);
         assert_eq!(
@@ -78,8 +81,22 @@ fn a_write_is_reported_when_a_grant_has_lost_its_place_in_the_private_home() {
 fn a_new_tree_gets_one_grant_which_is_told_once() {
     let world = World::with("");
     let said = world.run("", "mkdir -p new/a/b new/c; echo text | tee new/a/b/one new/c/two").stderr;
-    assert_eq!((said.matches("wrote").count(), said.matches("--write").count()), (2, 1), "{said}");
+    assert_eq!((said.matches("the file is at").count(), said.matches("--write").count()), (2, 1), "{said}");
     assert!(advice::flags(&said, "wrote").ends_with("/new"), "{said}");
+}
+
+#[test]
+fn an_empty_folder_is_reported_with_the_grant_that_also_keeps_its_later_files() {
+    let world = World::with("");
+    let mut server = world.server("");
+    server.ask("mkdir new");
+    world.await_saying("/new, but in its private home: the folder is at");
+    server.ask("echo text > new/one");
+    server.finish().ok();
+    let records = world.audited("private_write");
+    let [folder, file] = &records[..] else { panic!("{records:#?}") };
+    assert_eq!(folder["grant"], format!("--write {}/new", world.home.display()));
+    assert_eq!(file["grant"], folder["grant"]);
 }
 
 #[test]
