@@ -105,11 +105,12 @@ impl LostWrites {
         }
         let real_path = |path: &Path| Some(kept_in?.join(path.strip_prefix(&self.home.at).ok()?));
         let is_written = file.is_file() && file.len() > 0;
+        let is_under_mount = self.home.mount_over(&path).is_some();
         // A launch makes folders and empty files as places for its mounts.
-        if !is_written && self.home.mount_over(&path).is_some() {
+        if is_under_mount && !is_written {
             return;
         }
-        if self.home.is_looked_for_outside(&path) || self.home.mount_over(&path).is_some() {
+        if is_under_mount || self.home.is_looked_for_outside(&path) {
             let is_changed = match self.at_start.get(&path) {
                 Some(before) => *before != version(file) && !file.is_dir(),
                 None => true,
