@@ -121,6 +121,7 @@ fn the_real_launcher_does_not_overrule_the_index_of_a_project_a_script_or_a_flag
     let (ours, public) = ("'https://own.corp.test/simple'", "'https://open.corp.test/simple'");
     let as_table = format!("[[tool.uv.index]]\nurl = {ours}\ndefault = true");
     net.world.write("other.toml", &format!("{OURS}default = true"));
+    let commands = ["uv run --directory p tool", "uv run s/main.py", "uvx --config-file other.toml tool"];
     for (index, user, variables) in [
         (as_table.clone(), String::new(), String::new()),
         (as_table, String::new(), format!("UV_INDEX_URL={public}")),
@@ -132,7 +133,7 @@ fn the_real_launcher_does_not_overrule_the_index_of_a_project_a_script_or_a_flag
         net.world.write("p/pyproject.toml", &format!("{project}\n{index}"));
         let metadata = format!("/// script\ndependencies = ['tool']\n{index}\n///").replace('\n', "\n# ");
         net.world.write("s/main.py", &format!("# {metadata}\nimport tool\ntool.main()"));
-        for command in ["uv run --directory p tool", "uv run s/main.py", "uvx --config-file other.toml tool"] {
+        for command in commands {
             let start = |launcher: &str| {
                 net.world.sh(&format!("rm -rf .local .cache p/.venv p/uv.lock; {variables} {launcher} {command}"))
             };
@@ -140,9 +141,11 @@ fn the_real_launcher_does_not_overrule_the_index_of_a_project_a_script_or_a_flag
             assert_eq!((plain.ok(), sandboxed.ok()), ("ours", "ours"), "{index} {user} {variables} {command}");
         }
     }
-    net.world.sh("rm -rf .local").ok();
-    let blocked = run(&net, "uv run --directory p tool");
-    assert!(blocked.stdout.is_empty() && blocked.stderr.contains("own.corp.test"), "{blocked:#?}");
+    for command in commands {
+        net.world.sh("rm -rf .local").ok();
+        let blocked = run(&net, command);
+        assert!(blocked.stdout.is_empty() && blocked.stderr.contains("own.corp.test"), "{blocked:#?}");
+    }
     assert!(!net.seen().contains("pypi.org"));
 }
 
