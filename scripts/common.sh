@@ -57,7 +57,7 @@ make_stage() {
     for package in tests/mcp tests/stand-ins; do
         [ $package/node_modules -nt $package/package-lock.json ] || npm ci --prefix $package --ignore-scripts --silent
     done
-    cp -r tests/mcp tests/stand-ins tests/bed tests/formats examples packaging/policy.schema.json "$stage/"
+    cp -r tests/mcp tests/stand-ins tests/bed tests/formats tests/plans examples packaging/policy.schema.json "$stage/"
     chmod -R a+rX "$stage"
 }
 

@@ -8,6 +8,17 @@ fn home_of_version(version: u32) -> World {
     World::with(&format!("cp -r {}/formats/{version}/. .; mkdir notes", stage().display()))
 }
 
+/// A home and a binding are found by the identity's digest, which is in the name of each home here.
+#[test]
+fn each_listed_command_keeps_its_plan_and_its_identity() {
+    let mut world = World::with("");
+    world.prelude += "mkdir /run/home; chown 1000 /run/home";
+    let plans = stage().join("plans").display().to_string();
+    let difference = format!("HOME=/run/home {plans}/print $BIN/bulkhead | diff -U 12 {plans}/expected.txt -");
+    let outcome = world.sh(&difference);
+    assert_eq!(outcome.status, 0, "{}{}", outcome.stdout, outcome.stderr);
+}
+
 #[test]
 fn a_policy_its_binding_and_a_home_of_version_1_still_serve() {
     let mut world = home_of_version(1);
