@@ -5,6 +5,8 @@
 #![forbid(unsafe_code)]
 
 pub mod advice;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod policy;
 pub mod secrets;
 
@@ -18,7 +20,6 @@ mod git;
 mod guards;
 mod identity;
 mod install;
-mod launchers;
 mod plan;
 mod planning;
 mod private_home;
@@ -39,8 +40,6 @@ pub use self::entry_rules::{ENTRY_PREFIX, EntryRules};
 pub use self::guards::{Guards, Survey, Surveyor};
 pub use self::identity::Identity;
 pub use self::install::{Errand, Terms, plan_step};
-#[cfg(fuzzing)]
-pub use self::launchers::fuzz;
 pub use self::plan::{
     Borrowing, Confinement, Exposure, Network, Package, Plan, Sandbox, SecretSource, TRUST_FILES, Watch,
 };
@@ -116,7 +115,7 @@ pub fn errand(request: &Request, dirs: &Dirs) -> Result<Errand> {
 
 /// Fails if these arguments of `docker` or `podman` ask for what no sandbox can do.
 pub fn check_engine_command(args: &[String]) -> Result<()> {
-    profile::built_in_engine().and_then(|engine| launchers::docker::check(&engine, args))
+    profile::built_in_engine().and_then(|engine| bulkhead_launchers::docker::check(&engine, args))
 }
 
 /// The paths that exist and that no grant may name.

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
+use bulkhead_launchers::Launcher;
+use bulkhead_launchers::docker::Engine;
+use bulkhead_launchers::interpreter::Grammar;
 use serde::Deserialize;
 
 use crate::builtin::{self, SYSCALLS, data, unversioned_name};
-use crate::launchers::Launcher;
-use crate::launchers::docker::Engine;
 use crate::policy::Preset;
 
 const BUILT_IN: [(&str, &str); 8] = [
@@ -46,26 +47,6 @@ pub struct Profile {
 pub enum Ecosystem {
     Node,
     Python,
-}
-
-/// An interpreter's own flags, as far as they bear on which code runs.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Grammar {
-    /// Words that may come before the script, such as `run`.
-    pub subcommands: Vec<String>,
-    /// Whether `-um x` means `-u -m x`.
-    pub clustered: bool,
-    /// The value is the program's text.
-    pub inline: Vec<String>,
-    /// The value is the module to run.
-    pub module: Vec<String>,
-    /// The value is code to load before the program.
-    pub load: Vec<String>,
-    /// Any other flag that takes the next argument.
-    pub valued: Vec<String>,
-    /// Tried after a script's name.
-    pub suffixes: Vec<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -166,11 +147,6 @@ fn flatten(name: &str, all: &BTreeMap<String, Profile>, depth: usize) -> Result<
     profile.programs.clear();
     profile.extend(own.clone());
     Ok(Profile { name: name.to_owned(), ..profile })
-}
-
-#[cfg(test)]
-pub(crate) fn built_in(name: &str) -> Rc<Profile> {
-    Profiles::load(Path::new("")).unwrap().named(name).unwrap()
 }
 
 #[cfg(test)]

@@ -2,7 +2,9 @@
 #![forbid(unsafe_code)]
 
 pub mod input;
+pub mod quantities;
 pub mod secrets;
+pub mod variable_name;
 
 use std::io::ErrorKind;
 use std::path::Path;

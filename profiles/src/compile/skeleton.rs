@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bulkhead_launchers::docker::HOST_ALIAS;
 use bulkhead_shim::extension::{Node, NodeKind};
 
 use super::files::Files;
 use super::image::OWN_IN_ETC;
 use super::view::{Area, View};
 use crate::discover::{Caller, Facts};
-use crate::launchers::docker::HOST_ALIAS;
 
 /// `folders` must exist, if only empty.
 pub fn nodes(files: &Files, facts: &Facts, folders: &[&Path]) -> Vec<Node> {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Error, Result, ensure};
 use bulkhead_egress::Rule;
+use bulkhead_launchers::docker::{self, DockerRun, MountSource};
 use bulkhead_shim::extension::env_file_entries;
 use bulkhead_shim::program::{is_executable, own_path};
 use bulkhead_store::image::{PULLER, Reference};
@@ -14,7 +15,6 @@ use super::paths::existing;
 use super::{Caller, Decisive};
 use crate::Dirs;
 use crate::advice;
-use crate::launchers::docker::{self, DockerRun, MountSource};
 use crate::policy::preset::rule_for;
 use crate::policy::{Memory, ServerName, Settings, Tasks, Variable, VariableName};
 use crate::profile::Profile;

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use bulkhead_launchers::{Kind, Syntax};
 use bulkhead_store::{Source, Spec, project_refusal, without_login};
 
 use super::package::name_in;
 use super::sources::Sources;
 use super::target::{Launch, Target};
 use super::{Invocation, node};
-use crate::launchers::{Kind, Syntax};
 
 pub struct Fallback {
     /// What it is about the command that the store cannot serve.

@@ -4,16 +4,16 @@ use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use bulkhead_launchers::interpreter::{self, Grammar, Main};
 use bulkhead_shim::program::CannotRun;
 
-use super::arguments::{self, Main};
 use super::image::Image;
 use super::paths::{Found, existing};
 use super::program::{Chain, locate_program};
 use super::{Caller, Decisive, code, python};
 use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
 use crate::policy::{ServerName, Settings};
-use crate::profile::{Grammar, Profile};
+use crate::profile::Profile;
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -84,7 +84,7 @@ impl Invocation {
         match (&profile.arguments, first_file) {
             (Some(grammar), _) if chain.scripts.is_empty() && unversioned_name(&program) != "bunx" => {
                 // A script is the same server under the next version of its interpreter, which is in another folder.
-                if is_bare && matches!(arguments::parse(grammar, args).main, Main::Script(_)) {
+                if is_bare && matches!(interpreter::parse(grammar, args).main, Main::Script(_)) {
                     (invocation.decisive.parts, invocation.decisive.summary) = (vec![typed.clone()], typed.clone());
                 }
                 invocation.read_arguments(grammar, args, caller)?;
@@ -166,7 +166,7 @@ impl Invocation {
     }
 
     fn read_arguments(&mut self, grammar: &Grammar, args: &[String], caller: &Caller) -> Result<()> {
-        let parsed = arguments::parse(grammar, args);
+        let parsed = interpreter::parse(grammar, args);
         let is_switch = |arg: &String| arg.chars().all(|c| c.is_ascii_alphabetic() || c == '-') && arg != "-i";
         self.takes_code = !parsed.preloads.is_empty() || !parsed.options.iter().all(is_switch);
         match parsed.main {

@@ -4,12 +4,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bulkhead_launchers::{Entrypoint, Kind, Syntax};
 use bulkhead_store::{Ecosystem, Source, Spec};
 
 use super::Invocation;
 use super::node::{MODULES, Manifest, manifest};
 use super::target::{Launch, Target};
-use crate::launchers::{Entrypoint, Kind, Syntax};
 
 impl Launch<'_> {
     /// The start of the command that runs it.

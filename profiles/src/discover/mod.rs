@@ -1,6 +1,5 @@
 //! Finds the facts about this machine that a plan depends on. It only reads, and it runs nothing.
 
-pub mod arguments;
 pub mod data;
 pub mod docker;
 pub mod image;
@@ -42,7 +41,6 @@ pub use self::fallback::Fallback;
 pub use self::foreign::{refuse_foreign_code, refuse_what_is_no_code};
 pub use self::invocation::Invocation;
 use self::links::LinkGuard;
-
 pub use self::package::StoredPackage;
 use self::paths::existing;
 pub use self::paths::{Found, Kind, Link, names_in, resolve};

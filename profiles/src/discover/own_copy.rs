@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use bulkhead_launchers::{Entrypoint, Kind, Syntax};
 use bulkhead_shim::program::is_executable;
 use bulkhead_store::{Ecosystem, Source, Spec, python_name, without_login};
 use serde::Deserialize;
@@ -14,7 +15,6 @@ use super::paths::{names_in, read_small};
 use super::runtimes::fits;
 use super::target::Launch;
 use super::{Caller, Invocation};
-use crate::launchers::{Entrypoint, Kind, Syntax};
 use crate::policy::Settings;
 
 pub struct OwnCopy {

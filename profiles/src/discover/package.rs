@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
+use bulkhead_launchers::{Entrypoint, Syntax};
 use bulkhead_store::{Ecosystem, Installed, Order, Source, Spec};
 
 use super::own_copy::OwnCopy;
@@ -12,7 +13,6 @@ use super::sources::Sources;
 use super::target::{Decisive, Launch};
 use super::{Caller, Invocation};
 use crate::builtin::{SYSTEM, unversioned_name};
-use crate::launchers::{Entrypoint, Syntax};
 use crate::policy::{Preset, ServerName, Settings};
 use crate::profile::Profile;
 use crate::{Dirs, catalog};

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use bulkhead_egress::Rule;
+use bulkhead_launchers::{Form, Launcher, Syntax};
 use bulkhead_store::{Ecosystem, Registry, Source, Spec, Surroundings};
 
 use super::{Caller, Toolbox};
-use crate::launchers::{Form, Launcher, Syntax};
 use crate::policy::preset::rule_for;
 use crate::policy::{Settings, Variable};
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow};
+use bulkhead_launchers::{self as launchers, Form, Kind, Syntax};
 use bulkhead_store::{Ecosystem, Source, Spec};
 
 use super::docker::{WantedImage, engine_command};
@@ -14,7 +15,6 @@ use super::runtimes::Toolbox;
 use super::sources::Sources;
 use super::{Caller, Fallback, Invocation};
 use crate::builtin::unversioned_name;
-use crate::launchers::{self, Form, Kind, Syntax};
 use crate::policy::{ServerName, Settings};
 use crate::profile::Profile;
 
@@ -60,7 +60,9 @@ impl Target {
         else {
             return as_program();
         };
-        let Some(mut form) = launchers::parse(&profile, unversioned_name(Path::new(typed)), args) else {
+        let Some(mut form) =
+            launchers::parse(description, profile.arguments.as_ref(), unversioned_name(Path::new(typed)), args)
+        else {
             return as_program();
         };
         let (launcher, before_shim) = locate_program(typed, settings, caller)?;

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_egress::Rule;
+use bulkhead_launchers::docker::DockerRun;
 use bulkhead_store::{Ecosystem, Order, PACKAGE, Project, Want, project_refusal};
 
 use self::data::NamedPackage;
@@ -19,7 +20,6 @@ use crate::discover::{
 };
 use crate::entry_rules::is_no_secret;
 use crate::install::{Errand, Terms};
-use crate::launchers::docker::DockerRun;
 use crate::plan::Package;
 use crate::policy::{Ceilings, Entry, Policy, ServerName, Settings, Variable};
 use crate::profile::Profile;

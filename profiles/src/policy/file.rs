@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_settings::quantities::Scalar;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::names::Origin;
-use super::quantities::Scalar;
 use super::{Entry, ServerName, VariableName};
 use crate::Dirs;
 

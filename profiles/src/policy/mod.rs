@@ -5,7 +5,6 @@ mod ceilings;
 mod file;
 mod names;
 pub(crate) mod preset;
-mod quantities;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -13,15 +12,16 @@ use std::path::PathBuf;
 
 use bulkhead_egress::Rule;
 use bulkhead_egress::lending::{Only, Place};
+pub use bulkhead_settings::quantities::{Age, Cpus, Disk, Memory, Port, Tasks};
+pub use bulkhead_settings::variable_name::VariableName;
 use serde::Deserialize;
 
 pub use self::binding::Binding;
 pub(crate) use self::ceilings::Ceilings;
 pub(crate) use self::file::Policy;
 pub use self::file::locate;
-pub use self::names::{ServerName, VariableName};
+pub use self::names::ServerName;
 pub(crate) use self::preset::Preset;
-pub use self::quantities::{Age, Cpus, Disk, Memory, Port, Tasks};
 pub use self::settings::Limits;
 pub(crate) use self::settings::{AskedLimits, Settings, Variable};
 

@@ -54,29 +54,6 @@ impl FromStr for ServerName {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub struct VariableName(String);
-
-impl FromStr for VariableName {
-    type Err = String;
-
-    /// The error never repeats the text, which may be a pasted secret.
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.contains('=') {
-            return Err("`env` takes a variable's name alone, and passes the caller's value\n  \
-                        for a value that is not secret, use `set`"
-                .into());
-        }
-        if text.is_empty() || !text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c)) {
-            return Err(
-                "a variable's name has only letters, digits and _ . -\n  name each one in full, with no $".into()
-            );
-        }
-        Ok(Self(text.to_owned()))
-    }
-}
-
 /// A remote server's scheme, host and port, in lower case.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
@@ -115,4 +92,4 @@ macro_rules! checked_string {
         }
     )*};
 }
-checked_string!(ServerName, VariableName, Origin);
+checked_string!(ServerName, Origin);

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use bulkhead_launchers::docker::DockerRun;
 use bulkhead_shim::accounts;
 use bulkhead_store::image::{Defaults, ROOTFS};
 
@@ -16,7 +17,6 @@ pub use self::volumes::{Content, Volume};
 use super::docker::WantedImage;
 use super::paths::{Kind, read_small, resolve, resolve_within};
 use crate::Dirs;
-use crate::launchers::docker::DockerRun;
 use crate::policy::Settings;
 
 const MAX_DECLARED: usize = 100;

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use bulkhead_launchers::docker::{DockerRun, MountSource, refuse_daemon_socket};
 
 use super::{Entry, Image, is_free};
 use crate::Dirs;
 use crate::discover::paths::{Kind, existing, resolve};
 use crate::discover::{Caller, Found, Grant};
-use crate::launchers::docker::{DockerRun, MountSource, refuse_daemon_socket};
 
 /// Each takes a descriptor while the sandbox is built.
 const MAX_ENTRIES: usize = 700;

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result, bail, ensure};
+use bulkhead_settings::quantities::{Cpus, Memory, Port, Tasks};
+use bulkhead_settings::variable_name::VariableName;
 use bulkhead_store::image::{ARCHITECTURE, Reference};
 use serde::Deserialize;
 
 pub use self::mount::{Mount, MountSource, refuse_daemon_socket};
-use crate::policy::{Cpus, Memory, Port, Tasks, VariableName};
 
 /// A profile's description of a container engine's command line.
 #[derive(Clone, Default, Deserialize)]
@@ -29,6 +30,7 @@ pub const HOST_ALIAS: &str = "host.docker.internal";
 const ESCAPE_HATCH: &str = "remove it; or, to run the server unconfined, set `sandbox = false` in its policy entry";
 
 #[derive(Default)]
+#[non_exhaustive]
 pub struct DockerRun {
     pub args: Vec<String>,
     /// With no value, it is the caller's.
@@ -86,7 +88,9 @@ fn read_flags<'a>(engine: &Engine, args: &'a [String], is_unknown: fn(&str) -> b
             if takes_value(&flag) {
                 let value = attached.or_else(|| words.next().map(String::as_str));
                 let value = value.with_context(|| format!("`docker run {flag}` lacks its value\n  add one"))?;
-                (!is_unknown(value)).then(|| run.take(&flag, value)).transpose()?;
+                if !is_unknown(value) {
+                    run.take(&flag, value)?;
+                }
             } else if !engine.ignored.contains(&flag) && attached != Some("false") {
                 bail!("`docker run {flag}` has no equal in a sandbox\n  {ESCAPE_HATCH}");
             }
@@ -178,46 +182,5 @@ impl DockerRun {
             _ => {}
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(line: &str) -> Result<(Reference, DockerRun)> {
-        let profile = crate::profile::built_in("docker");
-        parse(profile.engine.as_ref().unwrap(), &line.split(' ').map(str::to_owned).collect::<Vec<_>>())
-    }
-
-    #[test]
-    fn flags_are_read_in_each_of_dockers_spellings() {
-        let (image, run) =
-            read("container run -ieA --name x --rm=true -e=B=1=2 --env C -m64m -v n:/d mcp/time -e -v").unwrap();
-        let variables: Vec<String> = run.variables.iter().map(|(name, value)| format!("{name} {value:?}")).collect();
-        assert_eq!(variables, ["A None", "B Some(\"1=2\")", "C None"]);
-        assert_eq!(
-            (image.repository.as_str(), run.args.join(" "), run.memory),
-            ("mcp/time", "-e -v".into(), Some(Memory(64 << 20)))
-        );
-        assert_eq!(run.mounts, [Mount { source: MountSource::Named("n".into()), at: "/d".into(), writable: true }]);
-    }
-
-    #[test]
-    fn what_would_open_a_wall_is_refused_by_name() {
-        for (flags, named) in [
-            ("--privileged", "--privileged"),
-            ("-id", "-d"),
-            ("--cap-add=SYS_ADMIN", "--cap-add"),
-            ("--net=host", "--net host"),
-            ("--pid host", "--pid host"),
-            ("--security-opt seccomp=unconfined", "seccomp=unconfined"),
-            ("--mount type=bind,src=/var/run/docker.sock,dst=/s", "docker.sock is a daemon's socket"),
-            ("-v n:/d:ro", "a read-only volume"),
-            ("-p 80:8080", "one port on both sides"),
-        ] {
-            let message = read(&format!("run {flags} image")).err().unwrap().to_string();
-            assert!(message.contains(named), "{message}");
-        }
     }
 }

@@ -1,9 +1,9 @@
 //! npx, `npm exec`, bunx and Deno.
 
-use super::flags::Reader;
-use super::{Entrypoint, Form, Kind, Launcher};
-use crate::discover::arguments::{self, Main};
-use crate::profile::Grammar;
+use crate::description::Launcher;
+use crate::flags::Reader;
+use crate::form::{Entrypoint, Form, Kind};
+use crate::interpreter::{self, Grammar, Main};
 
 pub fn npx(launcher: &Launcher, args: &[String]) -> Form {
     let mut reader = Reader::new(launcher, args);
@@ -30,18 +30,20 @@ pub fn bun(launcher: &Launcher, program: &str, args: &[String]) -> Option<Form> 
 }
 
 pub fn deno(grammar: &Grammar, args: &[String]) -> Option<Form> {
-    let parsed = arguments::parse(grammar, args);
+    let parsed = interpreter::parse(grammar, args);
     let Main::Script(main) = parsed.main else { return None };
     let is_x = parsed.options.first().is_some_and(|word| word == "x");
-    let package = main
-        .strip_prefix("npm:")
-        .or(Some(main).filter(|_| is_x && !main.contains(':') && !main.starts_with(['.', '/'])));
+    let is_bare_name = is_x && !main.contains(':') && !main.starts_with(['.', '/']);
+    let package = if is_bare_name { Some(main) } else { main.strip_prefix("npm:") };
     let has = |prefixes: &[&str]| parsed.options.iter().any(|flag| prefixes.iter().any(|it| flag.starts_with(it)));
     let mut form = Form { args: parsed.rest.to_vec(), ..Form::default() };
-    let Some(package) = package.filter(|_| !has(&["-p", "--package"])) else {
+    let (Some(package), false) = (package, has(&["-p", "--package"])) else {
+        if has(&["--cached-only"]) {
+            return None;
+        }
         form.kind = Kind::Importing;
         form.unserved = Some("a module that is not an npm package".into());
-        return (!has(&["--cached-only"])).then_some(form);
+        return Some(form);
     };
     // In `@scope/name@1/program`, a further part names the program.
     let parts = if package.starts_with('@') { 2 } else { 1 };
@@ -54,7 +56,11 @@ pub fn deno(grammar: &Grammar, args: &[String]) -> Option<Form> {
     }
     let is_own = |flag: &&String| !["run", "x", "-y", "--yes"].contains(&flag.as_str());
     let permits_all = is_x && !has(&["-A", "--allow-", "--deny-", "-E", "-N", "-R", "-S", "-W"]);
-    let start = ["run"].into_iter().chain(permits_all.then_some("-A")).map(str::to_owned);
-    form.runtime_args = Some(start.chain(parsed.options.iter().filter(is_own).cloned()).collect());
+    let mut runtime_args = vec!["run".to_owned()];
+    if permits_all {
+        runtime_args.push("-A".into());
+    }
+    runtime_args.extend(parsed.options.iter().filter(is_own).cloned());
+    form.runtime_args = Some(runtime_args);
     Some(form)
 }

@@ -1,37 +1,7 @@
 //! Reads a launcher's flags by its profile's table.
 
-use serde::Deserialize;
-
-use super::{Entrypoint, Form, Kind, Launcher};
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Meaning {
-    /// It changes nothing that the store installs.
-    Ignored,
-    /// It goes to the installer.
-    Installer,
-    /// The package that has the program.
-    Package,
-    /// A further package.
-    With,
-    Call,
-    Python,
-    Directory,
-    Project,
-    NoProject,
-    Module,
-    SystemCertificates,
-    ForceRuntime,
-    NoInstall,
-    Isolated,
-    /// It names a file for the real launcher to read.
-    File,
-    /// It names the folder in which the real launcher looks for packages and settings.
-    Prefix,
-    /// It names a file of settings that the real launcher would pass over in a sandbox.
-    Settings,
-}
+use crate::description::{Launcher, Meaning};
+use crate::form::{Entrypoint, Form, Kind};
 
 pub struct Reader<'a> {
     launcher: &'a Launcher,
@@ -59,6 +29,7 @@ impl<'a> Reader<'a> {
             if !self.is_past_flags && self.flag(arg).is_none() {
                 let name: String = arg.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect();
                 self.form.unserved.get_or_insert(format!("the flag {name}"));
+                self.form.has_unknown_flag = true;
             }
         }
     }
@@ -111,7 +82,9 @@ impl<'a> Reader<'a> {
                 form.unserved.get_or_insert(format!("the flag {name}"));
             }
             Meaning::Module => self.is_module = true,
-            Meaning::SystemCertificates => drop(form.variables.insert("UV_NATIVE_TLS".into(), "true".into())),
+            Meaning::SystemCertificates => {
+                form.variables.insert("UV_NATIVE_TLS".into(), "true".into());
+            }
             Meaning::ForceRuntime => form.runtime_args = Some(vec!["--bun".into()]),
         }
         Some(())
@@ -127,7 +100,9 @@ impl<'a> Reader<'a> {
             Some(package) if form.packages.is_empty() => form.packages.push(package),
             Some(program) => form.entrypoint = Entrypoint::Named(program),
             None if form.entrypoint != Entrypoint::OfPackage && !form.packages.is_empty() => {}
-            None => drop(form.unserved.get_or_insert("a command with no package to run".into())),
+            None => {
+                form.unserved.get_or_insert("a command with no package to run".into());
+            }
         }
         form.args.extend_from_slice(self.rest);
         self.form

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use bulkhead_launchers::{docker, interpreter};
 use bulkhead_store::image::Reference;
 use bulkhead_store::{Spec, without_login};
 
-use crate::discover::arguments;
 use crate::policy::preset::rule_for;
 use crate::profile::Profiles;
 
@@ -17,10 +17,12 @@ pub fn check(bytes: &[u8]) {
     let (program, args) = (&words[0], &words[1..]);
     let Some(profile) = PROFILES.with(|all| all.claiming(Path::new(program))) else { return };
     if let Some(grammar) = &profile.arguments {
-        let parsed = arguments::parse(grammar, args);
+        let parsed = interpreter::parse(grammar, args);
         assert!(args.starts_with(parsed.options) && args.ends_with(parsed.rest), "{parsed:?}");
     }
-    if let Some((form, launcher)) = super::parse(&profile, program, args).zip(profile.launcher.as_ref()) {
+    if let Some(launcher) = &profile.launcher
+        && let Some(form) = bulkhead_launchers::parse(launcher, profile.arguments.as_ref(), program, args)
+    {
         assert!(form.args.iter().all(|arg| args.contains(arg) || arg == "-m"), "{form:?}");
         for package in &form.packages {
             // The name becomes a part of the identity, and is looked up in the catalog.
@@ -29,7 +31,7 @@ pub fn check(bytes: &[u8]) {
             rule_for(&without_login(package));
         }
     }
-    if let Some((image, run)) = profile.engine.as_ref().and_then(|engine| super::docker::parse(engine, args).ok()) {
+    if let Some((image, run)) = profile.engine.as_ref().and_then(|engine| docker::parse(engine, args).ok()) {
         assert!(args.ends_with(&run.args) && run.mounts.iter().all(|mount| mount.at.is_absolute()));
         let again = Reference::parse(&image.to_string()).map(|it| it.to_string());
         assert_eq!(again, Some(image.to_string()));

@@ -2,8 +2,9 @@
 
 use bulkhead_store::{Ecosystem, Source, Spec};
 
-use super::flags::Reader;
-use super::{Entrypoint, Form, Kind, Launcher};
+use crate::description::Launcher;
+use crate::flags::Reader;
+use crate::form::{Entrypoint, Form, Kind};
 
 pub fn parse(launcher: &Launcher, program: &str, args: &[String]) -> Option<Form> {
     let mut reader = Reader::new(launcher, args);

@@ -1,8 +1,35 @@
-use super::*;
+//! Each parser, with the tables of the built-in profiles.
+
+use anyhow::Result;
+use bulkhead_settings::quantities::Memory;
+use bulkhead_store::image::Reference;
+use serde::Deserialize;
+
+use crate::docker::{self, DockerRun, Engine, Mount, MountSource};
+use crate::interpreter::{self, Grammar, Main};
+use crate::{Entrypoint, Form, Launcher, parse};
+
+#[derive(Deserialize)]
+struct Profile {
+    launcher: Option<Launcher>,
+    arguments: Option<Grammar>,
+    engine: Option<Engine>,
+}
+
+fn built_in(program: &str) -> Profile {
+    let name = match program {
+        "npm" => "npx",
+        "uv" => "uvx",
+        "bunx" => "bun",
+        other => other,
+    };
+    bulkhead_settings::read(format!("../profiles/builtin/{name}.toml").as_ref()).unwrap()
+}
 
 fn form(line: &str) -> Option<Form> {
     let words: Vec<String> = line.split(' ').map(str::to_owned).collect();
-    parse(&crate::profile::built_in(&words[0]), &words[0], &words[1..])
+    let profile = built_in(&words[0]);
+    parse(&profile.launcher.unwrap(), profile.arguments.as_ref(), &words[0], &words[1..])
 }
 
 /// Packages, program and arguments, or why the store cannot serve it.
@@ -78,4 +105,63 @@ fn bun_and_deno() {
     }
     let runtime_args = |line| form(line).unwrap().runtime_args.unwrap().join(" ");
     assert_eq!(["deno x -y x", "deno x -N x", "deno -R npm:x"].map(runtime_args), ["run -A", "run -N", "run -R"]);
+}
+
+fn check(profile: &str, line: &str, options: usize, preloads: &[&str], main: Main) {
+    let args: Vec<String> = line.split(' ').map(str::to_owned).collect();
+    let parsed = interpreter::parse(&built_in(profile).arguments.unwrap(), &args);
+    assert_eq!((parsed.options, &parsed.preloads[..], parsed.main), (&args[..options], preloads, main), "{line}");
+}
+
+#[test]
+fn node() {
+    check("node", "s.js -e x", 0, &[], Main::Script("s.js"));
+    check("node", "--title t --import=tsx -r ./a.js s.ts x", 5, &["tsx", "./a.js"], Main::Script("s.ts"));
+    check("node", "--no-warnings -- -odd.js", 1, &[], Main::Script("-odd.js"));
+    check("node", "-e good -e evil", 4, &[], Main::Other);
+}
+
+#[test]
+fn python() {
+    check("python", "-u -W ignore -Xdev s.py -m x", 4, &[], Main::Script("s.py"));
+    check("python", "-um pkg.cli --port 1", 2, &[], Main::Module("pkg.cli"));
+    check("python", "-mpkg x", 1, &[], Main::Module("pkg"));
+    check("python", "-Ic code", 2, &[], Main::Other);
+    check("python", "- x", 1, &[], Main::Other);
+}
+
+fn read(line: &str) -> Result<(Reference, DockerRun)> {
+    let profile = built_in("docker");
+    docker::parse(profile.engine.as_ref().unwrap(), &line.split(' ').map(str::to_owned).collect::<Vec<_>>())
+}
+
+#[test]
+fn flags_are_read_in_each_of_dockers_spellings() {
+    let (image, run) =
+        read("container run -ieA --name x --rm=true -e=B=1=2 --env C -m64m -v n:/d mcp/time -e -v").unwrap();
+    let variables: Vec<String> = run.variables.iter().map(|(name, value)| format!("{name} {value:?}")).collect();
+    assert_eq!(variables, ["A None", "B Some(\"1=2\")", "C None"]);
+    assert_eq!(
+        (image.repository.as_str(), run.args.join(" "), run.memory),
+        ("mcp/time", "-e -v".into(), Some(Memory(64 << 20)))
+    );
+    assert_eq!(run.mounts, [Mount { source: MountSource::Named("n".into()), at: "/d".into(), writable: true }]);
+}
+
+#[test]
+fn what_would_open_a_wall_is_refused_by_name() {
+    for (flags, named) in [
+        ("--privileged", "--privileged"),
+        ("-id", "-d"),
+        ("--cap-add=SYS_ADMIN", "--cap-add"),
+        ("--net=host", "--net host"),
+        ("--pid host", "--pid host"),
+        ("--security-opt seccomp=unconfined", "seccomp=unconfined"),
+        ("--mount type=bind,src=/var/run/docker.sock,dst=/s", "docker.sock is a daemon's socket"),
+        ("-v n:/d:ro", "a read-only volume"),
+        ("-p 80:8080", "one port on both sides"),
+    ] {
+        let message = read(&format!("run {flags} image")).err().unwrap().to_string();
+        assert!(message.contains(named), "{message}");
+    }
 }

@@ -1,6 +1,26 @@
 //! Reads an interpreter's command line, as far as its main program.
 
-use crate::profile::Grammar;
+use serde::Deserialize;
+
+/// An interpreter's own flags, as far as they bear on which code runs.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grammar {
+    /// Words that may come before the script, such as `run`.
+    pub subcommands: Vec<String>,
+    /// Whether `-um x` means `-u -m x`.
+    pub clustered: bool,
+    /// The value is the program's text.
+    pub inline: Vec<String>,
+    /// The value is the module to run.
+    pub module: Vec<String>,
+    /// The value is code to load before the program.
+    pub load: Vec<String>,
+    /// Any other flag that takes the next argument.
+    pub valued: Vec<String>,
+    /// Tried after a script's name.
+    pub suffixes: Vec<String>,
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Main<'a> {
@@ -63,32 +83,4 @@ fn flag_with_value<'a>(grammar: &Grammar, arg: &'a str) -> Option<(String, Optio
     }
     let (flag, value) = arg.split_once('=').map_or((arg, None), |(flag, value)| (flag, Some(value)));
     Some((flag.to_owned(), value)).filter(takes_value)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn check(profile: &str, line: &str, options: usize, preloads: &[&str], main: Main) {
-        let args: Vec<String> = line.split(' ').map(str::to_owned).collect();
-        let parsed = parse(crate::profile::built_in(profile).arguments.as_ref().unwrap(), &args);
-        assert_eq!((parsed.options, &parsed.preloads[..], parsed.main), (&args[..options], preloads, main), "{line}");
-    }
-
-    #[test]
-    fn node() {
-        check("node", "s.js -e x", 0, &[], Main::Script("s.js"));
-        check("node", "--title t --import=tsx -r ./a.js s.ts x", 5, &["tsx", "./a.js"], Main::Script("s.ts"));
-        check("node", "--no-warnings -- -odd.js", 1, &[], Main::Script("-odd.js"));
-        check("node", "-e good -e evil", 4, &[], Main::Other);
-    }
-
-    #[test]
-    fn python() {
-        check("python", "-u -W ignore -Xdev s.py -m x", 4, &[], Main::Script("s.py"));
-        check("python", "-um pkg.cli --port 1", 2, &[], Main::Module("pkg.cli"));
-        check("python", "-mpkg x", 1, &[], Main::Module("pkg"));
-        check("python", "-Ic code", 2, &[], Main::Other);
-        check("python", "- x", 1, &[], Main::Other);
-    }
 }

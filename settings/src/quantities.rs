@@ -31,7 +31,10 @@ const UNITS: [(char, u64); 4] = [('T', 1 << 40), ('G', 1 << 30), ('M', 1 << 20),
 fn scaled(number: &str, unit: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits = format!("{whole}{fraction}");
-    let value: u128 = digits.bytes().all(|byte| byte.is_ascii_digit()).then(|| digits.parse().ok())??;
+    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let value: u128 = digits.parse().ok()?;
     let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
     (value.checked_mul(unit.into())? / divisor).try_into().ok()
 }
