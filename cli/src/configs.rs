@@ -38,6 +38,10 @@ pub enum Mode {
 type Rewrite<'a> = &'a dyn Fn(&Path, &str, Format) -> Result<Rewritten>;
 
 impl Selection {
+    pub fn is_preview(&self) -> bool {
+        self.dry_run || self.files.is_empty() && !self.all
+    }
+
     pub fn is_filter(&self) -> Result<bool> {
         let is_filter = self.files.iter().any(|file| file == Path::new("-"));
         ensure!(
@@ -60,7 +64,7 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
     } else {
         selection.files.clone()
     };
-    let is_preview = selection.dry_run || selection.files.is_empty() && !selection.all;
+    let is_preview = selection.is_preview();
     let (mut status, mut has_changes) = (0, false);
     for path in &files {
         match process_file(path, mode, is_preview, dirs, rewrite) {

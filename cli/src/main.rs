@@ -3,6 +3,8 @@
 
 mod commands;
 mod configs;
+mod key_flags;
+mod log;
 mod mcp;
 mod output;
 mod preview;
@@ -14,8 +16,8 @@ use std::process::ExitCode;
 
 use bulkhead_profiles::Dirs;
 use bulkhead_supervisor::{Client, Mode, OWN_FAILURE, exit_status_for, install, running, stderr};
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
 use zeroizing_alloc::ZeroAlloc;
 
 /// A sandbox's init is a copy of this process, which by then has read files such as `~/.npmrc`.
@@ -24,7 +26,17 @@ static WIPES_WHAT_IS_FREED: ZeroAlloc<std::alloc::System> = ZeroAlloc(std::alloc
 
 /// Runs each MCP server in a sandbox of its own.
 #[derive(Parser)]
-#[command(name = "bulkhead", version, defer = true)]
+#[command(name = "bulkhead", version)]
+struct CommandLine {
+    /// Explain on stderr each choice that is made for a server, as BULKHEAD_LOG=debug does
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a server in a sandbox
     Run(commands::run::Args),
@@ -54,7 +66,7 @@ enum Command {
     Explain(commands::explain::Args),
     /// Write a server's sandbox as an OCI bundle
     Bundle(commands::bundle::Args),
-    /// Free a policy entry for the next command that uses its name
+    /// Give a table of the policy to a command, or to the next one that uses its name
     Rebind(commands::rebind::Args),
     /// Install a server's package ahead of its first start
     Install(commands::install::Args),
@@ -72,19 +84,19 @@ enum Command {
     InstallStep,
 }
 
-fn parse() -> Result<Command, clap::Error> {
+fn parse() -> Result<CommandLine, clap::Error> {
     let mut args = std::env::args_os();
     if args.next().is_some_and(|name| Path::new(&name).ends_with(commands::agent::CLAUDE)) {
-        return Command::try_parse_from(
+        return CommandLine::try_parse_from(
             ["bulkhead", "agent", "--", commands::agent::CLAUDE].map(Into::into).into_iter().chain(args),
         );
     }
-    Command::try_parse()
+    CommandLine::try_parse()
 }
 
 fn main() -> ExitCode {
-    let command = match parse() {
-        Ok(command) => command,
+    let line = match parse() {
+        Ok(line) => line,
         Err(usage) => {
             let _ = usage.print();
             if usage.kind() == ErrorKind::UnknownArgument
@@ -96,7 +108,15 @@ fn main() -> ExitCode {
             return if usage.use_stderr() { OWN_FAILURE.into() } else { ExitCode::SUCCESS };
         }
     };
-    let outcome = match command {
+    let outcome = log::start(line.verbose).and_then(|()| execute(line.command));
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        stderr::say(&format!("{error:#}"));
+        exit_status_for(&error)
+    }))
+}
+
+fn execute(command: Command) -> anyhow::Result<u8> {
+    match command {
         Command::Run(args) => commands::run::execute(args, None, Mode::Serve),
         Command::Learn(args) => commands::learn::execute(args),
         Command::Shell(args) => commands::shell::execute(args),
@@ -121,9 +141,5 @@ fn main() -> ExitCode {
         Command::Explain(args) => commands::explain::execute(args).map(|()| 0),
         Command::Bundle(args) => commands::bundle::execute(args).map(|()| 0),
         Command::Rebind(args) => commands::rebind::execute(&args).map(|()| 0),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        stderr::say(&format!("{error:#}"));
-        exit_status_for(&error)
-    }))
+    }
 }

@@ -13,6 +13,19 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Its strings keep every character, and those that could act on a terminal are escaped.
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    let mut text = String::new();
+    for character in format!("{value:#}").chars() {
+        if character.is_ascii() && character != '\x7f' {
+            text.push(character);
+        } else {
+            text.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    print(&text)
+}
+
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     bulkhead_stats::columns(
         &rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect::<Vec<_>>(),

@@ -146,7 +146,9 @@ pub fn is_bulkhead(program: &str) -> bool {
 pub fn grants_among<'a>(flags: &[&'a str]) -> Vec<&'a str> {
     let names = flags.iter().filter(|flag| flag.starts_with("--")).filter_map(|flag| flag.split('=').next());
     names
-        .filter(|name| !["--name", "--env", "--split", "--untrusted", "--entry-env", "--uses"].contains(name))
+        .filter(|name| {
+            !["--name", "--env", "--split", "--untrusted", "--entry-env", "--uses", "--user-level"].contains(name)
+        })
         .collect()
 }
 

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use bulkhead_profiles::policy::{ServerName, VariableName};
-use bulkhead_profiles::{is_database, is_protected};
+use bulkhead_policy::protected::{Inferred, NamedPath};
+use bulkhead_policy::{ServerName, VariableName};
+use bulkhead_profiles::is_database;
 use bulkhead_settings::input;
 
-use crate::document::{Format, Kind, Node};
+use crate::document::{Kind, Node};
 use crate::entry::Stdio;
 use crate::env_file;
 
@@ -21,7 +22,7 @@ const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const FILE_URLS: [&str; 2] = ["sqlite:///", "file://"];
 const SHELLS: [&str; 3] = ["sh", "bash", "zsh"];
 const MOVE_BULKHEADS_FILES: [&str; 4] = ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
-const SYSTEM_FOLDERS: [&str; 5] = ["/usr", "/etc", "/bin", "/lib", "/var/log"];
+pub const USER_LEVEL: &str = "--user-level";
 
 /// Where a config is, as far as that tells what its paths mean.
 #[derive(Clone)]
@@ -77,16 +78,19 @@ pub fn engine_arguments(words: &[String]) -> Option<&[String]> {
     ["docker", "podman"].iter().any(|name| Path::new(program).ends_with(name)).then_some(args)
 }
 
-pub fn flags(name: &str, stdio: &Stdio, format: Format, site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
+pub fn flags(name: &str, stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
     let mut flags = vec!["--name".into(), ServerName::for_entry(name).to_string()];
     let variables = variables(stdio, site, warnings);
-    flags.extend(policy_flag(&variables, format, site, warnings));
+    flags.extend(policy_flag(&variables, site, warnings));
     flags.extend(variables.into_iter().flat_map(|name| ["--env".into(), name]));
     flags.extend(split(stdio.texts()[0]).map(|_| "--split".into()));
     let words = words(stdio);
     // Its paths are the image's, and it says itself what to mount.
     if engine_arguments(&words).is_some() {
         return flags;
+    }
+    if is_user_level(stdio, &words, site) {
+        flags.push(USER_LEVEL.into());
     }
     let cwd = stdio.table.get("cwd").and_then(Node::text).and_then(|cwd| site.resolve(cwd, None)?.ok());
     for (index, pair) in words.windows(2).enumerate() {
@@ -103,14 +107,20 @@ pub fn flags(name: &str, stdio: &Stdio, format: Format, site: &Site, warnings: &
                     .push("no path inside a line for the shell is granted: grant what it needs in the policy".into());
                 continue;
             }
-            Some(Ok(path)) => access(&path, typed, flag, is_first_word, site),
+            Some(Ok(path)) => access(&path, typed, flag, is_first_word, site, warnings),
             Some(Err(())) => Err("depends on where or how the client is started"),
             None if !is_first_word && is_at_hand() => Err("may be a word or a path; for a path, start it with ./"),
             None => continue,
         };
         match verdict {
             Ok((grant, path)) if flags.windows(2).any(|pair| pair[0] == grant && pair[1] == path) => {}
-            Ok((grant, path)) => flags.extend([grant.into(), path.into()]),
+            Ok((grant, path)) => {
+                flags.extend([grant.into(), path.into()]);
+                if let Some(target) = site.resolve(path, cwd.as_deref()).and_then(|it| target_of_link(&it.ok()?, site))
+                {
+                    flags.extend([grant.into(), target.display().to_string()]);
+                }
+            }
             Err(why) if may_be_a_key(typed) => {
                 warnings.push(format!("argument {} is not granted: if it is a path, it {why}", index + 1));
             }
@@ -125,17 +135,38 @@ fn may_be_a_key(typed: &str) -> bool {
     typed.starts_with('/') && !Path::new(typed).iter().take(2).collect::<PathBuf>().exists()
 }
 
+/// Whether the client starts it in whichever project is open. `command` is the server's own.
+pub fn is_user_level(stdio: &Stdio, command: &[String], site: &Site) -> bool {
+    let cwd = stdio.table.get("cwd").and_then(Node::text);
+    let has_own_folder = cwd.is_some_and(|cwd| matches!(site.resolve(cwd, None), Some(Ok(_))));
+    site.project.is_none() && !has_own_folder && engine_arguments(command).is_none()
+}
+
+/// A start follows a link out of a repository only to a path that is granted by its own name. So a link that is there
+/// now keeps working, and one that leads elsewhere later does not.
+fn target_of_link(path: &Path, site: &Site) -> Option<PathBuf> {
+    let real = path.canonicalize().ok()?;
+    let is_project = |folder: &&Path| site.project.as_deref() == Some(folder) || folder.join(".git").exists();
+    let leaves_project = |link: &Path| {
+        let project = link.ancestors().skip(1).take_while(|folder| !site.home.starts_with(folder)).find(is_project);
+        project.and_then(|project| project.canonicalize().ok()).is_some_and(|project| !real.starts_with(project))
+    };
+    if path.ancestors().any(|part| part.is_symlink() && leaves_project(part)) { Some(real) } else { None }
+}
+
 /// For an entry under which Bulkhead would not find the user's policy by itself.
-pub fn policy_flag(variables: &[String], format: Format, site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
+pub fn policy_flag(variables: &[String], site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
     let moving = variables.iter().find(|name| MOVE_BULKHEADS_FILES.contains(&name.as_str()));
-    warnings.extend(
-        moving.map(|it| format!("{it} acts on Bulkhead too, and moves its files: put it under `set` in the policy")),
-    );
-    // Codex passes no XDG variable on.
-    let is_out_of_sight =
-        |path: &Path| format == Format::Toml && path != site.home.join(".config/bulkhead/policy.toml");
-    let policy = site.policy.iter().filter(|path| moving.is_some() || is_out_of_sight(path));
-    policy.flat_map(|path| ["--policy".into(), path.display().to_string()]).collect()
+    if let Some(name) = moving {
+        warnings.push(format!("{name} acts on Bulkhead too, and moves its files: put it under `set` in the policy"));
+    }
+    // Most clients pass no XDG variable on.
+    match &site.policy {
+        Some(path) if moving.is_some() || *path != site.home.join(".config/bulkhead/policy.toml") => {
+            vec!["--policy".into(), path.display().to_string()]
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// The flag, and the path as the entry spells it.
@@ -145,6 +176,7 @@ fn access<'a>(
     flag: &str,
     is_first_word: bool,
     site: &Site,
+    warnings: &mut Vec<String>,
 ) -> Result<(&'static str, &'a str), &'static str> {
     let (real, home) =
         (path.canonicalize().map_err(|_| "does not exist")?, site.home.canonicalize().unwrap_or_default());
@@ -152,21 +184,41 @@ fn access<'a>(
     if home.starts_with(&real) {
         return Err("is HOME, or above it, so the server finds its private home there; name a narrower folder");
     }
-    if site.forbidden.iter().any(|forbidden| real.starts_with(forbidden)) || is_protected(&real, &home) {
+    if site.forbidden.iter().any(|forbidden| real.starts_with(forbidden)) {
         return Err("holds secrets or settings");
     }
-    if SYSTEM_FOLDERS.iter().any(|folder| real.starts_with(folder)) {
-        return Ok(("--read", typed));
+    let is_code = CODE_FLAGS.contains(&flag) || is_first_word && CODE_MARKS.iter().any(|mark| real.join(mark).exists());
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let search_path: Vec<PathBuf> =
+        std::env::split_paths(&search_path).filter_map(|it| it.canonicalize().ok()).collect();
+    let project = site.project.as_ref().and_then(|project| project.canonicalize().ok());
+    let is_bare_folder = real.is_dir() && !is_code && !flag.starts_with('-');
+    match (NamedPath {
+        path: &real,
+        is_bare_folder,
+        home: &home,
+        project: project.as_deref(),
+        search_path: &search_path,
+    })
+    .most_access()
+    {
+        Inferred::Nothing(why) => return Err(why),
+        Inferred::Read => {
+            if real.is_dir() && !is_code {
+                warnings.push(format!("{typed} holds programs or the system's files, so the server may only read it"));
+            }
+            return Ok(("--read", typed));
+        }
+        Inferred::Write => {}
     }
     if real.is_file() && is_database(&real) {
         // Its journal lies beside it, and commits would be lost with that.
         let folder = path
             .parent()
             .zip(typed.rsplit_once('/'))
-            .and_then(|(it, (typed, _))| access(it, typed, "", false, site).ok());
+            .and_then(|(it, (typed, _))| access(it, typed, "--database", false, site, warnings).ok());
         return folder.ok_or("is a database, which needs its folder too; move it into a folder of its own");
     }
-    let is_code = CODE_FLAGS.contains(&flag) || is_first_word && CODE_MARKS.iter().any(|mark| real.join(mark).exists());
     let is_written = if real.is_dir() { !is_code } else { is_log };
     Ok((if is_written { "--write" } else { "--read" }, typed))
 }

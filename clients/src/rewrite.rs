@@ -51,7 +51,7 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
         let texts = stdio.texts();
         let site = site.for_project(project);
         if let Some(start) = start_of_wrapped(&texts) {
-            return Ok(extension(stdio, start, format, &site, warnings));
+            return Ok(extension(stdio, start, &site, warnings));
         }
         if is_bulkhead(texts[0]) {
             return Err("it starts Bulkhead, but not as `bulkhead run ... -- COMMAND`".into());
@@ -65,7 +65,7 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
                 "Bulkhead cannot run inside VS Code's own sandbox; remove `sandboxEnabled`, and wrap again".into()
             );
         }
-        let flags = grants::flags(name, stdio, format, &site, warnings);
+        let flags = grants::flags(name, stdio, &site, warnings);
         let launcher = full_path(&flags, &site).unwrap_or(launcher);
         Ok(Some((wrapping(body, format, stdio, launcher, &flags), State::Wrapped(flags[2..].to_vec()))))
     })?;
@@ -79,31 +79,36 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
 }
 
 /// What an entry has come to need since it was wrapped. Its own command begins at `start`.
-fn extension(
-    stdio: &Stdio,
-    start: usize,
-    format: Format,
-    site: &Site,
-    warnings: &mut Vec<String>,
-) -> Option<(Vec<Edit>, State)> {
+fn extension(stdio: &Stdio, start: usize, site: &Site, warnings: &mut Vec<String>) -> Option<(Vec<Edit>, State)> {
     let own = &stdio.texts()[..start];
     let declared = grants::variables(stdio, site, warnings);
     if own.contains(&"--untrusted") {
         return None;
     }
     let has_policy = own.iter().any(|word| word.split('=').next() == Some("--policy"));
-    let mut flags = if has_policy { Vec::new() } else { grants::policy_flag(&declared, format, site, warnings) };
+    let mut flags = if has_policy { Vec::new() } else { grants::policy_flag(&declared, site, warnings) };
     let is_named = |name: &String| own.windows(2).any(|pair| pair[1] == name && pair[0].ends_with("env"));
     flags.extend(declared.into_iter().filter(|name| !is_named(name)).flat_map(|name| ["--env".into(), name]));
+    let command: Vec<String> = stdio.texts()[start..].iter().map(|&word| word.to_owned()).collect();
+    if grants::is_user_level(stdio, &command, site) && !own.contains(&grants::USER_LEVEL) {
+        flags.push(grants::USER_LEVEL.into());
+    }
+    if flags.is_empty() {
+        return None;
+    }
     let at = stdio.words[start - 1].span.start;
-    let launcher = full_path(&flags, site).filter(|_| !own[0].contains('/'));
-    let edits = launcher.map(|path| (stdio.words[0].span.clone(), Format::quote(path))).into_iter();
-    (!flags.is_empty()).then(|| (edits.chain([(at..at, listed(&flags))]).collect(), State::Extended(flags)))
+    let mut edits = vec![(at..at, listed(&flags))];
+    if let Some(path) = full_path(&flags, site)
+        && !own[0].contains('/')
+    {
+        edits.push((stdio.words[0].span.clone(), Format::quote(path)));
+    }
+    Some((edits, State::Extended(flags)))
 }
 
 /// Most clients look for the command on the entry's own PATH, if it has one.
 fn full_path<'a>(flags: &[String], site: &'a Site) -> Option<&'a str> {
-    site.launcher_path.as_deref().filter(|_| flags.windows(2).any(|it| it == ["--env", "PATH"]))
+    if flags.windows(2).any(|it| it == ["--env", "PATH"]) { site.launcher_path.as_deref() } else { None }
 }
 
 pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
@@ -117,9 +122,9 @@ pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
         let lost =
             entry::grants_among(&texts[2..start - 1]).into_iter().filter(|flag| !["--read", "--write"].contains(flag));
         let lost: Vec<&str> = lost.collect();
-        warnings.extend(
-            (!lost.is_empty()).then(|| format!("it had flags that `wrap` will not give it again: {}", lost.join(" "))),
-        );
+        if !lost.is_empty() {
+            warnings.push(format!("it had flags that `wrap` will not give it again: {}", lost.join(" ")));
+        }
         Ok(Some((edits, State::Unwrapped)))
     })
 }

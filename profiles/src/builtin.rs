@@ -21,7 +21,6 @@ pub fn parse<T: DeserializeOwned>(data: &str) -> T {
 pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 pub static SYSTEM: LazyLock<System> = LazyLock::new(|| parse(data!("system")));
-pub static PROTECTED: LazyLock<Protected> = LazyLock::new(|| parse(data!("protected")));
 pub static SYSCALLS: LazyLock<Syscalls> = LazyLock::new(|| parse(data!("seccomp")));
 pub static GIT: LazyLock<Git> = LazyLock::new(|| parse(data!("git")));
 pub static LEARNING: LazyLock<Learning> = LazyLock::new(|| parse(data!("learning")));
@@ -49,10 +48,7 @@ pub struct System {
     pub read: Vec<PathBuf>,
     pub conceal: Vec<PathBuf>,
     pub masked_proc: Vec<String>,
-    pub variables: Vec<String>,
-    pub trust_variables: Vec<String>,
     pub scratch_variables: Vec<String>,
-    pub code_variables: Vec<String>,
     pub interpreters: Vec<String>,
     pub launchers: Vec<String>,
     pub script_suffixes: Vec<String>,
@@ -66,15 +62,6 @@ pub struct System {
 pub struct Store {
     pub inside: PathBuf,
     pub read: Vec<PathBuf>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Protected {
-    pub secrets: Vec<String>,
-    pub templates: Vec<String>,
-    pub runs_later: Vec<String>,
-    pub never: Vec<PathBuf>,
 }
 
 #[derive(Deserialize)]
@@ -110,18 +97,13 @@ pub fn unversioned_name(program: &Path) -> &str {
     name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
 }
 
-/// A final `*` in `pattern` stands for any rest.
-pub fn name_matches(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn all_built_in_data_parses() {
-        assert!(!SYSTEM.read.is_empty() && !PROTECTED.never.is_empty() && !LEARNING.probed_calls.is_empty());
+        assert!(!SYSTEM.read.is_empty() && !LEARNING.probed_calls.is_empty());
         assert!(!GIT.settings.is_empty());
     }
 

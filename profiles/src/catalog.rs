@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use bulkhead_policy::Preset;
 use bulkhead_store::image::Reference;
 use bulkhead_store::{Ecosystem, python_name};
 use serde::Deserialize;
 
-use crate::Dirs;
 use crate::builtin::{self, data};
-use crate::policy::Preset;
+use crate::dirs::Dirs;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -44,6 +44,16 @@ pub fn packages_by_variable(dirs: &Dirs) -> Result<BTreeMap<String, Vec<String>>
         entry.env.iter().for_each(|variable| all.entry(variable.to_string()).or_default().push(name.clone()));
     }
     Ok(all)
+}
+
+/// The first of these packages that has an entry, and that entry.
+pub fn entry_among(packages: &[(Ecosystem, String)], dirs: &Dirs) -> Result<Option<(String, Preset)>> {
+    for (ecosystem, name) in packages {
+        if let Some(preset) = entry(*ecosystem, name, dirs)? {
+            return Ok(Some((name.clone(), preset)));
+        }
+    }
+    Ok(None)
 }
 
 pub fn entry(ecosystem: Ecosystem, package: &str, dirs: &Dirs) -> Result<Option<Preset>> {

@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use bulkhead_store::Store;
+use bulkhead_policy::ServerName;
+use bulkhead_store::{Store, digest};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use crate::policy::ServerName;
-use crate::{Identity, digest};
+use crate::account::account;
 
 const CONFIG: (&str, &str) = ("XDG_CONFIG_HOME", ".config");
 const STATE: (&str, &str) = ("XDG_STATE_HOME", ".local/state");
@@ -32,13 +32,13 @@ fn absolute_variable(name: &str) -> Option<PathBuf> {
 }
 
 /// For a caller that has no home, such as a container's uid with no passwd entry.
-fn refuge() -> PathBuf {
+fn fallback_folder() -> PathBuf {
     format!("/tmp/bulkhead-{}", geteuid().as_raw()).into()
 }
 
 impl Dirs {
     pub fn find() -> Result<Self> {
-        let home = absolute_variable("HOME").or_else(|| crate::discover::account()?.home).unwrap_or_else(|| "/".into());
+        let home = absolute_variable("HOME").or_else(|| account()?.home).unwrap_or_else(|| "/".into());
         ensure!(
             access(&home, Access::EXEC_OK) != Err(Errno::ACCESS),
             "HOME is {}, which this user cannot enter\n  set HOME to this user's own",
@@ -51,7 +51,7 @@ impl Dirs {
                 Some(base) => Ok(base.join("bulkhead")),
                 // What is already there is never passed over: it may hold bindings.
                 None if has_home || !needs_writing || usual_place.exists() => Ok(usual_place),
-                None => Ok(own_refuge(variable)?.join(usual)),
+                None => Ok(own_fallback_folder(variable)?.join(usual)),
             }
         };
         Ok(Self { config: locate(CONFIG, false)?, state: locate(STATE, true)?, data: locate(DATA, true)?, home })
@@ -61,22 +61,37 @@ impl Dirs {
         self.config.join("policy.toml")
     }
 
+    /// A link to the default policy that was last used, by which a start can tell that it has gone missing.
+    pub fn last_policy(&self) -> PathBuf {
+        self.state.join("policy")
+    }
+
+    /// Where the configuration is for a client that passes no XDG variable on.
+    pub fn usual_config(&self) -> PathBuf {
+        self.home.join(CONFIG.1).join("bulkhead")
+    }
+
+    /// Holds the identity that first used this table of this policy.
+    pub fn binding(&self, name: &ServerName, policy: &Path) -> PathBuf {
+        self.state.join("bindings").join(format!("{name}-{}.json", digest([policy.as_os_str().as_encoded_bytes()])))
+    }
+
     pub fn homes(&self) -> PathBuf {
         self.data.join("homes")
     }
 
-    pub(crate) fn server_home(&self, name: &ServerName, identity: &Identity) -> PathBuf {
-        self.homes().join(format!("{name}-{}", identity.digest))
+    pub(crate) fn server_home(&self, name: &ServerName, digest: &str) -> PathBuf {
+        self.homes().join(format!("{name}-{digest}"))
     }
 
     /// What a server makes for its caller to open. It has the same path inside the sandbox.
-    pub(crate) fn shared_folder(&self, name: &ServerName, identity: &Identity) -> PathBuf {
-        self.data.join(SHARED).join(format!("{name}-{}", identity.digest))
+    pub(crate) fn shared_folder(&self, name: &ServerName, digest: &str) -> PathBuf {
+        self.data.join(SHARED).join(format!("{name}-{digest}"))
     }
 
     /// Holds a folder for each volume that the server's `docker run` names.
-    pub(crate) fn volumes(&self, name: &ServerName, identity: &Identity) -> PathBuf {
-        self.data.join(VOLUMES).join(format!("{name}-{}", identity.digest))
+    pub(crate) fn volumes(&self, name: &ServerName, digest: &str) -> PathBuf {
+        self.data.join(VOLUMES).join(format!("{name}-{digest}"))
     }
 
     /// The home of this name, and the other folders that are kept for its server. Those need not exist.
@@ -111,7 +126,7 @@ impl Dirs {
     /// The folders in use, and those that a launch with other variables would use.
     pub(crate) fn all_own(&self) -> Vec<PathBuf> {
         let usual = [CONFIG, STATE, DATA].map(|(_, usual)| self.home.join(usual).join("bulkhead"));
-        let mut all = vec![self.config.clone(), self.state.clone(), self.data.clone(), refuge()];
+        let mut all = vec![self.config.clone(), self.state.clone(), self.data.clone(), fallback_folder()];
         let elsewhere: Vec<_> = usual.into_iter().filter(|path| !all.contains(path)).collect();
         all.extend(elsewhere);
         all
@@ -123,8 +138,8 @@ impl Dirs {
 }
 
 /// Anybody can make a name in `/tmp`, so it is made here and now, or checked.
-fn own_refuge(variable: &str) -> Result<PathBuf> {
-    let path = refuge();
+fn own_fallback_folder(variable: &str) -> Result<PathBuf> {
+    let path = fallback_folder();
     if let Some(error) = rustix::fs::mkdir(&path, rustix::fs::Mode::RWXU).err().filter(|error| *error != Errno::EXIST) {
         bail!(
             "neither HOME nor /tmp is writable: {error}\n  mount a tmpfs on /tmp, or set {variable} to a writable folder"

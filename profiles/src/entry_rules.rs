@@ -4,13 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use bulkhead_policy::{Policy, ServerName, VARIABLES};
 
-use crate::builtin::SYSTEM;
-use crate::policy::{Ceilings, Policy, ServerName};
-use crate::{Dirs, catalog};
-
-/// Such an entry's variables reach `bulkhead run` with this before their names, so that none of them acts on it.
-pub const ENTRY_PREFIX: &str = "BULKHEAD_ENTRY_";
+use crate::dirs::Dirs;
+use crate::{catalog, policy};
 
 pub struct EntryRules {
     policy: Policy,
@@ -19,17 +16,12 @@ pub struct EntryRules {
     pub gaps_are_fatal: bool,
 }
 
-/// Every server has these, or can tell their values anyway.
-pub(crate) fn is_no_secret(variable: &str) -> bool {
-    ["HOME", "USER", "PATH", "PWD"].contains(&variable) || SYSTEM.variables.iter().any(|name| name == variable)
-}
-
 impl EntryRules {
-    pub fn load(policy: Option<&Path>, dirs: &Dirs) -> Result<Self> {
+    pub fn load(chosen: Option<&Path>, dirs: &Dirs) -> Result<Self> {
         Ok(Self {
-            policy: Policy::load(policy, dirs)?,
+            policy: policy::load(chosen, dirs)?,
             packages_by_variable: catalog::packages_by_variable(dirs)?,
-            gaps_are_fatal: Ceilings::load()?.forbid_gaps(),
+            gaps_are_fatal: policy::load_ceilings()?.forbid_gaps(),
         })
     }
 
@@ -45,7 +37,7 @@ impl EntryRules {
     pub fn may_give(&self, name: &ServerName, variable: &str, command: &[String]) -> bool {
         let mut layers = [&self.policy.defaults].into_iter().chain(self.policy.servers.get(name));
         self.expands_any_variable()
-            || is_no_secret(variable)
+            || VARIABLES.is_no_secret(variable)
             || layers.any(|layer| {
                 layer.env.iter().chain(layer.secret.iter().map(|it| &it.variable)).any(|it| it.to_string() == variable)
             })

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use bulkhead_launchers::{docker, interpreter};
+use bulkhead_policy::rule_for;
 use bulkhead_store::image::Reference;
 use bulkhead_store::{Spec, without_login};
 
-use crate::policy::preset::rule_for;
 use crate::profile::Profiles;
 
 thread_local!(static PROFILES: Profiles = Profiles::load(Path::new("/nonexistent")).expect("they are built in"));

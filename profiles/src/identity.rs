@@ -1,16 +1,17 @@
 //! A server's identity: whatever decides which code runs.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use bulkhead_policy::proposals::Access;
+use bulkhead_policy::{ServerName, Settings, VARIABLES, Variable, Variables};
+use bulkhead_store::digest;
 use serde::{Deserialize, Serialize};
 
-use crate::builtin::{SYSTEM, name_matches};
-use crate::discover::Decisive;
-use crate::policy::Settings;
-use crate::{Dirs, digest};
+use crate::dirs::Dirs;
+use crate::discover::{Caller, Decisive};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Identity {
@@ -20,44 +21,61 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn of(decisive: &Decisive, settings: &Settings, cwd: &Path, dirs: &Dirs) -> Self {
+    pub(crate) fn of(decisive: &Decisive, settings: &Settings, variables: &Variables, caller: &Caller) -> Self {
         let mut parts: Vec<Vec<u8>> = decisive.parts.iter().map(|part| part.clone().into_bytes()).collect();
         let mut summary = decisive.summary.clone();
         // No argument can hold a NUL, so none can pose as one of the parts that follow.
-        for (name, value) in code_variables(settings) {
+        for (name, value) in code_variables(settings, variables) {
             parts.push([b"\0", name.as_bytes(), b"=", value.as_bytes()].concat());
             summary += &format!(", with {name}");
         }
-        let mut grants =
-            settings.read.iter().chain(&settings.write).filter_map(|path| dirs.expand(path).canonicalize().ok());
-        // With no sandbox the real launcher runs, which any of an entry's variables may steer.
-        parts.extend(
-            settings.carried().iter().filter(|_| !settings.sandbox).map(|name| [b"\0", name.as_bytes()].concat()),
-        );
-        if (decisive.is_opaque || decisive.is_package && !settings.sandbox)
-            && (!settings.sandbox || grants.any(|grant| cwd.starts_with(grant)))
-        {
-            parts.push([b"\0", cwd.as_os_str().as_bytes()].concat());
-            summary += &format!(", in {}", cwd.display());
+        if !settings.is_sandboxed() {
+            // The real launcher runs, which any of an entry's variables may steer.
+            for (name, _) in variables.iter().filter(|(_, variable)| **variable == Variable::Carried) {
+                parts.push([b"\0", name.as_bytes()].concat());
+            }
+        }
+        let depends_on_folder = if settings.is_sandboxed() {
+            decisive.is_opaque && asks_for_working_folder(settings, caller)
+        } else {
+            decisive.is_opaque || decisive.is_package
+        };
+        if depends_on_folder {
+            parts.push([b"\0", caller.cwd.as_os_str().as_bytes()].concat());
+            summary += &format!(", in {}", caller.cwd.display());
         }
         Self { digest: digest(parts), summary }
     }
-}
 
-fn code_variables(settings: &Settings) -> BTreeMap<String, OsString> {
-    let loads_code = |name: &String| SYSTEM.code_variables.iter().any(|pattern| name_matches(pattern, name));
-    let mut variables = BTreeMap::new();
-    if !settings.sandbox {
-        // It inherits them all. PATH differs from client to client, and the program that it led to counts already.
-        let inherited = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-        variables.extend(inherited.filter(|(name, _)| loads_code(name) && name != "PATH" && name != "HOME"));
+    /// The one that first used this table, if that can be read.
+    pub(crate) fn bound_to(name: &ServerName, policy: &Path, dirs: &Dirs) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(dirs.binding(name, policy)).ok()?).ok()
     }
-    let given = settings.variables.keys().filter(|name| loads_code(name));
-    variables.extend(given.filter_map(|name| Some((name.clone(), settings.variable(name)?))));
-    variables
+
+    /// A stored summary begins with the launcher and the package, or with `the image` and its name.
+    pub(crate) fn package(&self) -> Option<String> {
+        let rest = self.summary.strip_prefix("the image ").or(Some(self.summary.split_once(' ')?.1))?;
+        rest.split([' ', ',']).next().map(str::to_owned)
+    }
 }
 
-/// One that keeps a package from being the catalog's server. A trusted entry sets PATH and HOME to find its runtime.
-pub(crate) fn variable_that_loads_code(settings: &Settings) -> Option<String> {
-    code_variables(settings).into_keys().find(|name| settings.distrusted || !["PATH", "HOME"].contains(&name.as_str()))
+fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
+    let granted = settings.named_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
+    granted
+        .filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok())
+        .any(|path| caller.cwd.starts_with(path))
+}
+
+fn code_variables<'a>(settings: &'a Settings, variables: &'a Variables) -> BTreeMap<&'a String, &'a OsStr> {
+    let mut all = BTreeMap::new();
+    if !settings.is_sandboxed() {
+        // It inherits them all. PATH differs from client to client, and the program that it led to counts already.
+        for (name, value) in &settings.environment().variables {
+            if VARIABLES.loads_code(name) && name != "PATH" && name != "HOME" {
+                all.insert(name, value.as_os_str());
+            }
+        }
+    }
+    all.extend(variables.that_load_code());
+    all
 }

@@ -6,13 +6,17 @@ use std::path::PathBuf;
 
 use bulkhead_egress::Rules;
 use bulkhead_egress::lending::Terms;
+use bulkhead_policy::advice::Advice;
+use bulkhead_policy::{Decision, Limits, SecretSource, ServerName};
 use bulkhead_store::{Installed, Shelf};
 use oci_spec::runtime::Spec;
 use serde::Serialize;
 
-use crate::advice::Advice;
-use crate::policy::{Limits, ServerName};
-use crate::{Errand, Guards, Identity, PrivateHome, Redirect};
+use crate::guards::Guards;
+use crate::identity::Identity;
+use crate::install::Errand;
+use crate::layout::{Exposure, Watch};
+use crate::private_home::{PrivateHome, Redirect};
 
 #[derive(Serialize)]
 pub struct Plan {
@@ -20,6 +24,8 @@ pub struct Plan {
     /// Where to keep a default name, as a link's text, so that the same command keeps it.
     pub name_record: Option<PathBuf>,
     pub identity: Identity,
+    /// Where to keep the digest, as a link's text, if it is one that format version 1 gave this command.
+    pub digest_record: Option<PathBuf>,
     /// The policy file in effect, which may not exist.
     pub policy: PathBuf,
     /// Whether it has an entry of this name. An entry is bound to the identity that first uses it.
@@ -55,6 +61,9 @@ pub enum Confinement {
 #[derive(Serialize)]
 pub struct Sandbox {
     pub spec: Spec,
+    /// What all the rest is compiled from. Each grant in it has its source.
+    #[serde(skip)]
+    pub decision: Decision,
     pub profile: String,
     pub is_image: bool,
     /// What the user has asked to have masked, whether or not a grant would show it.
@@ -88,19 +97,6 @@ pub struct Sandbox {
     pub to_take_along: Vec<(PathBuf, PathBuf)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub enum Exposure {
-    System,
-    Code,
-    Read,
-    Write,
-    /// Read-only inside a writable grant.
-    Protected,
-    Masked,
-    Home,
-    Private,
-}
-
 #[derive(Debug, Default, Serialize)]
 pub struct Network {
     pub rules: Rules,
@@ -117,14 +113,6 @@ pub struct Borrowing {
     pub trust_files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Serialize)]
-pub enum SecretSource {
-    Variable(String),
-    File(PathBuf),
-    Command(Vec<String>),
-}
-
-pub const TRUST_FOLDER: &str = "/.trust";
 /// For a server that borrows: the file with every root, the file with those that add to a runtime's own, and the
 /// variables that name each. Both have this launch's CA.
 pub const TRUST_FILES: [(&str, &[&str]); 2] = [
@@ -143,15 +131,6 @@ pub const TRUST_FILES: [(&str, &[&str]); 2] = [
     ("/.trust/added.pem", &["NODE_EXTRA_CA_CERTS", "DENO_CERT"]),
 ];
 
-/// What the supervisor looks out for, since a mount cannot guard a name, only the file that has it now.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Watch {
-    /// A new file at one of these paths has to be protected again.
-    pub guarded: BTreeSet<PathBuf>,
-    /// A new file that matches one of these is reported. A final `*` stands for the rest of a name.
-    pub reported: BTreeSet<PathBuf>,
-}
-
 impl Plan {
     pub fn errand(&self) -> Option<&Errand> {
         self.package.as_ref()?.errand.as_deref()
@@ -161,28 +140,5 @@ impl Plan {
 impl Sandbox {
     pub fn paths(&self, wanted: Exposure) -> impl Iterator<Item = &PathBuf> {
         self.files.iter().filter(move |(_, exposure)| **exposure == wanted).map(|(path, _)| path)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::policy::Entry;
-    use crate::{Dirs, Request};
-
-    #[test]
-    fn a_plan_is_data_that_names_a_variable_without_its_value() {
-        let dirs = Dirs {
-            home: "/absent".into(),
-            config: "/absent/c".into(),
-            state: "/absent/s".into(),
-            data: "/absent/d".into(),
-        };
-        let flags = Entry { env: vec!["CARGO_PKG_DESCRIPTION".parse().unwrap()], ..Entry::default() };
-        let request =
-            Request { name: None, policy: None, flags, untrusted: None, command: vec!["/usr/bin/true".into()] };
-        let text = serde_json::to_string(&crate::plan(&request, &dirs).unwrap()).unwrap();
-        assert!(
-            text.contains("CARGO_PKG_DESCRIPTION") && !text.contains(&std::env::var("CARGO_PKG_DESCRIPTION").unwrap())
-        );
     }
 }

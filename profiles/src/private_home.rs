@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::advice::Advice;
+use bulkhead_policy::protected::is_protected;
 use serde::Serialize;
 
-use crate::advice::Advice;
 use crate::builtin::SYSTEM;
-use crate::is_protected;
 use crate::write_grant::{WriteGrant, is_journal};
 
 /// Folders in HOME that hold a folder for each program.

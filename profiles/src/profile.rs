@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_launchers::Launcher;
 use bulkhead_launchers::docker::Engine;
 use bulkhead_launchers::interpreter::Grammar;
+use bulkhead_policy::Preset;
 use serde::Deserialize;
 
 use crate::builtin::{self, SYSCALLS, data, unversioned_name};
-use crate::policy::Preset;
 
 const BUILT_IN: [(&str, &str); 8] = [
     ("base", data!("base")),
@@ -98,44 +98,53 @@ impl Profile {
 }
 
 /// The user's own come first, so that they can claim a program.
-pub struct Profiles(Vec<Rc<Profile>>);
+pub struct Profiles {
+    all: Vec<Arc<Profile>>,
+    /// What is in the user's folder.
+    pub files: Vec<PathBuf>,
+}
 
 impl Profiles {
     pub fn load(folder: &Path) -> Result<Self> {
         let mut all = BTreeMap::from(BUILT_IN.map(|(name, data)| (name.to_owned(), builtin::parse::<Profile>(data))));
         // A user's file may deny system calls, so a folder that cannot be listed must not count as an empty one.
         let paths: Vec<PathBuf> = match folder.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bulkhead_settings::check_no_dangling_link(folder)?;
+                Vec::new()
+            }
             other => other.with_context(|| format!("cannot list the profiles in {}", folder.display()))?,
         };
-        for path in paths {
+        for path in &paths {
             let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".toml"));
             let Some(name) = name.filter(|name| !name.starts_with('.')) else { continue };
-            let profile: Profile = bulkhead_settings::read(&path)?;
+            let profile: Profile = bulkhead_settings::read(path)?;
             profile.check().with_context(|| path.display().to_string())?;
             all.entry(name.to_owned()).or_default().extend(profile);
         }
-        let mut profiles = all.keys().map(|name| flatten(name, &all, 0).map(Rc::new)).collect::<Result<Vec<_>>>()?;
+        let mut profiles = all.keys().map(|name| flatten(name, &all, 0).map(Arc::new)).collect::<Result<Vec<_>>>()?;
         profiles.sort_by_key(|profile| BUILT_IN.iter().any(|(name, _)| *name == profile.name));
-        Ok(Self(profiles))
+        Ok(Self { all: profiles, files: paths })
     }
 
-    pub fn named(&self, wanted: &str) -> Result<Rc<Profile>> {
-        let by_name = self.0.iter().find(|profile| profile.name == wanted).cloned();
+    pub fn named(&self, wanted: &str) -> Result<Arc<Profile>> {
+        let by_name = self.all.iter().find(|profile| profile.name == wanted).cloned();
         by_name.or_else(|| self.claiming(Path::new(wanted))).with_context(|| {
-            let names: Vec<&str> = self.0.iter().map(|profile| profile.name.as_str()).collect();
+            let names: Vec<&str> = self.all.iter().map(|profile| profile.name.as_str()).collect();
             format!("there is no profile `{wanted}`\n  the profiles are: {}", names.join(", "))
         })
     }
 
-    pub fn claiming(&self, program: &Path) -> Option<Rc<Profile>> {
+    pub fn claiming(&self, program: &Path) -> Option<Arc<Profile>> {
         let name = unversioned_name(program);
-        self.0.iter().find(|profile| profile.programs.iter().any(|program| program == name)).cloned()
+        self.all.iter().find(|profile| profile.programs.iter().any(|program| program == name)).cloned()
     }
 }
 
-pub fn built_in_engine() -> Result<Engine> {
-    builtin::parse::<Profile>(data!("docker")).engine.context("the docker profile has no `engine`")
+/// Fails if these arguments of `docker` or `podman` ask for what no sandbox can do.
+pub fn check_engine_command(args: &[String]) -> Result<()> {
+    let engine = builtin::parse::<Profile>(data!("docker")).engine.context("the docker profile has no `engine`")?;
+    bulkhead_launchers::docker::check(&engine, args)
 }
 
 /// The profile with all that it extends, apart from their programs.

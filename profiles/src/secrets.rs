@@ -33,8 +33,3 @@ pub fn value(name: &str) -> Result<Option<String>> {
     };
     file(name).map(read).transpose()
 }
-
-/// Only the variable's own file, `NAME` or `NAME.1`: a project's settings can set `NAME_FILE` too.
-pub(crate) fn moved_file(name: &str) -> Option<PathBuf> {
-    file(name).filter(|path| path.with_extension("") == Path::new(FOLDER).join(name))
-}

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::advice::{Advice, word};
+use bulkhead_policy::advice::{Advice, word};
 
 const DATABASE_SUFFIXES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
 const JOURNAL_ENDINGS: [&str; 4] = ["-journal", "-wal", "-shm", ".wal"];

@@ -9,7 +9,7 @@ pub mod variable_name;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 
 /// Reads a file that must exist.
@@ -19,7 +19,26 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 /// Reads a file that may be absent.
 pub fn read_if_present<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    text_if_present(path, input::LARGE)?.map(|text| parse(&text, &path.display().to_string())).transpose()
+    match text_if_present(path, input::LARGE)? {
+        Some(text) => parse(&text, &path.display().to_string()).map(Some),
+        None => check_no_dangling_link(path).map(|()| None),
+    }
+}
+
+/// For a path that was not found. If a link on the way to it leads nowhere, the file may well exist where that once led.
+pub fn check_no_dangling_link(path: &Path) -> Result<()> {
+    let Some(nearest) = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()) else { return Ok(()) };
+    if let Ok(target) = nearest.read_link()
+        && !nearest.exists()
+    {
+        bail!(
+            "cannot look for {}: {} is a link to {}, which does not exist\n  restore that, or remove the link",
+            path.display(),
+            nearest.display(),
+            target.display()
+        );
+    }
+    Ok(())
 }
 
 /// A file that is there but unreadable, or a dangling link, is an error: falling back to the defaults would drop rules

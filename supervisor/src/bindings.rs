@@ -1,30 +1,21 @@
-//! Binds a policy entry to the identity that first used it, so that another program cannot borrow it by its name.
+//! Binds a policy table to the identity that first used it, so that another program cannot borrow it by its name.
 
 use std::io::{ErrorKind, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_profiles::policy::ServerName;
-use bulkhead_profiles::{Dirs, Identity, Plan, digest};
+use bulkhead_profiles::{Dirs, Identity, Plan};
 
 use crate::state::create_private;
 
-fn folder(dirs: &Dirs) -> PathBuf {
-    dirs.state.join("bindings")
-}
-
-fn file(name: &ServerName, policy: &Path, dirs: &Dirs) -> PathBuf {
-    folder(dirs).join(format!("{name}-{}.json", digest([policy.as_os_str().as_bytes()])))
-}
-
-/// Fails if the plan's policy entry is bound to another identity. Otherwise says whether it is bound yet.
+/// Fails if the plan's policy table is bound to another identity. Otherwise says whether it is bound yet.
 pub fn check(plan: &Plan, dirs: &Dirs) -> Result<bool> {
     if !plan.has_policy_entry {
         return Ok(false);
     }
     let policy = &plan.policy;
-    let path = file(&plan.name, policy, dirs);
+    let path = dirs.binding(&plan.name, policy);
     let stored = match std::fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         other => other.with_context(|| format!("cannot read {}", path.display()))?,
@@ -45,20 +36,22 @@ pub fn check(plan: &Plan, dirs: &Dirs) -> Result<bool> {
     Ok(true)
 }
 
-/// As [`check`], and binds an entry that is free, and a default name to its command.
+/// As [`check`], and binds a table that is free, and a default name to its command.
 pub fn claim(plan: &Plan, dirs: &Dirs) -> Result<()> {
-    if let Some(record) = plan.name_record.as_ref().filter(|record| !record.is_symlink()) {
-        record.parent().map(create_private).transpose()?;
-        let made = std::os::unix::fs::symlink(plan.name.to_string(), record);
-        ensure!(made.is_ok() || record.is_symlink(), "cannot write {}\n  make room on its disk", record.display());
+    if let Some(record) = &plan.name_record {
+        keep(record, &plan.name.to_string())?;
+    }
+    if let Some(record) = &plan.digest_record {
+        keep(record, &plan.identity.digest)?;
     }
     if !plan.has_policy_entry || check(plan, dirs)? {
         return Ok(());
     }
-    create_private(&folder(dirs))?;
-    let path = file(&plan.name, &plan.policy, dirs);
+    let path = dirs.binding(&plan.name, &plan.policy);
+    let folder = path.parent().context("a binding has no folder")?;
+    create_private(folder)?;
     let write = || -> Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(folder(dirs))?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(&serde_json::to_vec(&plan.identity)?)?;
         draft.as_file().sync_all()?;
         match draft.persist_noclobber(&path) {
@@ -71,9 +64,20 @@ pub fn claim(plan: &Plan, dirs: &Dirs) -> Result<()> {
     check(plan, dirs).map(drop)
 }
 
-/// Frees an entry for the next command that uses it. Says whether it was bound.
+/// Stores `text` as a link's target, unless the link exists.
+fn keep(record: &Path, text: &str) -> Result<()> {
+    if record.is_symlink() {
+        return Ok(());
+    }
+    create_private(record.parent().context("a record has no folder")?)?;
+    let made = std::os::unix::fs::symlink(text, record);
+    ensure!(made.is_ok() || record.is_symlink(), "cannot write {}\n  make room on its disk", record.display());
+    Ok(())
+}
+
+/// Frees a table for the next command that uses it. Says whether it was bound.
 pub fn release(name: &ServerName, policy: &Path, dirs: &Dirs) -> Result<bool> {
-    let path = file(name, policy, dirs);
+    let path = dirs.binding(name, policy);
     match std::fs::remove_file(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         other => other.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),

@@ -25,7 +25,7 @@ use anyhow::{Result, bail, ensure};
 use bulkhead_profiles::{Confinement, Dirs, Plan};
 
 pub use self::client::Client;
-pub use self::state::{mountable_program, prepare, prepare_sandbox};
+pub use self::state::{mountable_program, prepare, prepare_sandbox, remember_policy};
 
 #[derive(PartialEq)]
 pub enum Mode {

@@ -27,12 +27,28 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
         create_private(&dirs.data)?;
         space::adjust_reserve(dirs);
     }
-    Ok(())
+    remember_policy(dirs)
+}
+
+/// So that a later start which does not find the policy knows that there should be one.
+pub fn remember_policy(dirs: &Dirs) -> Result<()> {
+    let (policy, record) = (dirs.default_policy(), dirs.last_policy());
+    if !policy.exists() || record.read_link().is_ok_and(|last| last == policy) {
+        return Ok(());
+    }
+    create_private(&dirs.state)?;
+    let make = || -> Result<()> {
+        let draft = tempfile::Builder::new().make_in(&dirs.state, |path| std::os::unix::fs::symlink(&policy, path))?;
+        Ok(draft.persist(&record)?)
+    };
+    make().with_context(|| format!("cannot write {}", record.display()))
 }
 
 /// Must come before any runtime starts the sandbox.
 pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
-    [&sandbox.home].into_iter().chain(&sandbox.own_folders).try_for_each(|folder| create_private(folder))?;
+    for folder in [&sandbox.home].into_iter().chain(&sandbox.own_folders) {
+        create_private(folder)?;
+    }
     for (old, new) in sandbox.to_take_along.iter().filter(|(_, new)| !new.exists()) {
         let copy = || -> Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(&sandbox.home)?;
@@ -43,7 +59,10 @@ pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
         };
         copy().with_context(|| format!("cannot copy {} to {}", old.display(), new.display()))?;
     }
-    sandbox.paths(Exposure::Write).try_for_each(|path| remember_writable(path, dirs))
+    for path in sandbox.paths(Exposure::Write) {
+        remember_writable(path, dirs)?;
+    }
+    Ok(())
 }
 
 fn remember_writable(directory: &Path, dirs: &Dirs) -> Result<()> {
@@ -51,7 +70,9 @@ fn remember_writable(directory: &Path, dirs: &Dirs) -> Result<()> {
     if marker.exists() {
         return Ok(());
     }
-    marker.parent().map(create_private).transpose()?;
+    if let Some(folder) = marker.parent() {
+        create_private(folder)?;
+    }
     let created = std::fs::File::options().append(true).create(true).open(&marker);
     created.map(drop).with_context(|| format!("cannot create {}", marker.display()))
 }

@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Command, output};
+use crate::{CommandLine, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -11,6 +11,6 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Command::command(), "bulkhead", &mut script);
+    clap_complete::generate(args.shell, &mut CommandLine::command(), "bulkhead", &mut script);
     output::print(&String::from_utf8(script)?)
 }

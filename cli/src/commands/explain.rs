@@ -1,18 +1,86 @@
 use anyhow::Result;
+use bulkhead_policy::Refusal;
 use bulkhead_profiles::{Borrowing, Confinement, Dirs, Exposure, Network, Package, Plan, Sandbox, SecretSource};
 use bulkhead_shim::extension::Extension;
 use bulkhead_supervisor::bindings;
+use serde_json::{Value, json};
 
 use crate::output;
-pub use crate::server_flags::ServerFlags as Args;
+use crate::server_flags::ServerFlags;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: ServerFlags,
+}
 
 /// A heading, and the lines beside it.
 type Section = (&'static str, Vec<String>);
 
-pub fn execute(server: Args) -> Result<()> {
+pub fn execute(args: Args) -> Result<()> {
+    let planned = plan(args.server);
+    if let (true, Err(error)) = (args.json, &planned) {
+        output::print_json(&json!({ "version": 1, "error": error_as_json(error) }))?;
+    }
+    let (plan, is_bound) = planned?;
+    if args.json { output::print_json(&as_json(&plan, is_bound)) } else { output::print(&as_text(&plan, is_bound)?) }
+}
+
+/// Also returns whether its table is bound yet.
+fn plan(server: ServerFlags) -> Result<(Plan, bool)> {
     let dirs = Dirs::find()?;
     let plan = bulkhead_profiles::plan(&server.request()?, &dirs)?;
-    let mut sections = about(&plan, bindings::check(&plan, &dirs)?);
+    let is_bound = bindings::check(&plan, &dirs)?;
+    Ok((plan, is_bound))
+}
+
+fn error_as_json(error: &anyhow::Error) -> Value {
+    match error.downcast_ref::<Refusal>() {
+        Some(refusal) => json!(refusal),
+        None => json!({ "code": "other", "message": format!("{error:#}"), "fix": null }),
+    }
+}
+
+fn as_json(plan: &Plan, is_bound: bool) -> Value {
+    let package = plan.package.as_ref().map(|package| {
+        let installed = package.installed.as_ref().map(|installed| installed.pin.versions());
+        json!({ "label": package.label, "installed": installed, "in_catalog": package.in_catalog })
+    });
+    let mut all = json!({
+        "version": 1,
+        "name": plan.name,
+        "identity": plan.identity,
+        "policy": { "path": plan.policy.to_string_lossy(), "has_table": plan.has_policy_entry, "is_bound": is_bound },
+        "package": package,
+        "sandbox": null,
+    });
+    if let Confinement::Sandbox(sandbox) = &plan.confinement {
+        let paths = |exposure| sandbox.paths(exposure).map(|path| path.to_string_lossy()).collect::<Vec<_>>();
+        let limits = sandbox.limits;
+        all["sandbox"] = json!({
+            "profile": sandbox.profile,
+            "grants": sandbox.decision.list(),
+            "masked": paths(Exposure::Masked),
+            "read_only": paths(Exposure::Protected),
+            "system": paths(Exposure::System),
+            "home": sandbox.home.to_string_lossy(),
+            "limits": {
+                "memory_bytes": limits.memory,
+                "cpus": limits.cpus.map(|cpus| cpus.count()),
+                "pids": limits.pids,
+                "disk_bytes": limits.disk,
+            },
+            "warnings": warnings(sandbox),
+        });
+    }
+    all
+}
+
+fn as_text(plan: &Plan, is_bound: bool) -> Result<String> {
+    let mut sections = about(plan, is_bound);
     match &plan.confinement {
         Confinement::Sandbox(sandbox) => sections.extend(walls(sandbox)?),
         Confinement::None { .. } => sections.push(("sandbox", vec!["NONE: the policy says `sandbox = false`".into()])),
@@ -23,15 +91,13 @@ pub fn execute(server: Args) -> Result<()> {
             text += &format!("{:<12}{}\n", if index == 0 { heading } else { "" }, line);
         }
     }
-    output::print(&text)
+    Ok(text)
 }
 
 fn about(plan: &Plan, is_bound: bool) -> Vec<Section> {
     let binding = if is_bound { "bound to this identity" } else { "not bound yet" };
-    let entry = match plan.has_policy_entry {
-        true => format!("{} in {}, {binding}", plan.name.table(), plan.policy.display()),
-        false => format!("no {} in {}", plan.name.table(), plan.policy.display()),
-    };
+    let table = format!("{} in {}", plan.name.table(), plan.policy.display());
+    let entry = if plan.has_policy_entry { format!("{table}, {binding}") } else { format!("no {table}") };
     vec![
         ("name", vec![plan.name.to_string()]),
         ("identity", vec![plan.identity.summary.clone()]),
@@ -54,12 +120,14 @@ fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
     let mut variables: Vec<String> = sandbox.spec.process().iter().flat_map(|it| it.env()).flatten().cloned().collect();
     if sandbox.is_image {
         // `docker run -e` often gives a token outright.
-        variables.iter_mut().for_each(|entry| entry.truncate(entry.find('=').unwrap_or(entry.len())));
+        for entry in &mut variables {
+            entry.truncate(entry.find('=').unwrap_or(entry.len()));
+        }
     }
     variables.extend(Extension::of(&sandbox.spec)?.pass_env.iter().map(|name| format!("{name} (the caller's)")));
     let limits = sandbox.limits;
     let cpus = limits.cpus.map_or("no CPU limit".into(), |cpus| format!("{cpus} CPUs"));
-    let lapse = if limits.required { "" } else { " (defaults, which lapse without a cgroup)" };
+    let optional = if limits.required { "" } else { " (defaults, which lapse without a cgroup)" };
     Ok(vec![
         ("profile", vec![sandbox.profile.clone()]),
         ("write", paths(Exposure::Write)),
@@ -78,11 +146,20 @@ fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
         ("holds", sandbox.passed_variables.clone()),
         ("borrows", sandbox.borrowing.iter().flat_map(borrowed).collect()),
         ("network", network(&sandbox.network)),
-        ("limits", vec![format!("{} of memory, {} tasks, {cpus}{lapse}", limits.memory, limits.pids)]),
+        ("limits", vec![format!("{} of memory, {} tasks, {cpus}{optional}", limits.memory, limits.pids)]),
         ("disk", vec![format!("{} for its home", limits.disk)]),
         ("kernel", vec!["no capabilities, no_new_privs, a seccomp allowlist, Landlock where the kernel has it".into()]),
-        ("warnings", [sandbox.warnings.clone(), sandbox.guards.surveyor().first().notices].concat()),
+        (
+            "sources",
+            sandbox.decision.list().iter().map(|it| format!("{} {}, from {}", it.kind, it.value, it.source)).collect(),
+        ),
+        ("warnings", warnings(sandbox)),
     ])
+}
+
+fn warnings(sandbox: &Sandbox) -> Vec<String> {
+    let for_install = sandbox.decision.install.iter().flat_map(|install| install.warnings.clone()).collect();
+    [sandbox.warnings.clone(), for_install, sandbox.guards.surveyor().first().notices].concat()
 }
 
 fn borrowed(Borrowing { terms, sources, .. }: &Borrowing) -> Vec<String> {

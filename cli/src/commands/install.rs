@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_profiles::{Dirs, Errand, InstalledByHand};
 use bulkhead_store::{Change, PinFile, Versions};
 use bulkhead_supervisor::install::install;
+use bulkhead_supervisor::stderr;
 
 use crate::output;
 use crate::server_flags::ServerFlags;
@@ -30,21 +31,32 @@ pub fn execute(args: Args) -> Result<()> {
 pub fn with_errand(server: ServerFlags, dirs: &Dirs, work: impl FnOnce(&Errand) -> Result<()>) -> Result<()> {
     match bulkhead_profiles::errand(&server.request()?, dirs) {
         Err(error) if error.is::<InstalledByHand>() => output::print(&error.to_string()),
-        errand => work(&errand?),
+        errand => {
+            let errand = errand?;
+            say_warnings(&errand);
+            work(&errand)
+        }
+    }
+}
+
+pub fn say_warnings(errand: &Errand) {
+    for warning in &errand.warnings {
+        stderr::say(&format!("{}: {warning}", errand.terms.server));
     }
 }
 
 fn install_pins(file: &Path, policy: Option<&Path>, dirs: &Dirs) -> Result<()> {
     let file = PinFile::read(file)?.with_context(|| format!("{} does not exist\n  check the path", file.display()))?;
-    file.pins.into_iter().try_for_each(|pin| {
+    for pin in file.pins {
         let errand = Errand::for_order(pin.order.clone(), &pin.server, policy, dirs)?;
         ensure!(
             errand.min_release_age_seconds == pin.order.min_release_age_seconds,
             "{} was pinned under another `min_release_age` than the policy's here, so no server would use it\n  give both machines the same",
             pin.order.label()
         );
-        report(&install(&errand, Versions::Given(Box::new(pin)), dirs)?)
-    })
+        report(&install(&errand, Versions::Given(Box::new(pin)), dirs)?)?;
+    }
+    Ok(())
 }
 
 fn report(change: &Change) -> Result<()> {

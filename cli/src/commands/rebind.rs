@@ -23,8 +23,7 @@ pub fn execute(args: &Args) -> Result<()> {
     let entry = format!("{} in {}", args.name.table(), policy.display());
     if !args.command.is_empty() {
         let (name, command) = (Some(args.name.clone()), args.command.clone());
-        let request =
-            Request { name, policy: args.policy.clone(), flags: Default::default(), untrusted: None, command };
+        let request = Request { name, policy: args.policy.clone(), command, ..Request::default() };
         let plan = bulkhead_profiles::plan(&request, &dirs)?;
         ensure!(plan.has_policy_entry, "there is no {entry}\n  check the name and --policy");
         bindings::release(&args.name, &policy, &dirs)?;

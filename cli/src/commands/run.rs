@@ -21,6 +21,7 @@ pub fn ready_plan(request: Request, dirs: &Dirs) -> Result<Plan> {
     let plan = bulkhead_profiles::plan(&request, dirs)?;
     let Some(errand) = plan.errand() else { return Ok(plan) };
     bindings::check(&plan, dirs).with_context(|| plan.name.to_string())?;
+    super::install::say_warnings(errand);
     install::install(errand, Versions::Pinned, dirs)?;
     bulkhead_profiles::plan(&request, dirs)
 }

@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bulkhead_clients::{Distrust, Format, Rewritten, Site, file, places};
 use bulkhead_profiles::{Dirs, EntryRules, secrets};
 use bulkhead_shim::program::{on_path, own_path};
@@ -36,9 +36,48 @@ pub fn execute(args: &Args) -> Result<u8> {
         return filter(args, &dirs).map(|()| 0);
     }
     ensure!(args.policy.is_none(), "--policy is for `wrap -`\n  in a file, add it to an entry's own flags");
-    let full_path = own_path()?.to_str().map(str::to_owned).filter(|_| args.command.is_none());
+    let full_path = if args.command.is_none() { own_path()?.to_str().map(str::to_owned) } else { None };
     let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, &dirs)?;
-    configs::process(&args.selection, if args.check { Mode::Check } else { Mode::Wrap }, &dirs, &wrap)
+    let status = configs::process(&args.selection, if args.check { Mode::Check } else { Mode::Wrap }, &dirs, &wrap)?;
+    if !args.check && !args.selection.is_preview() {
+        link_moved_config(&dirs)?;
+        bulkhead_supervisor::remember_policy(&dirs)?;
+    }
+    Ok(status)
+}
+
+/// Most clients pass no XDG variable on to a server, so Bulkhead looks for its policy, catalog and profiles in the usual
+/// place when they start it.
+fn link_moved_config(dirs: &Dirs) -> Result<()> {
+    let usual = dirs.usual_config();
+    if usual == dirs.config
+        || usual.canonicalize().is_ok_and(|real| dirs.config.canonicalize().is_ok_and(|own| own == real))
+    {
+        return Ok(());
+    }
+    // An earlier start may have left an empty one.
+    let _ = std::fs::remove_dir(&usual);
+    if usual.symlink_metadata().is_ok() {
+        stderr::say(&format!(
+            "a client that passes no XDG_CONFIG_HOME on finds the catalog and the profiles of {}, not those of {}\n  \
+             keep one of these folders, and make the other a link to it",
+            usual.display(),
+            dirs.config.display()
+        ));
+        return Ok(());
+    }
+    let link = || {
+        std::fs::create_dir_all(&dirs.config)?;
+        std::fs::create_dir_all(dirs.home.join(".config"))?;
+        std::os::unix::fs::symlink(&dirs.config, &usual)
+    };
+    link().with_context(|| format!("cannot link {} to {}", usual.display(), dirs.config.display()))?;
+    stderr::say(&format!(
+        "{} is now a link to {}, for the clients that pass no XDG_CONFIG_HOME on",
+        usual.display(),
+        dirs.config.display()
+    ));
+    Ok(())
 }
 
 pub fn rewriter(
@@ -76,6 +115,8 @@ fn filter(args: &Args, dirs: &Dirs) -> Result<()> {
     let launcher = args.command.as_deref().unwrap_or("bulkhead");
     let distrust = Distrust { rules: &rules, launcher, policy: None, secrets: &secrets };
     let (text, remote) = bulkhead_clients::filter(&file::read_all(std::io::stdin())?, &distrust)?;
-    remote.iter().for_each(|name| stderr::say(&format!("{name}: remote, not sandboxed")));
+    for name in remote {
+        stderr::say(&format!("{name}: remote, not sandboxed"));
+    }
     Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

@@ -16,6 +16,7 @@ use self::arguments::Arguments;
 use self::scopes::Scopes;
 use crate::distrust::{self, Distrust};
 use crate::entry::grants_among;
+use crate::grants::USER_LEVEL;
 
 const MANAGED_ENTRIES: &str = "/etc/claude-code/managed-mcp.json";
 
@@ -86,7 +87,14 @@ pub fn prepare(args: &[String], home: &Path, cwd: &Path, distrust: &Distrust) ->
             ));
         }
         match distrust.rebuild(&name, &entry) {
-            Ok(entry) => drop(entries.insert(name, entry)),
+            Ok(mut entry) => {
+                if let Some(Value::Array(args)) = entry.get_mut("args")
+                    && scopes.user_level.contains(&name)
+                {
+                    args.insert(1, USER_LEVEL.into());
+                }
+                entries.insert(name, entry);
+            }
             Err(error) => launch.notices.push(format!("{name}: stays off, because {error:#}")),
         }
     }

@@ -13,6 +13,8 @@ use crate::file;
 
 pub struct Scopes {
     pub entries: Map<String, Value>,
+    /// The names of those that come from the user's config for all projects.
+    pub user_level: Vec<String>,
     /// Approved or not.
     pub on_disk: Map<String, Value>,
 }
@@ -70,7 +72,7 @@ impl Scopes {
                 config["mcpServers"].as_object().cloned().context("a value of --mcp-config has no `mcpServers`")?,
             );
         }
-        let mut entries = Map::new();
+        let (mut entries, mut user_level) = (Map::new(), Vec::new());
         if arguments.reads_entries_on_disk() {
             let is_replaced = |name: &String| local.contains_key(name) || given.contains_key(name);
             let (approved, pending): (Vec<_>, Vec<_>) =
@@ -81,6 +83,8 @@ impl Scopes {
                     folder.join("settings.json").display()
                 ));
             }
+            let is_shadowed = |name: &String| is_replaced(name) || approved.iter().any(|(own, _)| own == name);
+            user_level.extend(user.keys().filter(|name| !is_shadowed(name)).cloned());
             entries.extend(user.into_iter().chain(approved).chain(local));
             launch.notices.extend(plugins_with_servers(&folder, arguments, &settings).map(|names| {
                 format!("the servers of these plugins stay off, since they cannot be wrapped: {names}\n  add the ones that you need as entries of your own")
@@ -93,7 +97,7 @@ impl Scopes {
         }
         entries.extend(given);
         entries.retain(|name, entry| !settings.denies(name, entry));
-        Ok(Self { entries, on_disk })
+        Ok(Self { entries, user_level, on_disk })
     }
 }
 

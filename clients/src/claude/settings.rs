@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::{VARIABLES, name_matches};
 use serde_json::Value;
 
 use super::Launch;
@@ -9,7 +10,8 @@ use super::arguments::Arguments;
 use super::scopes::{json_or_file, read_if_present};
 
 const MANAGED: &str = "/etc/claude-code/managed-settings";
-/// A project's `env` reaches Claude Code and all that it starts. These would act before any sandbox does.
+/// A project's `env` reaches Claude Code and all that it starts. These would act before any sandbox does, as would the
+/// variables that name certificates.
 const OVERRIDING_VARIABLES: [&str; 15] = [
     "CLAUDE_CODE_SHELL_PREFIX",
     "LD_*",
@@ -22,9 +24,9 @@ const OVERRIDING_VARIABLES: [&str; 15] = [
     "HTTP_PROXY",
     "HTTPS_PROXY",
     "ALL_PROXY",
-    "NODE_EXTRA_CA_CERTS",
+    "HOME",
+    "XDG_*",
     "NODE_TLS_*",
-    "SSL_CERT_*",
     "CLAUDE_CODE_USE_*",
 ];
 
@@ -127,7 +129,8 @@ fn lists(list: &Value, name: &str) -> bool {
 
 fn overrides(source: &Value, path: &Path) -> Option<String> {
     let is_overriding = |name: &&String| {
-        OVERRIDING_VARIABLES.iter().any(|it| bulkhead_profiles::name_matches(it, &name.to_uppercase()))
+        let patterns = OVERRIDING_VARIABLES.into_iter().chain(VARIABLES.certificates.iter().map(String::as_str));
+        patterns.into_iter().any(|pattern| name_matches(pattern, &name.to_uppercase()))
     };
     let name = source["env"].as_object()?.keys().find(is_overriding)?;
     Some(format!(

@@ -22,6 +22,24 @@ pub struct Only {
     path: String,
 }
 
+impl Only {
+    /// The rule for the requests that both allow, if there are any. Both must be for one host.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let has_any_method = |rule: &Self| rule.methods.iter().any(|method| method == "*");
+        let mut methods = if has_any_method(self) { other.methods.clone() } else { self.methods.clone() };
+        methods.retain(|method| has_any_method(other) || other.methods.contains(method));
+        let covers = |wide: &Self, narrow: &Self| match wide.path.strip_suffix('*') {
+            Some(start) => narrow.path.starts_with(start),
+            None => wide.path == narrow.path,
+        };
+        if methods.is_empty() || !covers(self, other) && !covers(other, self) {
+            return None;
+        }
+        let path = if covers(self, other) { &other.path } else { &self.path };
+        Some(Self { methods, host: self.host.clone(), path: path.clone() })
+    }
+}
+
 /// A host that no rule is for takes every request.
 pub fn admits(rules: &[Only], name: &Hostname, port: u16, request: &Parts) -> bool {
     let mut own = rules.iter().filter(|rule| rule.host.is_for(name, port)).peekable();

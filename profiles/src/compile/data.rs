@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::Files;
-use super::view::{Area, View};
-use crate::advice::word;
+use bulkhead_policy::Variable;
+use bulkhead_policy::advice::word;
+
 use crate::discover::image::Content;
-use crate::discover::{Facts, Found};
-use crate::policy::{Settings, Variable};
+use crate::facts::Facts;
+use crate::layout::files::Files;
+use crate::layout::{Area, View};
+use crate::paths::Found;
 use crate::private_home::{PrivateHome, Redirect};
 use crate::write_grant::{WriteGrant, is_database};
 
 /// `None` where no path of the caller's leads into the private home.
-pub fn private_home(facts: &Facts, settings: &Settings, files: &Files) -> Option<PrivateHome> {
+pub fn private_home(facts: &Facts, files: &Files) -> Option<PrivateHome> {
     let (home, cwd) = (&facts.caller.home.path, facts.start_in());
     if facts.image.is_some() || files.private_home != *home {
         return None;
@@ -20,15 +22,15 @@ pub fn private_home(facts: &Facts, settings: &Settings, files: &Files) -> Option
     let is_private = matches!(files.view.around(cwd), Some((top, Area::Home | Area::Temporary)) if top != cwd);
     Some(PrivateHome {
         at: home.clone(),
-        working_folder: (is_private && !home.starts_with(cwd)).then(|| cwd.clone()),
-        own_files: own_files(settings).map(|name| home.join(name)).collect(),
+        working_folder: if is_private && !home.starts_with(cwd) { Some(cwd.clone()) } else { None },
+        own_files: own_files(facts).map(|name| home.join(name)).collect(),
         mount_points: files.view.areas.keys().filter(|path| path.starts_with(home) && *path != home).cloned().collect(),
     })
 }
 
 /// Within the private home.
-fn own_files(settings: &Settings) -> impl Iterator<Item = &str> {
-    settings.variables.values().filter_map(|variable| match variable {
+fn own_files(facts: &Facts) -> impl Iterator<Item = &str> {
+    facts.decision.variables.values().filter_map(|variable| match &variable.value {
         Variable::Template(text) => text.strip_prefix("{home}/").filter(|name| !name.starts_with('.')),
         _ => None,
     })
@@ -63,12 +65,15 @@ fn unseen(found: &Found, facts: &Facts, view: &View) -> Option<Redirect> {
 }
 
 /// Files that the server saved beside its code, and where in a new private home the catalog has it look for each.
-pub fn to_take_along(facts: &Facts, settings: &Settings) -> Vec<(PathBuf, PathBuf)> {
+pub fn to_take_along(facts: &Facts) -> Vec<(PathBuf, PathBuf)> {
+    if !facts.server_home_is_new {
+        return Vec::new();
+    }
     let pair = |name: &str| {
         let old = facts.data.in_package.iter().find(|path| path.file_stem() == Path::new(name).file_stem())?;
         Some((old.clone(), facts.server_home.join(name)))
     };
-    own_files(settings).filter(|_| facts.server_home_is_new).filter_map(pair).collect()
+    own_files(facts).filter_map(pair).collect()
 }
 
 /// What the server has saved before it had this sandbox.
@@ -100,9 +105,10 @@ pub fn earlier(facts: &Facts, view: &View, taken_along: &[(PathBuf, PathBuf)]) -
             word(&facts.server_home)
         ));
     }
-    let volumes = facts.image.iter().flat_map(|image| &image.volumes).filter(|_| facts.server_home_is_new);
-    for volume in volumes {
-        if let Content::Kept(folder) = &volume.content {
+    for volume in facts.image.iter().flat_map(|image| &image.volumes) {
+        if let Content::Kept(folder) = &volume.content
+            && facts.server_home_is_new
+        {
             let name = word(folder.file_name().unwrap_or_default().as_ref());
             warnings.push(format!(
                 "the volume {name} starts empty, since Docker's volume of that name is not used\n  \

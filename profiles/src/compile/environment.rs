@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use bulkhead_egress::PROXY_VARIABLES;
+use bulkhead_policy::{ENTRY_PREFIX, Sourced, Variable};
 use bulkhead_shim::extension::ValueSource;
 
-use super::files::Files;
-use super::view::{Area, Reason};
-use crate::builtin::{GIT, SYSTEM, SYSTEM_PATH};
-use crate::discover::{Facts, Invocation};
+use crate::builtin::SYSTEM_PATH;
+use crate::discover::Invocation;
+use crate::facts::Facts;
 use crate::git::settings::SYSTEM_CONFIG;
-use crate::policy::{Settings, Variable};
-use crate::{ENTRY_PREFIX, TRUST_FILES};
+use crate::layout::files::Files;
+use crate::layout::{Area, Reason};
+use crate::plan::TRUST_FILES;
 
 #[derive(Default)]
 pub struct Environment {
@@ -33,19 +33,10 @@ impl Environment {
     }
 }
 
-pub fn compose(facts: &Facts, settings: &Settings, files: &Files) -> Environment {
+pub fn compose(facts: &Facts, files: &Files) -> Environment {
     let mut environment = Environment::default();
     let mut variables = baseline(facts, files);
-    for (name, variable) in &settings.variables {
-        if matches!(variable, Variable::Passed) && !facts.variables_present.contains(name) {
-            environment.warnings.push(format!("{name} is not set, so the server does not get it"));
-            continue;
-        }
-        let is_proxy = PROXY_VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name));
-        if is_proxy && matches!(variable, Variable::Passed) {
-            environment.warnings.push(format!("{name} is not passed on: the gate uses that proxy for the server"));
-            continue;
-        }
+    for (name, Sourced { value: variable, .. }) in &facts.decision.variables {
         if let Some(folder) = facts.scratch_folders.get(name).filter(|folder| !files.view.lets_write(&folder.path)) {
             let is_private = matches!(files.view.around(&folder.path), Some((_, Area::Home | Area::Temporary)));
             if !is_private || !folder.links.is_empty() {
@@ -59,8 +50,10 @@ pub fn compose(facts: &Facts, settings: &Settings, files: &Files) -> Environment
         }
         variables.insert(name.clone(), variable.clone());
     }
-    for (path, names) in TRUST_FILES.iter().filter(|_| facts.borrowing.is_some()) {
-        variables.extend(names.iter().map(|&name| (name.to_owned(), Variable::Set((*path).into()))));
+    if facts.decision.secrets.is_some() {
+        for (path, names) in TRUST_FILES {
+            variables.extend(names.iter().map(|&name| (name.to_owned(), Variable::Set(path.into()))));
+        }
     }
     for (name, variable) in variables {
         match variable {
@@ -103,13 +96,7 @@ fn baseline(facts: &Facts, files: &Files) -> BTreeMap<String, Variable> {
         // A git that was built for /usr/local would look elsewhere.
         stated.push(("GIT_CONFIG_SYSTEM", SYSTEM_CONFIG.into()));
     }
-    let for_git = facts.git.iter().flat_map(|_| &GIT.variables);
-    let inherited = SYSTEM
-        .variables
-        .iter()
-        .chain(&SYSTEM.trust_variables)
-        .chain(for_git)
-        .filter(|it| facts.variables_present.contains(*it));
+    let inherited = facts.decision.usual_variables.iter().chain(&facts.git_variables);
     let stated = stated.into_iter().map(|(name, value)| (name.to_owned(), Variable::Set(value)));
     stated.chain(inherited.map(|name| (name.clone(), Variable::Passed))).collect()
 }

@@ -4,21 +4,23 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use bulkhead_policy::Decision;
 
-use super::files::{Files, SPARE_HOME, add_kernel_areas};
-use super::view::{Area, Reason, View};
 use crate::discover::image::{Content, Entry, Image};
-use crate::discover::{Found, Kind};
-use crate::plan::TRUST_FOLDER;
+use crate::layout::files::{Files, SPARE_HOME, TRUST_FOLDER, add_kernel_areas};
+use crate::layout::{Area, Reason, View};
+use crate::paths::{Found, Kind};
 
 /// The gate's, in place of the image's.
 pub const OWN_IN_ETC: [&str; 2] = ["hosts", "resolv.conf"];
 
-pub fn arrange(image: &Image, granted: &View, borrows: bool) -> Result<Files> {
+pub fn arrange(image: &Image, granted: &View, decision: &Decision) -> Result<Files> {
     let mut view = View::default();
     view.areas.insert("/tmp".into(), Area::Temporary);
     add_kernel_areas(&mut view);
-    view.areas.extend(borrows.then(|| (TRUST_FOLDER.into(), Area::Temporary)));
+    if decision.secrets.is_some() {
+        view.areas.insert(TRUST_FOLDER.into(), Area::Temporary);
+    }
     let private_home = image.home.clone().unwrap_or(SPARE_HOME.into());
 
     let is_replaced = |path: &Path| {
@@ -29,7 +31,7 @@ pub fn arrange(image: &Image, granted: &View, borrows: bool) -> Result<Files> {
     };
     let shown: Vec<_> =
         image.entries.iter().filter(|(path, _)| !is_replaced(path) && !image.opened.contains(*path)).collect();
-    let why = if image.is_writable { Reason::WriteGrant } else { Reason::Code };
+    let why = if decision.has_writable_code { Reason::WriteGrant } else { Reason::Code };
     for (path, entry) in shown {
         if let Entry::Link(target) = entry {
             view.links.insert(path.clone(), target.clone());
@@ -46,7 +48,9 @@ pub fn arrange(image: &Image, granted: &View, borrows: bool) -> Result<Files> {
                 view.areas.insert(volume.at.clone(), Area::Kept);
                 view.sources.insert(volume.at.clone(), folder.clone());
             }
-            Content::Scratch | Content::Empty => drop(view.areas.insert(volume.at.clone(), Area::Temporary)),
+            Content::Scratch | Content::Empty => {
+                view.areas.insert(volume.at.clone(), Area::Temporary);
+            }
         }
     }
     // One that has no home of its own would have the read-only root.

@@ -1,93 +1,130 @@
-//! From facts and settings to a sandbox. A pure function: it touches neither files nor the environment.
+//! From a decision and the facts to a sandbox. A pure function: it touches neither files nor the environment.
 
 mod data;
 mod environment;
-mod files;
 mod image;
 mod seccomp;
 mod skeleton;
 mod spec;
-mod view;
 mod warnings;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use bulkhead_egress::{DNS_PORT, Rules};
+use bulkhead_egress::DNS_PORT;
+use bulkhead_egress::lending::Terms;
+use bulkhead_policy::SecretGrants;
 use bulkhead_shim::extension::{Extension, Interception};
+use oci_spec::runtime::Spec;
 
-pub use self::files::outer_view;
-pub use self::view::{Area, Reason, View};
-use crate::discover::{Facts, Role};
-use crate::policy::{Limits, Settings};
+use self::environment::Environment;
+use crate::facts::Facts;
+use crate::guards::Guards;
+use crate::layout::files::{self, Files};
+use crate::layout::{self, Area, Exposure, View};
+use crate::plan::{Borrowing, Network, Sandbox};
 use crate::private_home::Redirect;
-use crate::{Exposure, Guards, Network, Sandbox, Watch};
 
 /// `root` is an empty directory, over which the runtime builds the sandbox's own.
-pub fn sandbox(facts: &Facts, settings: &Settings, limits: Limits, rules: Rules, root: &Path) -> Result<Sandbox> {
-    let network = Network { rules, listen: settings.listen.clone() };
-    let granted = facts.image.as_ref().map(|_| files::guarded_grants(facts));
-    let files = match facts.image.as_ref().zip(granted.as_ref()) {
-        Some((image, granted)) => image::arrange(image, granted, facts.borrowing.is_some())?,
-        None => files::arrange(facts),
+pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
+    let decision = &facts.decision;
+    let network = Network {
+        rules: decision.network.rules(),
+        listen: decision.network.listen.iter().map(|it| it.value).collect(),
     };
     // The supervisor watches the caller's files, and the log names them, by the caller's paths.
-    let (view, outer_view) = (&files.view, granted.as_ref().unwrap_or(&files.view));
-    let mut exposures = outer_view.exposures();
-    if granted.is_some() {
-        let own = view.exposures().into_iter().filter(|(_, it)| [Exposure::Home, Exposure::Private].contains(it));
-        exposures = own.chain(exposures).collect();
-    }
-    let kept =
-        view.areas.iter().filter(|(_, area)| **area == Area::Kept).filter_map(|(path, _)| view.sources.get(path));
-    let environment = environment::compose(facts, settings, &files);
-    let folders: Vec<&Path> = environment.folders.iter().chain([facts.start_in()]).map(PathBuf::as_path).collect();
+    let (files, outer_view) = match &facts.image {
+        Some(image) => {
+            let granted = files::guarded_grants(facts);
+            (image::arrange(image, &granted, decision)?, Some(granted))
+        }
+        None => (files::arrange(facts), None),
+    };
+    let outer_view = outer_view.as_ref().unwrap_or(&files.view);
+    let environment = environment::compose(facts, &files);
+    let spec = spec_with_extension(facts, &files, &environment, &network, root)?;
 
+    let (unseen_paths, to_take_along) = (data::unseen_paths(facts, outer_view), data::to_take_along(facts));
+    let mut file_warnings = warnings::about_files(facts, outer_view);
+    file_warnings.extend(unseen_paths.iter().map(Redirect::message));
+    file_warnings.extend(data::earlier(facts, outer_view, &to_take_along));
+    let volumes = facts.image.iter().flat_map(|image| &image.volumes);
+    let kept = files.view.areas.iter().filter(|(_, area)| **area == Area::Kept);
+    Ok(Sandbox {
+        spec,
+        decision: decision.clone(),
+        profile: facts.profile.name.clone(),
+        own_folders: facts
+            .shared
+            .iter()
+            .chain(kept.filter_map(|(at, _)| files.view.sources.get(at)))
+            .cloned()
+            .collect(),
+        is_image: facts.image.is_some(),
+        hidden: facts.hidden.iter().map(|found| found.path.clone()).collect(),
+        home: facts.server_home.clone(),
+        files: exposures(facts, &files.view, outer_view),
+        mounts: volumes.filter_map(|it| Some((it.source()?.clone(), it.at.clone()))).collect(),
+        passed_variables: environment.passed.into_iter().filter(|name| decision.variables.contains_key(name)).collect(),
+        borrowing: decision.secrets.as_ref().map(injection),
+        network,
+        limits: decision.limits,
+        watch: layout::watch(facts, outer_view),
+        guards: Guards::new(facts, outer_view),
+        advice: facts.advice.clone(),
+        warnings: [&facts.invocation.warnings[..], &decision.warnings, &environment.warnings, &file_warnings].concat(),
+        file_warnings,
+        private_home: data::private_home(facts, &files),
+        unseen_paths,
+        to_take_along,
+    })
+}
+
+fn spec_with_extension(
+    facts: &Facts,
+    files: &Files,
+    environment: &Environment,
+    network: &Network,
+    root: &Path,
+) -> Result<Spec> {
+    let (decision, view) = (&facts.decision, &files.view);
     let mut syscalls = facts.profile.syscalls.clone();
-    syscalls.allow.extend_from_slice(&settings.syscalls);
+    syscalls.allow.extend(decision.syscalls.iter().map(|name| name.value.clone()));
     syscalls.check()?;
-    let mut spec = spec::spec(facts, view, &environment.stated, seccomp::profile(&syscalls)?, limits, root)?;
+    let mut spec = spec::spec(facts, view, &environment.stated, seccomp::profile(&syscalls)?, decision.limits, root)?;
+    let folders: Vec<&Path> = environment.folders.iter().chain([facts.start_in()]).map(PathBuf::as_path).collect();
     let extension = Extension {
         init: true,
         pass_env: environment.passed.clone(),
         pass_from: environment.sources.clone(),
-        skeleton: Some(skeleton::nodes(&files, facts, &folders)),
+        skeleton: Some(skeleton::nodes(files, facts, &folders)),
         pinned_links: view.pinned_links.iter().cloned().collect(),
         landlock: Some(spec::landlock_rules(view)),
-        interception: Some(interception(&network)?),
+        interception: Some(interception(network)?),
     };
     extension.attach_to(&mut spec)?;
-    let (unseen_paths, to_take_along) = (data::unseen_paths(facts, outer_view), data::to_take_along(facts, settings));
-    let mut file_warnings = warnings::about_files(facts, outer_view);
-    file_warnings.extend(unseen_paths.iter().map(Redirect::message));
-    file_warnings.extend(data::earlier(facts, outer_view, &to_take_along));
-    Ok(Sandbox {
-        spec,
-        profile: facts.profile.name.clone(),
-        own_folders: facts.shared.iter().chain(kept).cloned().collect(),
-        is_image: facts.image.is_some(),
-        hidden: facts.hidden.iter().map(|found| found.path.clone()).collect(),
-        home: facts.server_home.clone(),
-        files: exposures,
-        mounts: facts
-            .image
-            .iter()
-            .flat_map(|image| &image.volumes)
-            .filter_map(|it| Some((it.source()?.clone(), it.at.clone())))
-            .collect(),
-        passed_variables: environment.passed.into_iter().filter(|name| settings.variables.contains_key(name)).collect(),
-        borrowing: facts.borrowing.clone(),
-        network,
-        limits,
-        watch: watch(facts, outer_view),
-        guards: Guards::new(facts, outer_view),
-        advice: facts.advice.clone(),
-        warnings: [&facts.invocation.warnings[..], &settings.warnings, &environment.warnings, &file_warnings].concat(),
-        file_warnings,
-        private_home: data::private_home(facts, settings, &files),
-        unseen_paths,
-        to_take_along,
-    })
+    Ok(spec)
+}
+
+fn exposures(facts: &Facts, view: &View, outer_view: &View) -> BTreeMap<PathBuf, Exposure> {
+    let mut exposures = BTreeMap::new();
+    if facts.image.is_some() {
+        exposures
+            .extend(view.exposures().into_iter().filter(|(_, it)| [Exposure::Home, Exposure::Private].contains(it)));
+    }
+    exposures.extend(outer_view.exposures());
+    exposures
+}
+
+fn injection(secrets: &SecretGrants) -> Borrowing {
+    let terms = Terms {
+        bindings: secrets.bindings.iter().map(|binding| binding.value.clone()).collect(),
+        places: secrets.places.clone(),
+        only: secrets.only.iter().map(|rule| rule.value.clone()).collect(),
+    };
+    let trust_files = secrets.certificates.iter().map(|file| file.value.clone()).collect();
+    Borrowing { terms, sources: secrets.values.clone(), trust_files }
 }
 
 /// DNS is there even with no rules, so that a denial can be explained.
@@ -102,14 +139,4 @@ fn interception(network: &Network) -> Result<Interception> {
     }
     ports.insert(DNS_PORT);
     Ok(Interception { udp_port: DNS_PORT, tcp_ports: ports.into_iter().collect() })
-}
-
-pub fn watch(facts: &Facts, view: &View) -> Watch {
-    let matters = |(role, pattern): &&(Role, PathBuf)| match role {
-        _ if view.areas.contains_key(pattern) => false,
-        Role::Secret => view.shows(pattern),
-        Role::RunsLater | Role::NestedGitDir(_) => view.lets_write(pattern),
-    };
-    let reported = facts.protections.patterns.iter().filter(matters).map(|(_, pattern)| pattern.clone());
-    Watch { guarded: view.guarded.clone(), reported: reported.collect() }
 }

@@ -20,7 +20,10 @@ pub fn profile(changes: &SyscallChanges) -> Result<LinuxSeccomp> {
     for allowance in SYSCALLS.allow.iter().chain([&added]) {
         let names = allowance.calls.split_whitespace().map(str::to_owned).filter(|name| !changes.deny.contains(name));
         let names: Vec<String> = names.collect();
-        for args in combinations(&allowance.when)?.into_iter().filter(|_| !names.is_empty()) {
+        if names.is_empty() {
+            continue;
+        }
+        for args in combinations(&allowance.when)? {
             let mut rule = LinuxSyscall::default();
             rule.set_names(names.clone());
             rule.set_action(LinuxSeccompAction::ScmpActAllow).set_args(Some(args).filter(|args| !args.is_empty()));

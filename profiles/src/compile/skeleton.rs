@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use bulkhead_launchers::docker::HOST_ALIAS;
 use bulkhead_shim::extension::{Node, NodeKind};
 
-use super::files::Files;
 use super::image::OWN_IN_ETC;
-use super::view::{Area, View};
-use crate::discover::{Caller, Facts};
+use crate::discover::Caller;
+use crate::facts::Facts;
+use crate::layout::files::Files;
+use crate::layout::{Area, View};
 
 /// `folders` must exist, if only empty.
 pub fn nodes(files: &Files, facts: &Facts, folders: &[&Path]) -> Vec<Node> {

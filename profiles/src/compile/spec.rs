@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use bulkhead_policy::{Cpus, Limits};
 use bulkhead_shim::extension::{FileAccess, FileRule};
 use oci_spec::runtime::{
     Capabilities, Linux, LinuxCapabilities, LinuxCpuBuilder, LinuxIdMappingBuilder, LinuxMemoryBuilder,
@@ -10,10 +11,9 @@ use oci_spec::runtime::{
     RootBuilder, Spec, UserBuilder,
 };
 
-use super::view::{Area, Reason, View};
 use crate::builtin::SYSTEM;
-use crate::discover::Facts;
-use crate::policy::{Cpus, Limits};
+use crate::facts::Facts;
+use crate::layout::{Area, Reason, View};
 
 pub fn spec(
     facts: &Facts,

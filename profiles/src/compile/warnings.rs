@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
-use super::view::View;
-use crate::discover::{Facts, Kind};
+use crate::facts::Facts;
+use crate::layout::View;
+use crate::paths::Kind;
 use crate::write_grant::{WriteGrant, is_database};
 
 pub fn about_files(facts: &Facts, view: &View) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (path, why) in facts.code.beyond.iter().filter(|(path, _)| !view.shows(path)) {
+    for (path, why) in facts.left_out.iter().filter(|(path, _)| !view.shows(path)) {
         let advice = facts.advice.grant("read", path);
         warnings.push(format!("{why}, and the server cannot see {}\n  if it should, {advice}", path.display()));
     }
-    warnings.extend_from_slice(&facts.code.warnings);
+    warnings.extend_from_slice(&facts.decision.code.warnings);
+    warnings.extend_from_slice(&facts.protections.nested.warnings);
     // What the entry names has a warning of its own.
     let is_named = |path: &Path| facts.data.named.iter().any(|found| found.path == path);
     for path in facts.likely_needed.iter().filter(|path| !view.shows(path) && !is_named(path)) {
@@ -59,7 +61,7 @@ fn about_git(facts: &Facts, view: &View, warnings: &mut Vec<String>) {
             facts.advice.grant(key, &repository.common_dir)
         ));
     }
-    let Some(git) = facts.git.as_ref().filter(|_| !repositories.is_empty()) else { return };
+    let (Some(git), false) = (&facts.git, repositories.is_empty()) else { return };
     for (path, setting) in git.needs.iter().filter(|(path, _)| !view.shows(path)) {
         warnings.push(format!(
             "git's {setting} names {}, which the server cannot see, so git runs without it\n  to show it, {}",
@@ -67,7 +69,8 @@ fn about_git(facts: &Facts, view: &View, warnings: &mut Vec<String>) {
             facts.advice.grant("read", path)
         ));
     }
-    if git.signs_commits && repositories.iter().any(|it| view.lets_write(&it.git_dir)) && !facts.overrides_git {
+    let overrides_git = facts.decision.variables.contains_key("GIT_CONFIG_PARAMETERS");
+    if git.signs_commits && repositories.iter().any(|it| view.lets_write(&it.git_dir)) && !overrides_git {
         warnings.push(format!(
             "your git signs its commits, and the server has no key, so `git commit` fails\n  to let it commit unsigned, {}",
             facts.advice.set("GIT_CONFIG_PARAMETERS", "'commit.gpgsign=false'")

@@ -2,14 +2,16 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use bulkhead_policy::Environment;
 use rustix::process::{getegid, geteuid};
 
-use super::paths::{Found, resolve};
-use crate::Dirs;
+use crate::account::account;
 use crate::builtin::SYSTEM_PATH;
+use crate::dirs::Dirs;
+use crate::paths::{Found, resolve};
 use crate::profile::Profiles;
 
 #[derive(Clone)]
@@ -19,46 +21,58 @@ pub struct Caller {
     pub user: String,
     pub hostname: String,
     pub cwd: PathBuf,
+    /// The repository around the working directory, or else that directory, unless it is too wide. A launcher's flag
+    /// such as `--directory` does not change it.
+    pub project: Option<PathBuf>,
     pub home: Found,
     pub home_as_typed: PathBuf,
     pub search_path: Vec<PathBuf>,
-    pub profiles: Rc<Profiles>,
-}
-
-pub struct Account {
-    pub name: String,
-    pub home: Option<PathBuf>,
-}
-
-/// Read directly, because a static binary cannot load the C library's name service modules.
-pub fn account() -> Option<Account> {
-    let (table, uid) = (std::fs::read_to_string("/etc/passwd").ok()?, geteuid().as_raw());
-    let own = bulkhead_shim::accounts::parse(&table).find(|account| account.id == uid)?;
-    Some(Account { name: own.name.to_owned(), home: own.home.filter(|home| home.starts_with('/')).map(Into::into) })
+    pub profiles: Arc<Profiles>,
+    pub dirs: Dirs,
 }
 
 impl Caller {
-    pub(crate) fn find(dirs: &Dirs) -> Result<Self> {
-        let is_plain = |name: &String| !name.is_empty() && !name.contains([':', '\n']);
-        let user = account().map(|account| account.name).or_else(|| std::env::var("USER").ok().filter(is_plain));
-        let search_path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.join(":").into());
-        Ok(Self {
+    pub fn find(dirs: &Dirs, environment: &Environment) -> Result<Self> {
+        let cwd = std::env::current_dir().context("the working directory is gone\n  change to one that exists")?;
+        Self::in_folder(cwd, dirs, environment)
+    }
+
+    /// `cwd` must have no link in it.
+    pub fn in_folder(cwd: PathBuf, dirs: &Dirs, environment: &Environment) -> Result<Self> {
+        let is_plain = |name: &&str| !name.is_empty() && !name.contains([':', '\n']);
+        let by_variable = || Some(environment.get("USER")?.to_str().filter(is_plain)?.to_owned());
+        let search_path = environment.get("PATH").map_or_else(|| SYSTEM_PATH.join(":").into(), ToOwned::to_owned);
+        let mut caller = Self {
             uid: geteuid().as_raw(),
             gid: getegid().as_raw(),
-            user: user.unwrap_or_else(|| "bulkhead".into()),
+            user: account().map(|account| account.name).or_else(by_variable).unwrap_or_else(|| "bulkhead".into()),
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            cwd: std::env::current_dir().context("the working directory is gone\n  change to one that exists")?,
+            cwd,
+            project: None,
             home: resolve(&dirs.home)?,
             home_as_typed: dirs.home.clone(),
             search_path: std::env::split_paths(&search_path).collect(),
-            profiles: Rc::new(Profiles::load(&dirs.config.join("profiles"))?),
-        })
+            profiles: Arc::new(Profiles::load(&dirs.config.join("profiles"))?),
+            dirs: dirs.clone(),
+        };
+        caller.project = caller.repository_around(&caller.cwd).map(Path::to_owned);
+        if caller.project.is_none() && !caller.is_too_wide(&caller.cwd) {
+            caller.project = Some(caller.cwd.clone());
+        }
+        Ok(caller)
     }
 
-    /// The repository around the working directory, or else that directory, unless it is too wide.
-    pub fn project(&self) -> Option<&Path> {
-        let mut around = self.cwd.ancestors().take_while(|folder| !self.is_too_wide(folder));
-        around.clone().find(|folder| folder.join(".git").exists()).or(around.next())
+    pub fn repository_around<'a>(&self, folder: &'a Path) -> Option<&'a Path> {
+        folder.ancestors().take_while(|it| !self.is_too_wide(it)).find(|it| it.join(".git").exists())
+    }
+
+    pub fn is_in_project(&self, path: &Path) -> bool {
+        self.project.as_ref().is_some_and(|project| path.starts_with(project))
+    }
+
+    /// An absolute path for one that may start with `~`, or be relative.
+    pub fn locate(&self, typed: &Path) -> PathBuf {
+        self.cwd.join(self.dirs.expand(typed))
     }
 
     /// Whether a directory holds too much else ever to be taken for a package or an installation: HOME and its

@@ -1,46 +1,121 @@
-//! The trust roots that variables such as `SSL_CERT_FILE` name.
+//! Finds what variables such as `SSL_CERT_FILE` name, and whether that holds anything but certificates.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::Path;
 
-use super::code::Code;
-use super::links::LinkGuard;
-use super::paths::{Found, Kind, MAX_SMALL_FILE, existing, names_in, read_small};
-use super::protected::refuse_if_never;
-use crate::builtin::SYSTEM;
-use crate::policy::Settings;
+use bulkhead_policy::proposals::{Certificates, Places};
+use bulkhead_policy::{Settings, Source, VARIABLES, Variable};
 
-/// Such a variable is no grant, so it makes readable only what holds certificates and nothing else.
-pub fn add_trust_roots(code: &mut Code, settings: &Settings, links: &LinkGuard, never: &[Found]) {
-    let mut named: BTreeMap<PathBuf, &str> = BTreeMap::new();
-    for variable in &SYSTEM.trust_variables {
-        let value = settings.variable(variable).or_else(|| std::env::var_os(variable)).unwrap_or_default();
-        named.extend(
-            std::env::split_paths(&value).filter(|path| path.is_absolute()).map(|path| (path, variable.as_str())),
-        );
-    }
-    for (found, variable) in named.iter().filter_map(|(path, variable)| Some((existing(path).ok()?, variable))) {
-        if let Err(refusal) = refuse_if_never(&found, never).and_then(|()| links.check_code(&found)) {
-            code.warnings.push(format!("{variable} is of no use: {refusal}"));
-        } else if links.is_system(&found) || holds_only_certificates(&found) {
-            code.parts.push(found);
-        } else {
-            code.beyond.push((found.path, format!("{variable} names something other than certificates")));
+use crate::paths::{Kind, MAX_SMALL_FILE, existing, read_small};
+
+const MAX_FILES: usize = 2000;
+const BLOCKS: [&str; 3] = ["CERTIFICATE", "TRUSTED CERTIFICATE", "X509 CRL"];
+/// How the lines begin that OpenSSL and the makers of bundles put before a certificate.
+const LABELS: [&str; 5] = ["#", "subject=", "issuer=", "SHA1 Fingerprint=", "SHA256 Fingerprint="];
+/// These are followed by indented lines.
+const HEADINGS: [&str; 2] = ["Certificate:", "Bag Attributes"];
+
+pub fn propose(settings: &Settings, places: &Places) -> Vec<Certificates> {
+    let (variables, mut all) = (settings.variables(), Vec::new());
+    for variable in &VARIABLES.certificates {
+        let mut add = |value: &OsStr, source: &Source, is_for_server: bool| {
+            for path in std::env::split_paths(value).filter(|path| !path.as_os_str().is_empty()) {
+                let Ok(found) = existing(&places.working_folder.join(&path)) else { continue };
+                // A relative path means something else in the sandbox, but the gate's TLS library follows it.
+                let is_for_server = is_for_server && path.is_absolute();
+                let holds_nothing_else =
+                    is_for_server && !places.is_in_system(&found.path) && is_pure(&found.path, found.kind);
+                let (variable, source) = (variable.clone(), source.clone());
+                all.push(Certificates { variable, found, source, is_for_server, holds_nothing_else });
+            }
+        };
+        let is_passed = variables.get(variable) == Some(&Variable::Passed);
+        let own = if is_passed { None } else { variables.value(variable).zip(variables.source(variable)) };
+        if let Some((value, source)) = own {
+            add(value, source, true);
+        }
+        if let Some(value) = settings.environment().get(variable) {
+            add(value, &Source::Caller, own.is_none());
         }
     }
+    all
 }
 
-fn holds_only_certificates(found: &Found) -> bool {
-    if found.kind == Kind::File {
-        // A key could lie past the part that is read.
-        return found.path.metadata().is_ok_and(|it| it.len() <= MAX_SMALL_FILE)
-            && read_small(&found.path)
-                .is_some_and(|text| text.contains(" CERTIFICATE--") && !text.contains("PRIVATE KEY"));
+fn is_pure(path: &Path, kind: Kind) -> bool {
+    if kind == Kind::File {
+        // A secret could lie past the part that is read.
+        return path.metadata().is_ok_and(|it| it.len() <= MAX_SMALL_FILE)
+            && read_small(path).is_some_and(|text| holds_only_certificates(&text));
     }
+    let Ok(entries) = path.read_dir().and_then(|all| all.take(MAX_FILES + 1).collect::<Result<Vec<_>, _>>()) else {
+        return false;
+    };
+    // A link shows nothing by itself.
+    let is_harmless = |entry: &std::fs::DirEntry| {
+        entry.file_type().is_ok_and(|kind| kind.is_symlink() || kind.is_file() && is_pure(&entry.path(), Kind::File))
+    };
     // OpenSSL finds a certificate in a folder by a name such as `5ed36f99.0`.
-    let is_hashed = |name: &String| {
+    let is_hashed = |entry: &std::fs::DirEntry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
         name.strip_suffix(".0").is_some_and(|hash| hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok())
     };
-    let names: Vec<String> = names_in(&found.path).collect();
-    names.iter().any(is_hashed) && !names.iter().any(|name| name.starts_with('.') || name.contains("key"))
+    entries.len() <= MAX_FILES && entries.iter().any(is_hashed) && entries.iter().all(is_harmless)
+}
+
+/// Around the certificates it may have only what describes the next one.
+fn holds_only_certificates(text: &str) -> bool {
+    let is_marker = |line: &str, word: &str| BLOCKS.iter().any(|block| line == format!("-----{word} {block}-----"));
+    let is_base64 = |line: &str| line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
+    let is_underline = |line: &str| line.len() > 2 && line.bytes().all(|byte| byte == b'=');
+    let mut lines = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).peekable();
+    let (mut is_under_heading, mut ends_with_block) = (false, false);
+    while let Some(line) = lines.next() {
+        if is_marker(line, "BEGIN") {
+            if !lines.find(|line| !is_base64(line)).is_some_and(|line| is_marker(line, "END")) {
+                return false;
+            }
+            (is_under_heading, ends_with_block) = (false, true);
+            continue;
+        }
+        is_under_heading |= HEADINGS.iter().any(|heading| line.starts_with(heading));
+        let is_description = HEADINGS.iter().chain(&LABELS).any(|start| line.starts_with(start))
+            || is_under_heading && line.starts_with(' ')
+            || is_underline(line)
+            || lines.peek().is_some_and(|next| is_underline(next));
+        if !is_description {
+            return false;
+        }
+        ends_with_block = false;
+    }
+    ends_with_block
+}
+
+#[cfg(test)]
+mod tests {
+    use super::holds_only_certificates;
+
+    const ONE: &str = "-----BEGIN CERTIFICATE-----\nQUJD\nREVG+/==\n-----END CERTIFICATE-----\n";
+
+    #[test]
+    fn bundles_as_their_makers_write_them_hold_only_certificates() {
+        let descriptions = ["", "# Label: A\n", "A Root\n======\n", "subject=CN = A\n", "Certificate:\n    Data:\n"];
+        for before in descriptions {
+            let bundle = format!("{before}{ONE}\n{before}{ONE}");
+            assert!(
+                holds_only_certificates(&bundle) && holds_only_certificates(&bundle.replace('\n', "\r\n")),
+                "{before}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_with_anything_else_does_not() {
+        let key = ONE.replace("CERTIFICATE", "PRIVATE KEY");
+        for other in ["//npm.example/:_authToken=x\n", "TOKEN=x\n", "hunter2\n", "  password: x\n", &key] {
+            assert!(!holds_only_certificates(&format!("{ONE}{other}")), "{other}");
+            assert!(!holds_only_certificates(&format!("{other}{ONE}")), "{other}");
+        }
+        assert!(!holds_only_certificates(&format!("{ONE}# token: x\n")));
+        assert!(!holds_only_certificates(&ONE.replace("QUJD", "token: x")) && !holds_only_certificates(""));
+    }
 }

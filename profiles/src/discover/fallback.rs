@@ -6,15 +6,18 @@ use anyhow::Result;
 use bulkhead_launchers::{Kind, Syntax};
 use bulkhead_store::{Source, Spec, project_refusal, without_login};
 
+use super::invocation::Invocation;
+use super::launcher::LauncherCommand;
+use super::manifests::Package;
 use super::package::name_in;
 use super::sources::Sources;
-use super::target::{Launch, Target};
-use super::{Invocation, node};
 
 pub struct Fallback {
     /// What it is about the command that the store cannot serve.
     pub reason: String,
     pub sources: Sources,
+    /// If not, it runs a project or a script.
+    pub runs_a_package: bool,
     pub variables: &'static [(&'static str, &'static str)],
     /// Those that the launcher's own flags name.
     pub files: Vec<PathBuf>,
@@ -26,15 +29,16 @@ pub struct Fallback {
 const FOR_UV: [(&str, &str); 2] = [("UV_ISOLATED", "1"), ("UV_PYTHON_DOWNLOADS", "never")];
 const FOR_NPM: [(&str, &str); 2] = [("npm_config_cache", "{home}/.cache/npm"), ("npm_config_update_notifier", "false")];
 
-impl Launch<'_> {
-    pub fn fall_back(self, reason: String, refusal: Option<anyhow::Error>) -> Result<Target> {
+impl LauncherCommand<'_> {
+    /// There is no [`Fallback`] for a script whose imports are installed, since nothing has to be fetched.
+    pub fn fall_back(self, reason: String, refusal: Option<anyhow::Error>) -> Result<(Invocation, Option<Fallback>)> {
         let (caller, ecosystem) = (&self.caller, self.syntax.ecosystem());
         let mut invocation =
             Invocation::with_profile(&self.without_logins(), Some(self.profile.clone()), self.settings, caller)?;
-        if self.form.kind == Kind::Importing && invocation.scripts.first().is_some_and(node::has_modules) {
-            return Ok(Target::Program(Box::new(invocation)));
-        }
         let project_of_script = invocation.scripts.first().and_then(|script| script.package.as_ref());
+        if self.form.kind == Kind::Importing && project_of_script.is_some_and(Package::has_modules) {
+            return Ok((invocation, None));
+        }
         if self.syntax == Syntax::Deno && project_of_script.is_some_and(|it| !it.root.join("deno.lock").exists()) {
             // Deno insists on writing one, and the project is read-only.
             let after_subcommand = 1 + usize::from(invocation.args[1] == "run");
@@ -50,12 +54,17 @@ impl Launch<'_> {
                     .err()
             })
             .or_else(of_project);
-        self.tools()?.iter().try_for_each(|tool| invocation.add_tool(tool, caller))?;
+        for tool in self.tools()? {
+            invocation.add_tool(&tool, caller)?;
+        }
 
-        self.project.iter().for_each(|project| invocation.add_project(project));
+        if let Some(project) = &self.project {
+            invocation.add_project(project);
+        }
         let script = self.form.args.first().filter(|first| self.form.kind != Kind::Package && first.ends_with(".py"));
-        let script = script.map(|name| caller.cwd.join(name)).filter(|path| path.is_file());
-        script.iter().try_for_each(|script| invocation.add_script(script, caller))?;
+        if let Some(script) = script.map(|name| caller.cwd.join(name)).filter(|path| path.is_file()) {
+            invocation.add_script(&script, caller)?;
+        }
         let local = self.form.packages.iter().filter(|text| Spec::parse(ecosystem, text).source == Source::Local);
         for path in local.map(|text| caller.cwd.join(text.rsplit("file:").next().unwrap_or(text))) {
             invocation.add_local_package(&path, caller)?;
@@ -66,7 +75,8 @@ impl Launch<'_> {
         let files = self.form.files.iter().map(|name| caller.cwd.join(name)).collect();
         let variables = if self.syntax == Syntax::Uv { &FOR_UV } else { &FOR_NPM };
         let sources = Sources { registry: self.sources.registry.for_real_launcher(), ..self.sources };
-        Ok(Target::Launcher(Box::new(invocation), Box::new(Fallback { reason, sources, variables, files, refusal })))
+        let runs_a_package = self.form.kind == Kind::Package;
+        Ok((invocation, Some(Fallback { reason, sources, variables, files, refusal, runs_a_package })))
     }
 
     /// The launcher runs beside the package's code, so a registry's URL gets there without its login.
@@ -91,13 +101,10 @@ impl Launch<'_> {
     /// The launcher's own variables choose its code too. A login among them may change, and is left out.
     fn steering_variables(&self) -> Vec<String> {
         let is_own = |name: &&String| ["UV_", "NPM_CONFIG_"].iter().any(|it| name.to_uppercase().starts_with(it));
-        let names = self
-            .settings
-            .variables
-            .keys()
-            .filter(is_own)
-            .filter(|it| !self.syntax.ecosystem().is_registry_variable(it));
-        let values = names.filter_map(|name| Some((name.clone(), self.settings.variable(name)?.into_string().ok()?)));
+        let variables = self.settings.variables();
+        let names = variables.iter().map(|(name, _)| name).filter(is_own);
+        let names = names.filter(|name| !self.syntax.ecosystem().is_registry_variable(name));
+        let values = names.filter_map(|name| Some((name.clone(), variables.text(name)?.to_owned())));
         self.sources.chosen.clone().into_iter().chain(values).map(|(name, value)| format!("\0{name}={value}")).collect()
     }
 }

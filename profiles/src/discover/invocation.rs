@@ -1,28 +1,33 @@
 //! Follows a command to the files that would run: its program, and the code that an interpreter's arguments name.
 
 use std::path::{Component, Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bulkhead_launchers::interpreter::{self, Grammar, Main};
+use bulkhead_policy::{ServerName, Settings};
 use bulkhead_shim::program::CannotRun;
+use bulkhead_store::Ecosystem;
 
+use super::caller::Caller;
+use super::decisive::Decisive;
 use super::image::Image;
-use super::paths::{Found, existing};
+use super::manifests::{Package, local_module};
 use super::program::{Chain, locate_program};
-use super::{Caller, Decisive, code, python};
 use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
-use crate::policy::{ServerName, Settings};
+use crate::paths::{Found, existing};
 use crate::profile::Profile;
 
 #[derive(Clone)]
 pub struct Invocation {
     /// What the sandbox executes.
     pub args: Vec<String>,
-    pub profile: Rc<Profile>,
+    pub profile: Arc<Profile>,
     /// The binary that ends up running, and the path by which it is reached.
     pub binary: Found,
     pub binary_as_located: PathBuf,
+    /// Whether it was found on the caller's PATH, and so is the user's choice and not the entry's.
+    pub binary_is_callers: bool,
     /// Its ELF loader, and `env`.
     pub helpers: Vec<Found>,
     /// The code that an interpreter is given. The main script is first.
@@ -30,11 +35,17 @@ pub struct Invocation {
     /// A module that is run from the interpreter's own search path.
     pub module: Option<String>,
     /// Further programs that it runs, with the profile that knows each one's installation.
-    pub tools: Vec<(Found, Rc<Profile>)>,
+    pub tools: Vec<(Found, Arc<Profile>)>,
     /// Whether the binary only serves a package from the store, and so gets none of the user's own packages.
     pub is_bare_runtime: bool,
     /// Whether its arguments can make it run code beside its script.
     pub takes_code: bool,
+    /// Whether the working directory decides which code it is.
+    pub is_relative: bool,
+    /// The program, if it is a project's copy of the package that the command names.
+    pub projects_copy: Option<PathBuf>,
+    /// The packages that the command names, if it is a launcher's.
+    pub packages: Vec<(Ecosystem, String)>,
     pub first_on_path: Option<PathBuf>,
     /// In place of the caller's working directory.
     pub start_in: Option<PathBuf>,
@@ -47,21 +58,21 @@ pub struct Invocation {
 #[derive(Clone)]
 pub struct Script {
     pub found: Found,
-    pub package: Option<code::Package>,
+    pub package: Option<Package>,
     /// Whether it is a program that the caller has installed.
     pub is_on_path: bool,
 }
 
 impl Invocation {
     pub fn find(command: &[String], settings: &Settings, caller: &Caller) -> Result<Self> {
-        let profile = settings.profile.as_ref().map(|name| caller.profiles.named(name)).transpose()?;
+        let profile = settings.profile().map(|name| caller.profiles.named(name)).transpose()?;
         Self::with_profile(command, profile, settings, caller)
     }
 
     /// With no profile, the program chooses one.
     pub fn with_profile(
         command: &[String],
-        profile: Option<Rc<Profile>>,
+        profile: Option<Arc<Profile>>,
         settings: &Settings,
         caller: &Caller,
     ) -> Result<Self> {
@@ -74,7 +85,11 @@ impl Invocation {
         let is_in_system = before_shim.parent().is_some_and(|it| SYSTEM_PATH.map(Path::new).contains(&it));
         let is_bare = !typed.contains('/');
         let shown = if is_bare && is_in_system { typed.clone() } else { stable_path(&before_shim) };
+        let is_in_path = |path: &Path| caller.search_path.iter().any(|folder| path.parent() == Some(folder));
+        let is_on_path = is_in_path(&before_shim);
         let mut invocation = Self {
+            binary_is_callers: is_on_path || is_in_path(&chain.located),
+            is_relative: !is_bare && !typed.starts_with('/'),
             helpers: chain.helpers,
             decisive: Decisive { parts: vec![shown.clone()], summary: shown, ..Decisive::default() },
             ..Self::bare([&[text(&program)?], args].concat(), profile.clone(), chain.binary, chain.located)
@@ -90,12 +105,12 @@ impl Invocation {
                 invocation.read_arguments(grammar, args, caller)?;
             }
             (_, Some(script)) if is_among(&SYSTEM.interpreters) => {
-                invocation.add_script(&caller.cwd.join(script), caller)?
+                invocation.is_relative |= !script.starts_with('/');
+                invocation.add_script(&caller.cwd.join(script), caller)?;
             }
             _ if is_among(&SYSTEM.interpreters) || is_among(&SYSTEM.launchers) => invocation.add_opaque(args),
             _ => {}
         }
-        let is_on_path = caller.search_path.iter().any(|folder| before_shim.parent() == Some(folder));
         invocation.scripts.extend(
             chain.scripts.into_iter().map(|found| Script { is_on_path, ..Script::new(found, &profile, caller) }),
         );
@@ -105,17 +120,17 @@ impl Invocation {
     /// For `args` that name files in the store. Those are hostile, so only the runtime is looked at.
     pub fn of_runtime(runtime: &Path, args: Vec<String>, caller: &Caller) -> Result<Self> {
         let own = Self::with_profile(&[text(runtime)?], None, &Settings::default(), caller)?;
-        Ok(Self { args, is_bare_runtime: true, ..own })
+        Ok(Self { args, is_bare_runtime: true, binary_is_callers: true, is_relative: true, ..own })
     }
 
     /// For a program in an image, which needs nothing of this machine.
-    pub fn in_image(image: &Image, profile: Rc<Profile>) -> Self {
+    pub fn in_image(image: &Image, profile: Arc<Profile>) -> Self {
         let mut invocation = Self::bare(image.args.clone(), profile, Found::directory(&image.rootfs), PathBuf::new());
         (invocation.start_in, invocation.warnings) = (Some(image.start_in.clone()), image.warnings.clone());
         invocation
     }
 
-    fn bare(args: Vec<String>, profile: Rc<Profile>, binary: Found, binary_as_located: PathBuf) -> Self {
+    fn bare(args: Vec<String>, profile: Arc<Profile>, binary: Found, binary_as_located: PathBuf) -> Self {
         Self {
             args,
             profile,
@@ -127,6 +142,10 @@ impl Invocation {
             tools: Vec::new(),
             is_bare_runtime: false,
             takes_code: false,
+            binary_is_callers: true,
+            is_relative: true,
+            projects_copy: None,
+            packages: Vec::new(),
             first_on_path: None,
             start_in: None,
             named_after: None,
@@ -146,11 +165,7 @@ impl Invocation {
         self.decisive.parts.push(stable_path(root));
         self.scripts.insert(
             0,
-            Script {
-                found: Found::directory(root),
-                package: Some(code::Package::named_after(root)),
-                is_on_path: false,
-            },
+            Script { found: Found::directory(root), package: Some(Package::named_after(root)), is_on_path: false },
         );
     }
 
@@ -158,8 +173,8 @@ impl Invocation {
     pub fn add_local_package(&mut self, path: &Path, caller: &Caller) -> Result<()> {
         let found = existing(path)?;
         let has_manifest = ["package.json", "pyproject.toml", "setup.py"].iter().any(|it| path.join(it).is_file());
-        let package =
-            (has_manifest && !caller.is_too_wide(&found.path)).then(|| code::Package::named_after(&found.path));
+        let is_package = has_manifest && !caller.is_too_wide(&found.path);
+        let package = if is_package { Some(Package::named_after(&found.path)) } else { None };
         self.decisive.parts.push(stable_path(path));
         self.scripts.push(Script { found, package, is_on_path: false });
         Ok(())
@@ -171,6 +186,7 @@ impl Invocation {
         self.takes_code = !parsed.preloads.is_empty() || !parsed.options.iter().all(is_switch);
         match parsed.main {
             Main::Script(script) => {
+                self.is_relative |= !script.starts_with('/');
                 let spellings = std::iter::once("").chain(grammar.suffixes.iter().map(String::as_str));
                 let path =
                     spellings.map(|suffix| caller.cwd.join(format!("{script}{suffix}"))).find(|path| path.exists());
@@ -188,18 +204,24 @@ impl Invocation {
             Main::Module(module) => {
                 self.decisive.summary += &format!(" -m {module}");
                 self.decisive.parts.extend_from_slice(parsed.options);
-                match python::local_module(module, &caller.cwd) {
-                    Some(path) => self.add_script(&path, caller)?,
+                match local_module(module, &caller.cwd) {
+                    Some(path) => {
+                        self.add_script(&path, caller)?;
+                        self.is_relative = true;
+                        if caller.is_in_project(&path) {
+                            self.projects_copy = Some(path);
+                        }
+                    }
                     None => self.module = Some(module.to_owned()),
                 }
             }
             Main::Other => self.add_opaque(parsed.options),
         }
         let preloads = parsed.preloads.iter().filter(|name| name.starts_with(['.', '/']));
-        preloads
-            .map(|name| caller.cwd.join(name))
-            .filter(|path| path.is_file())
-            .try_for_each(|path| self.add_script(&path, caller))
+        for path in preloads.map(|name| caller.cwd.join(name)).filter(|path| path.is_file()) {
+            self.add_script(&path, caller)?;
+        }
+        Ok(())
     }
 
     pub fn add_script(&mut self, path: &Path, caller: &Caller) -> Result<()> {
@@ -236,15 +258,17 @@ impl Invocation {
 
 impl Script {
     fn new(found: Found, profile: &Profile, caller: &Caller) -> Self {
-        Self { package: code::Package::around(&found, profile.ecosystem, caller), found, is_on_path: false }
+        Self { package: Package::around(&found, profile.ecosystem, caller), found, is_on_path: false }
     }
 }
 
 /// One spelling for each file, which stays when a link such as `current` moves on to the next release.
 fn stable_path(path: &Path) -> String {
     let climbs = path.components().any(|component| component == Component::ParentDir);
-    let path: PathBuf = path.canonicalize().ok().filter(|_| climbs).unwrap_or_else(|| path.components().collect());
-    path.to_string_lossy().into_owned()
+    if climbs && let Ok(real) = path.canonicalize() {
+        return real.to_string_lossy().into_owned();
+    }
+    path.components().collect::<PathBuf>().to_string_lossy().into_owned()
 }
 
 fn text(path: &Path) -> Result<String> {

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bulkhead_launchers::{Entrypoint, Kind, Syntax};
+use bulkhead_policy::proposals::Access;
 use bulkhead_store::{Ecosystem, Source, Spec};
 
-use super::Invocation;
-use super::node::{MODULES, Manifest, manifest};
-use super::target::{Launch, Target};
+use super::invocation::Invocation;
+use super::launcher::LauncherCommand;
+use super::manifests::{MODULES, Manifest, manifest};
 
-impl Launch<'_> {
+impl LauncherCommand<'_> {
     /// The start of the command that runs it.
     pub fn local_program(&self) -> Result<Option<Vec<PathBuf>>> {
         let form = &self.form;
@@ -49,24 +50,25 @@ impl Launch<'_> {
             return None;
         }
         let program = start.pop()?;
-        let mut granted = self.settings.read.iter().chain(&self.settings.write);
-        let shows_it =
-            |path: &PathBuf| self.caller.cwd.join(path).canonicalize().is_ok_and(|it| program.starts_with(it));
-        (!granted.any(shows_it)).then_some(program)
-    }
-
-    /// Where npm starts to look for a project.
-    pub fn npm_folder(&self) -> PathBuf {
-        let named = self.form.prefix.as_ref().and_then(|prefix| self.caller.cwd.join(prefix).canonicalize().ok());
-        named.unwrap_or_else(|| self.caller.cwd.clone())
+        let mut granted = self.settings.named_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
+        let shows_it = |path: &Path| self.caller.locate(path).canonicalize().is_ok_and(|it| program.starts_with(it));
+        if granted.any(|(_, path)| shows_it(&path.value)) { None } else { Some(program) }
     }
 
     /// A member of a workspace uses the one at its root. Outside a project, the nearest counts.
     pub fn venv(&self) -> Option<PathBuf> {
+        if self.form.kind == Kind::Package {
+            return None;
+        }
         let start = self.project.as_ref().unwrap_or(&self.caller.cwd);
         let is_owner = |folder: &&Path| self.project.is_none() || folder.join("pyproject.toml").is_file();
-        let venvs = start.ancestors().filter(is_owner).map(|folder| folder.join(".venv"));
-        venvs.filter(|_| self.form.kind != Kind::Package).find(|venv| venv.join("pyvenv.cfg").is_file())
+        let mut venvs = self.searched(start).filter(is_owner).map(|folder| folder.join(".venv"));
+        venvs.find(|venv| venv.join("pyvenv.cfg").is_file())
+    }
+
+    /// The folders in which the launcher looks for installed code. HOME is the user's own, and no project's.
+    fn searched<'p>(&self, start: &'p Path) -> impl Iterator<Item = &'p Path> {
+        start.ancestors().filter(|folder| !self.skips_project || self.caller.home.path.starts_with(folder))
     }
 
     fn node_program(&self) -> Option<PathBuf> {
@@ -84,8 +86,11 @@ impl Launch<'_> {
 
     /// One of the project's own, or of its dependencies'.
     fn program_called(&self, name: &str) -> Option<PathBuf> {
+        if name.contains(['/', '@']) || name.starts_with('.') {
+            return None;
+        }
         let start = self.npm_folder();
-        let folders = || start.ancestors().filter(|_| !name.contains(['/', '@']) && !name.starts_with('.'));
+        let folders = || self.searched(&start);
         let own =
             folders().find(|folder| folder.join("package.json").is_file()).and_then(|it| program_of(it, Some(name)));
         own.or_else(|| folders().map(|it| it.join(MODULES).join(".bin").join(name)).find(|path| path.is_file()))
@@ -98,7 +103,7 @@ impl Launch<'_> {
             _ => return None,
         };
         let start = self.npm_folder();
-        let near = start.ancestors().map(|folder| folder.join(MODULES).join(&name));
+        let near = self.searched(&start).map(|folder| folder.join(MODULES).join(&name));
         // Any other global package keeps the identity of the registry's, and is found by `own_copy`.
         let prefix = self.sources.registry.global_prefix.as_deref();
         let global = prefix.map(|prefix| prefix.join("lib").join(MODULES).join(&name));
@@ -107,7 +112,7 @@ impl Launch<'_> {
         near.chain(global).find(|path| manifest(path).is_some_and(|found| is_among(&found.version, wanted)))
     }
 
-    pub fn as_program(&self, start: Vec<PathBuf>) -> Result<Target> {
+    pub fn as_program(&self, start: &[PathBuf]) -> Result<Invocation> {
         let command: Vec<String> =
             start.iter().map(|it| it.display().to_string()).chain(self.form.args.clone()).collect();
         let mut invocation = Invocation::with_profile(&command, None, self.settings, &self.caller)?;
@@ -119,9 +124,13 @@ impl Launch<'_> {
                 command[start.len() - 1]
             ));
         }
-        self.project.iter().for_each(|project| invocation.add_project(project));
+        if let Some(project) = &self.project {
+            invocation.add_project(project);
+        }
+        let named_project = if let Kind::Project(named) = &self.form.kind { named.as_ref() } else { None };
+        invocation.is_relative = !self.form.directory.iter().chain(named_project).any(|folder| folder.starts_with('/'));
         invocation.start_in = Some(self.caller.cwd.clone());
-        Ok(Target::Program(Box::new(invocation)))
+        Ok(invocation)
     }
 }
 
@@ -137,10 +146,11 @@ fn program_of(package: &Path, wanted: Option<&str>) -> Option<PathBuf> {
     let own = name.as_deref().and_then(|name| name.rsplit('/').next());
     let only = || bin.as_object().filter(|all| all.len() == 1 && wanted.is_none())?.values().next();
     let listed = || wanted.or(own).and_then(|name| bin.get(name)).or_else(only)?.as_str();
-    let path = package
-        .join(bin.as_str().filter(|_| wanted.is_none() || wanted == own).or_else(listed)?)
-        .canonicalize()
-        .ok()?;
+    let file = match bin.as_str() {
+        Some(file) if wanted.is_none() || wanted == own => file,
+        _ => listed()?,
+    };
+    let path = package.join(file).canonicalize().ok()?;
     path.starts_with(package.canonicalize().ok()?).then_some(path)
 }
 

@@ -5,20 +5,23 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use bulkhead_launchers::{Entrypoint, Kind, Syntax};
+use bulkhead_policy::Settings;
 use bulkhead_shim::program::is_executable;
 use bulkhead_store::{Ecosystem, Source, Spec, python_name, without_login};
 use serde::Deserialize;
 
+use super::caller::Caller;
+use super::invocation::Invocation;
+use super::launcher::LauncherCommand;
 use super::local::is_among;
-use super::node::{MODULES, manifest};
-use super::paths::{names_in, read_small};
+use super::manifests::{MODULES, manifest};
 use super::runtimes::fits;
-use super::target::Launch;
-use super::{Caller, Invocation};
-use crate::policy::Settings;
+use crate::paths::{names_in, read_small};
 
+#[derive(Default)]
 pub struct OwnCopy {
     pub program: PathBuf,
+    pub is_in_project: bool,
     /// Its package's folder, if it counts as the package that the command names. It does not if the program belongs to a
     /// package of another name, or lies in the working project.
     pub folder: Option<PathBuf>,
@@ -50,13 +53,16 @@ fn path_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
-impl Launch<'_> {
+impl LauncherCommand<'_> {
     pub fn own_copy(&self) -> Result<Option<OwnCopy>> {
         let Some(mut own) = self.find_own_copy()? else { return Ok(None) };
         // A variable can say where such copies are, and a project can set variables.
         let places = [own.program.parent(), Some(&own.program)].map(|path| path?.canonicalize().ok());
-        if self.caller.project().is_some_and(|project| places.iter().flatten().any(|it| it.starts_with(project))) {
-            own.folder = None;
+        if places.iter().flatten().any(|place| self.caller.is_in_project(place)) {
+            if self.skips_project {
+                return Ok(None);
+            }
+            (own.folder, own.is_in_project) = (None, true);
         }
         Ok(Some(own))
     }
@@ -85,7 +91,7 @@ impl Launch<'_> {
         let program = folders.map(|folder| folder.join(name)).find(|path| is_executable(path))?;
         let real = program.canonicalize().ok()?;
         let folder = real.ancestors().find(|it| it.ends_with(Path::new(MODULES).join(name))).map(Path::to_owned);
-        Some(OwnCopy { program, folder, interpreter: None, editable: Vec::new() })
+        Some(OwnCopy { program, folder, ..OwnCopy::default() })
     }
 
     /// As npx looks: for a program of the very name that is typed, and then for a package in a version that fits. With
@@ -102,9 +108,8 @@ impl Launch<'_> {
             let is_its_own = program.canonicalize().ok()?.starts_with(folder.canonicalize().unwrap_or(folder.clone()));
             Some(OwnCopy {
                 program,
-                folder: is_its_own.then(|| folder.clone()),
-                interpreter: None,
-                editable: Vec::new(),
+                folder: if is_its_own { Some(folder.clone()) } else { None },
+                ..OwnCopy::default()
             })
         };
         if *typed == name && !name.contains('/') && programs.join(&name).is_file() {
@@ -163,7 +168,8 @@ impl Launch<'_> {
         let Receipt { tool } = bulkhead_settings::parse(&receipt, "").unwrap_or_default();
         let editable = tool.requirements.into_iter().filter_map(|it| it.editable?.canonicalize().ok()).collect();
         Ok(Some(OwnCopy {
-            interpreter: is_script.then(|| folder.join("bin/python")),
+            interpreter: if is_script { Some(folder.join("bin/python")) } else { None },
+            is_in_project: false,
             program,
             folder: Some(folder),
             editable,
@@ -192,7 +198,9 @@ impl OwnCopy {
         for project in self.editable.iter().filter(|project| !caller.is_too_wide(project)) {
             invocation.add_project(project);
         }
-        invocation.first_on_path = self.program.parent().map(Path::to_owned).filter(|_| self.interpreter.is_some());
+        if self.interpreter.is_some() {
+            invocation.first_on_path = self.program.parent().map(Path::to_owned);
+        }
         invocation.warnings.push(format!(
             "running {}, which you have installed by hand, so nothing is pinned",
             self.program.display()

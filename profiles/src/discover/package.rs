@@ -1,52 +1,99 @@
 //! A command that the store serves: what to install, and how to start it with no launcher.
 
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 use bulkhead_launchers::{Entrypoint, Syntax};
+use bulkhead_policy::proposals::Subject;
+use bulkhead_policy::{Preset, ServerName, Settings, min_release_age_seconds};
 use bulkhead_store::{Ecosystem, Installed, Order, Source, Spec};
 
+use super::caller::Caller;
+use super::decisive::Decisive;
+use super::invocation::Invocation;
+use super::launcher::LauncherCommand;
 use super::own_copy::OwnCopy;
 use super::runtimes::Toolbox;
 use super::sources::Sources;
-use super::target::{Decisive, Launch};
-use super::{Caller, Invocation};
 use crate::builtin::{SYSTEM, unversioned_name};
-use crate::policy::{Preset, ServerName, Settings};
 use crate::profile::Profile;
-use crate::{Dirs, catalog};
 
 pub struct StoredPackage {
     pub order: Order,
     pub sources: Sources,
     pub toolbox: Toolbox,
-    pub profile: Rc<Profile>,
+    pub profile: Arc<Profile>,
     pub decisive: Decisive,
     pub start: Start,
     /// By a flag such as npx's `--no-install`.
     pub forbids_install: bool,
     /// It runs in place of the store's, under the same identity, so that its home and its policy entry stay its own.
     pub own_copy: Option<OwnCopy>,
+    /// The program of `own_copy`, if it is the working project's.
+    projects_copy: Option<PathBuf>,
+    pub warnings: Vec<String>,
     /// A project's file that names another source for it, and the key in that file.
     pub project_setting: Option<(PathBuf, String)>,
 }
 
+#[derive(Clone)]
 pub struct Start {
     entrypoint: Entrypoint,
     pub args: Vec<String>,
     /// bun or Deno, with its own arguments if it is to be the runtime.
     launcher: Option<(PathBuf, Option<Vec<String>>)>,
-    no_config: Option<&'static str>,
-    /// The files among the arguments of a program that runs other code, such as tsx.
-    scripts: Vec<PathBuf>,
+    /// The flags that keep that runtime from reading a project's settings.
+    no_config: &'static str,
+    /// The file among the arguments of a program that runs other code, such as tsx.
+    script: Option<PathBuf>,
     pub cwd: PathBuf,
 }
 
+impl Start {
+    fn script_among_arguments(&self) -> Option<PathBuf> {
+        let is_script = |arg: &&str| SYSTEM.script_suffixes.iter().any(|suffix| arg.ends_with(suffix));
+        // As in `mcp run server.py:app`.
+        let files = self.args.iter().filter_map(|arg| arg.split(':').next()).filter(is_script);
+        files.map(|arg| self.cwd.join(arg)).find(|path| path.is_file())
+    }
+}
+
+/// Whether a package's program runs the code that its arguments name.
+enum Runner {
+    Yes,
+    No,
+    /// It does not, but apart from its scope it has the name of one that does, as `@maker/mcp` has.
+    OnlyByName,
+}
+
+fn runner(order: &Order, entrypoint: &Entrypoint, caller: &Caller) -> Runner {
+    let own_name = name_in(order.ecosystem, &order.packages[0]);
+    let program = match entrypoint {
+        Entrypoint::OfPackage => own_name.as_str(),
+        Entrypoint::Named(program) if program.contains('/') => return Runner::Yes,
+        Entrypoint::Named(program) => program,
+        Entrypoint::Call(_) => return Runner::Yes,
+    };
+    let is_listed = |name: &str| SYSTEM.interpreters.iter().chain(&SYSTEM.launchers).any(|listed| listed == name);
+    let name = unversioned_name(Path::new(program));
+    if order.specs().any(|spec| spec.unversioned().starts_with('@') && is_listed(spec.unversioned())) {
+        Runner::Yes
+    } else if !is_listed(name) && caller.profiles.claiming(Path::new(name)).is_none() {
+        Runner::No
+    } else if program == own_name && order.packages.len() == 1 && order.packages[0].starts_with('@') {
+        Runner::OnlyByName
+    } else {
+        Runner::Yes
+    }
+}
+
 impl StoredPackage {
-    pub fn new(launch: Launch, own_copy: Option<OwnCopy>) -> Result<Self> {
+    pub fn new(launch: LauncherCommand, own_copy: Option<OwnCopy>, projects_copy: Option<PathBuf>) -> Result<Self> {
         let project_setting = launch.project_setting();
-        let Launch { launcher, syntax, profile, form, toolbox, sources, settings, caller, .. } = launch;
+        let subject =
+            Subject { packages: launch.package_names().into_iter().map(|(_, it)| it).collect(), ..Subject::default() };
+        let LauncherCommand { launcher, syntax, profile, form, toolbox, sources, settings, caller, .. } = launch;
         let ecosystem = syntax.ecosystem();
         let order = Order {
             ecosystem,
@@ -55,71 +102,74 @@ impl StoredPackage {
             registries: sources.chosen.clone(),
             for_bun: syntax == Syntax::Bun,
             python: form.python,
-            min_release_age_seconds: settings.min_release_age_seconds(),
+            min_release_age_seconds: min_release_age_seconds(settings, &subject),
         };
-        let program = match &form.entrypoint {
-            Entrypoint::OfPackage => name_in(ecosystem, &order.packages[0]),
-            Entrypoint::Named(program) => program.clone(),
-            Entrypoint::Call(_) => "sh".into(),
-        };
-        let name = unversioned_name(Path::new(&program));
-        let runs_other_code = SYSTEM
-            .interpreters
-            .iter()
-            .chain(&SYSTEM.launchers)
-            .any(|it| it == name || order.specs().any(|spec| spec.unversioned() == it && it.starts_with('@')))
-            || caller.profiles.claiming(Path::new(name)).is_some()
-            || form.entrypoint != Entrypoint::OfPackage && program.contains('/');
-        let is_script = |arg: &&str| SYSTEM.script_suffixes.iter().any(|suffix| arg.ends_with(suffix));
-        // As in `mcp run server.py:app`.
-        let files = form.args.iter().filter(|_| runs_other_code).filter_map(|arg| arg.split(':').next());
-        let scripts = files.filter(is_script).map(|arg| caller.cwd.join(arg));
         // A runtime reads settings from the working directory, where they could load other code under this identity.
         let has_config = form.runtime_args.iter().flatten().any(|arg| arg == "-c" || arg.contains("-config"));
-        let launcher = match syntax {
-            Syntax::Bun => Some((toolbox.find("bun", &caller)?, form.runtime_args, "--config=/dev/null")),
-            Syntax::Deno => Some((launcher, form.runtime_args, "--no-config --node-modules-dir=manual")),
-            Syntax::Npx | Syntax::Uv => None,
+        let (launcher, no_config) = match syntax {
+            Syntax::Bun => (Some((toolbox.find("bun", &caller)?, form.runtime_args)), "--config=/dev/null"),
+            Syntax::Deno => (Some((launcher, form.runtime_args)), "--no-config --node-modules-dir=manual"),
+            Syntax::Npx | Syntax::Uv => (None, ""),
         };
-        let start = Start {
-            scripts: scripts.filter(|path| path.is_file()).take(1).collect(),
-            no_config: launcher.as_ref().map(|(.., flag)| *flag).filter(|_| !has_config),
-            launcher: launcher.map(|(program, args, _)| (program, args)),
-            entrypoint: form.entrypoint,
-            args: form.args,
-            cwd: caller.cwd,
+        let no_config = if has_config { "" } else { no_config };
+        let (entrypoint, args, cwd) = (form.entrypoint, form.args, caller.cwd.clone());
+        let mut start = Start { script: None, no_config, launcher, entrypoint, args, cwd };
+
+        let mut decisive = match runner(&order, &start.entrypoint, &caller) {
+            Runner::No => decisive(&profile, &order, &sources, &start, false),
+            Runner::Yes => {
+                start.script = start.script_among_arguments();
+                decisive(&profile, &order, &sources, &start, true)
+            }
+            Runner::OnlyByName => {
+                let as_runner = Start { script: start.script_among_arguments(), ..start.clone() };
+                let former = Some(Box::new(decisive(&profile, &order, &sources, &as_runner, true)));
+                Decisive { former, ..decisive(&profile, &order, &sources, &start, false) }
+            }
         };
-        let mut decisive = decisive(&profile, &order, &sources, &start, runs_other_code);
         if let Some(other) = own_copy.as_ref().filter(|own| own.folder.is_none()) {
             let path = other.program.canonicalize()?.display().to_string();
             decisive.summary += &format!(", running {path}");
             decisive.parts.push(format!("copy {path}"));
+            decisive.former = None;
         }
-        let forbids_install = form.forbids_install;
-        Ok(Self { order, sources, toolbox, profile, decisive, start, forbids_install, own_copy, project_setting })
+        Ok(Self {
+            order,
+            sources,
+            toolbox,
+            profile,
+            decisive,
+            start,
+            forbids_install: form.forbids_install,
+            own_copy,
+            projects_copy,
+            warnings: Vec::new(),
+            project_setting,
+        })
     }
 
     pub fn default_name(&self) -> ServerName {
         let name = name_in(self.order.ecosystem, &self.order.packages[0]);
         // Many are called @maker/mcp.
         let scope = self.order.packages[0].strip_prefix('@').and_then(|rest| rest.split('/').next());
-        let scope = scope.filter(|_| ["mcp", "server", "mcp-server", "cli"].contains(&name.as_str()));
-        ServerName::resembling(&scope.map_or(name.clone(), |scope| format!("{scope}-{name}")))
+        match scope {
+            Some(scope) if ["mcp", "server", "mcp-server", "cli"].contains(&name.as_str()) => {
+                ServerName::resembling(&format!("{scope}-{name}"))
+            }
+            _ => ServerName::resembling(&name),
+        }
     }
 
-    /// The catalog's entry, if this is that very server. `loads_code` names a variable by which it may be another.
-    pub fn catalog_entry(
-        &self,
-        settings: &mut Settings,
-        loads_code: Option<&str>,
-        dirs: &Dirs,
-    ) -> Result<Option<Preset>> {
-        let Some(Source::Registry { name }) = self.order.specs().next().map(|spec| spec.source) else {
-            return Ok(None);
-        };
-        let Some(entry) = catalog::entry(self.order.ecosystem, &name, dirs)?.filter(|_| settings.catalog) else {
-            return Ok(None);
-        };
+    /// The first package's name, if it comes from a registry.
+    pub fn name(&self) -> Option<String> {
+        match self.order.specs().next()?.source {
+            Source::Registry { name } => Some(name),
+            _ => None,
+        }
+    }
+
+    /// What the command does that the catalog's `entry` for the package `name` is not meant for.
+    pub fn difference_from(&self, name: &str, entry: &Preset) -> Option<&'static str> {
         let is_its_own = |program: &String| {
             entry.commands.contains(program) || name.rsplit('/').next() == Some(&bulkhead_store::python_name(program))
         };
@@ -129,31 +179,27 @@ impl StoredPackage {
                 .any(|known| flag.starts_with(known))
         };
         let runtime_args = self.start.launcher.iter().flat_map(|(_, args)| args).flatten();
-        let difference = match &self.start.entrypoint {
+        match &self.start.entrypoint {
             _ if self.own_copy.as_ref().is_some_and(|own| own.folder.is_none()) => {
-                "runs a program of that name from elsewhere".into()
+                Some("runs a program of that name from elsewhere")
             }
-            _ if self.order.packages.len() > 1 => "installs further packages".into(),
-            _ if !self.order.registries.is_empty() => "chooses its own registry".into(),
-            _ if !runtime_args.into_iter().all(is_permission) => "gives its runtime flags that can load code".into(),
-            Entrypoint::Named(program) if !is_its_own(program) => "runs another program".into(),
-            Entrypoint::Call(_) => "runs a shell".into(),
-            _ => match loads_code {
-                Some(variable) => format!("has {variable}, which can load other code"),
-                None => return Ok(Some(entry)),
-            },
-        };
-        settings.warnings.push(format!(
-            "the catalog's grants for {name} do not apply, because this command {difference}\n  grant what it needs in the policy"
-        ));
-        Ok(None)
+            _ if self.order.packages.len() > 1 => Some("installs further packages"),
+            _ if !self.order.registries.is_empty() => Some("chooses its own registry"),
+            _ if !runtime_args.into_iter().all(is_permission) => Some("gives its runtime flags that can load code"),
+            Entrypoint::Named(program) if !is_its_own(program) => Some("runs another program"),
+            Entrypoint::Call(_) => Some("runs a shell"),
+            _ => None,
+        }
     }
 
     pub fn own_invocation(&self, own: &OwnCopy, settings: &Settings, caller: &Caller) -> Result<Invocation> {
         let mut invocation = own.invocation(&self.start.args, settings, caller)?;
-        self.start.scripts.iter().try_for_each(|script| invocation.add_script(script, caller))?;
         // A script of the entry's runs beside the package's code, as it does for one from the store.
-        invocation.takes_code |= !self.start.scripts.is_empty();
+        if let Some(script) = &self.start.script {
+            invocation.add_script(script, caller)?;
+            (invocation.takes_code, invocation.is_relative) = (true, true);
+        }
+        invocation.projects_copy = self.projects_copy.clone();
         invocation.start_in = Some(self.start.cwd.clone());
         Ok(invocation)
     }
@@ -169,9 +215,12 @@ impl StoredPackage {
             (Ecosystem::Pypi, Some(installed), _) => installed.runtime.clone(),
             (Ecosystem::Pypi, None, _) => self.toolbox.pythons(self.order.python.as_deref(), caller)?.remove(0).program,
         };
-        let mut args: Vec<String> =
-            runs_itself.iter().flat_map(|(it, args)| [vec![text(it)], args.to_vec()].concat()).collect();
-        args.extend(runs_itself.and(start.no_config).into_iter().flat_map(|flags| flags.split(' ')).map(str::to_owned));
+        let mut args = Vec::new();
+        if let Some((launcher, own_args)) = runs_itself {
+            args.push(text(launcher));
+            args.extend_from_slice(own_args);
+            args.extend(start.no_config.split_whitespace().map(str::to_owned));
+        }
         match &start.entrypoint {
             Entrypoint::OfPackage => {
                 args.push(text(&installed.map_or(Ok(programs.clone()), Installed::default_program)?))
@@ -179,7 +228,11 @@ impl StoredPackage {
             Entrypoint::Named(program) if runs_itself.is_some() => args.push(text(&programs.join(program))),
             Entrypoint::Named(program) => {
                 let is_elsewhere = || program.contains('/') || self.toolbox.find(program, caller).is_ok();
-                installed.filter(|_| !is_elsewhere()).map(|installed| installed.program(program)).transpose()?;
+                if let Some(installed) = installed
+                    && !is_elsewhere()
+                {
+                    installed.program(program)?;
+                }
                 args.push(program.clone());
             }
             Entrypoint::Call(line) => args.extend(["/bin/sh", "-c", line].map(str::to_owned)),
@@ -187,8 +240,12 @@ impl StoredPackage {
         args.extend_from_slice(&start.args);
 
         let mut invocation = Invocation::of_runtime(&runtime, args, caller)?;
-        start.launcher.iter().try_for_each(|(launcher, _)| invocation.add_tool(launcher, caller))?;
-        start.scripts.iter().try_for_each(|script| invocation.add_script(script, caller))?;
+        if let Some((launcher, _)) = &start.launcher {
+            invocation.add_tool(launcher, caller)?;
+        }
+        if let Some(script) = &start.script {
+            invocation.add_script(script, caller)?;
+        }
         invocation.first_on_path = Some(programs);
         invocation.start_in = Some(start.cwd.clone());
         Ok(invocation)
@@ -217,11 +274,13 @@ fn decisive(profile: &Profile, order: &Order, sources: &Sources, start: &Start, 
     }
     if runs_other_code {
         parts.extend(start.args.iter().map(|arg| format!("argument {arg}")));
-        parts.extend(start.scripts.iter().map(|path| format!("script {}", path.display())));
+        parts.extend(start.script.iter().map(|path| format!("script {}", path.display())));
         summary += " and its arguments";
     }
-    registries.iter().for_each(|url| summary += &format!(", from {}", bulkhead_store::host_part(url)));
-    Decisive { parts, summary, is_opaque: runs_other_code, is_package: true }
+    for url in &registries {
+        summary += &format!(", from {}", bulkhead_store::host_part(url));
+    }
+    Decisive { parts, summary, is_opaque: runs_other_code, is_package: true, former: None }
 }
 
 /// The last part of a package's name, or of its repository's.

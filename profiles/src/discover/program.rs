@@ -4,18 +4,21 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use bulkhead_policy::Settings;
 use bulkhead_shim::program::{CannotRun, Format, is_executable, on_path};
 
-use super::paths::{Found, Kind, existing, resolve};
-use super::{Caller, version_managers};
-use crate::policy::Settings;
+use super::caller::Caller;
+use super::version_managers;
+use crate::paths::{Found, Kind, existing, resolve};
 
 /// As many `#!` lines as the kernel follows.
 const MAX_SCRIPT_DEPTH: usize = 5;
 
 pub fn locate_program(typed: &str, settings: &Settings, caller: &Caller) -> Result<(PathBuf, PathBuf)> {
-    let search_path = settings.variable("PATH").map_or_else(|| std::env::join_paths(&caller.search_path), Ok)?;
-    locate(Path::new(typed), &search_path, caller)
+    match settings.variables().value("PATH") {
+        Some(own) => locate(Path::new(typed), own, caller),
+        None => locate(Path::new(typed), &std::env::join_paths(&caller.search_path)?, caller),
+    }
 }
 
 /// The program's path, and that of the shim that stands for it, or the same again.
@@ -54,7 +57,9 @@ impl Chain {
             // A binary may be executable without being readable.
             match Format::of(&found.path).unwrap_or(Format::Elf { loader: None }) {
                 Format::Elf { loader } => {
-                    helpers.extend(loader.as_deref().map(needed).transpose()?);
+                    if let Some(loader) = loader {
+                        helpers.push(needed(&loader)?);
+                    }
                     return Ok(Self { scripts, helpers, binary: found, located });
                 }
                 Format::Script { interpreter, argument } => {
@@ -62,15 +67,17 @@ impl Chain {
                     let by_env = argument
                         .split(' ')
                         .find(|word| !word.is_empty() && !word.starts_with('-') && !word.contains('='));
-                    located = match by_env.map(Path::new).filter(|_| interpreter.ends_with("env")) {
-                        Some(name) => {
+                    located = match by_env.map(Path::new) {
+                        Some(name) if interpreter.ends_with("env") => {
                             helpers.push(direct);
-                            locate(name).map_err(|error| match error.is::<CannotRun>() {
-                                true => CannotRun::missing_interpreter(&located, name).into(),
-                                false => error,
-                            })?
+                            match locate(name) {
+                                Err(error) if error.is::<CannotRun>() => {
+                                    bail!(CannotRun::missing_interpreter(&located, name))
+                                }
+                                other => other?,
+                            }
                         }
-                        None => caller.cwd.join(interpreter),
+                        _ => caller.cwd.join(interpreter),
                     };
                     scripts.push(found);
                 }

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use bulkhead_shim::program::{CannotRun, is_executable};
+use anyhow::{Result, ensure};
+use bulkhead_shim::program::{CannotRun, is_executable, own_path};
+use bulkhead_store::image::PULLER;
 use bulkhead_store::{Ecosystem, Runtime, Tools};
 
-use super::Caller;
-use super::paths::{names_in, read_small};
+use super::caller::Caller;
 use super::program::locate;
+use crate::paths::{names_in, read_small};
 
 /// Where to look: beside a launcher that was named by its path, and then on PATH.
 pub struct Toolbox {
@@ -63,19 +64,28 @@ impl Toolbox {
                 runtimes.push(runtime);
             }
         }
-        let version = wanted.unwrap_or("3").trim_start_matches(">=");
-        let message =
-            || format!("Python {version} is missing\n  install it, with `uv python install {version}` for example");
-        Some(runtimes).filter(|all| !all.is_empty()).ok_or_else(|| CannotRun::NotFound(message()).into())
+        if runtimes.is_empty() {
+            let version = wanted.unwrap_or("3").trim_start_matches(">=");
+            let fix = format!("install it, with `uv python install {version}` for example");
+            return Err(CannotRun::NotFound(format!("Python {version} is missing\n  {fix}")).into());
+        }
+        Ok(runtimes)
     }
 
     pub fn tools(&self, ecosystem: Ecosystem, python: Option<&str>, caller: &Caller) -> Result<Tools> {
         Ok(match ecosystem {
             Ecosystem::Npm => Tools { installer: self.find("npm", caller)?, runtimes: vec![self.node(caller)?] },
             Ecosystem::Pypi => Tools { installer: self.find("uv", caller)?, runtimes: self.pythons(python, caller)? },
-            Ecosystem::Oci => super::docker::puller()?,
+            Ecosystem::Oci => puller()?,
         })
     }
+}
+
+/// The puller gets the registry's login, so it is never looked for on PATH.
+pub fn puller() -> Result<Tools> {
+    let installer = own_path()?.with_file_name(PULLER);
+    ensure!(is_executable(&installer), "{} is missing, and images need it\n  install it there", installer.display());
+    Ok(Tools { runtimes: vec![Runtime { program: installer.clone(), abi: String::new() }], installer })
 }
 
 pub fn fits(version: &str, wanted: &str) -> bool {

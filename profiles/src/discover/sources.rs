@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use bulkhead_egress::Rule;
 use bulkhead_launchers::{Form, Launcher, Syntax};
-use bulkhead_store::{Ecosystem, Registry, Source, Spec, Surroundings};
+use bulkhead_policy::proposals::{Install, NamedHost};
+use bulkhead_policy::{Environment, Settings, Source, Variable, rule_for};
+use bulkhead_store::{Ecosystem, Registry, Spec, Surroundings};
 
-use super::{Caller, Toolbox};
-use crate::policy::preset::rule_for;
-use crate::policy::{Settings, Variable};
+use super::caller::Caller;
+use super::runtimes::Toolbox;
 
 type Variables = BTreeMap<String, String>;
 
@@ -18,10 +18,7 @@ pub struct Sources {
     pub registry: Registry,
     /// The variables by which the command takes its packages from elsewhere than the user would. They hold no login.
     pub chosen: Variables,
-    /// For the user's own registries.
-    pub usual: Vec<Rule>,
-    /// For the hosts that the command names.
-    pub named: Vec<Rule>,
+    pub hosts: Install,
 }
 
 pub struct Question<'a> {
@@ -34,6 +31,8 @@ pub struct Question<'a> {
     pub installer: &'a Path,
     pub runtime: Option<&'a Path>,
     pub is_for_bun: bool,
+    /// The entry, or a pin.
+    pub asked_by: Source,
 }
 
 fn names_further_settings(ecosystem: Ecosystem, variable: &str) -> bool {
@@ -55,11 +54,11 @@ impl Sources {
         caller: &Caller,
     ) -> Result<Self> {
         let ecosystem = launcher.syntax.ecosystem();
-        let names = settings.variables.keys().filter(|name| ecosystem.is_registry_variable(name));
-        let mut given: Variables =
-            names.filter_map(|it| Some((it.clone(), settings.variable(it)?.into_string().ok()?))).collect();
+        let variables = settings.variables();
+        let names = variables.iter().map(|(name, _)| name).filter(|name| ecosystem.is_registry_variable(name));
+        let mut given: Variables = names.filter_map(|it| Some((it.clone(), variables.text(it)?.to_owned()))).collect();
         given.extend(form.variables.clone());
-        let passed = settings.variables.iter().filter(|(_, it)| matches!(it, Variable::Passed));
+        let passed = variables.iter().filter(|(_, it)| matches!(it, Variable::Passed));
         let node = if ecosystem == Ecosystem::Npm { toolbox.find("node", caller).ok() } else { None };
         let node = node.and_then(|node| node.canonicalize().ok());
         let question = Question {
@@ -70,11 +69,12 @@ impl Sources {
             installer: program,
             runtime: node.as_deref(),
             is_for_bun: launcher.syntax == Syntax::Bun,
+            asked_by: Source::Entry,
         };
-        let mut sources = Self::of(&question, caller)?;
+        let mut sources = Self::of(&question, settings.environment(), caller)?;
         // An install has only the caller's own variables, and those that name a registry.
         let is_not_the_callers = |(_, variable): &(&String, &Variable)| !matches!(variable, Variable::Passed);
-        for (name, _) in settings.variables.iter().filter(is_not_the_callers) {
+        for (name, _) in variables.iter().filter(is_not_the_callers) {
             if names_further_settings(ecosystem, name) {
                 sources.registry.refuse(format!(
                     "the server is given {name}, which may choose where packages come from, and which an install does not get\n  \
@@ -89,24 +89,20 @@ impl Sources {
                 flag.trim_start_matches('-')
             ));
         }
-        sources
-            .usual
-            .extend(launcher.hosts.iter().filter_map(|host| host.parse().ok()).filter(|_| form.packages.is_empty()));
-        if settings.distrusted {
-            sources.named.retain(Rule::is_for_a_public_name);
-        } else {
-            let is_registry =
-                |rule: &Rule| sources.registry.urls.iter().any(|url| rule_for(url).as_ref() == Some(rule));
-            sources.named =
-                sources.named.iter().cloned().map(|it| if is_registry(&it) { it.or_private() } else { it }).collect();
+        if form.packages.is_empty() {
+            let source = Source::BuiltIn;
+            sources
+                .hosts
+                .usual_hosts
+                .extend(launcher.hosts.iter().filter_map(|host| Some(source.gives(host.parse().ok()?))));
         }
         Ok(sources)
     }
 
-    pub fn of(question: &Question, caller: &Caller) -> Result<Self> {
-        let &Question { ecosystem, packages, given, declared, installer, runtime, is_for_bun } = question;
+    pub fn of(question: &Question, environment: &Environment, caller: &Caller) -> Result<Self> {
+        let &Question { ecosystem, packages, given, declared, installer, runtime, is_for_bun, .. } = question;
         let texts =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+            environment.variables.iter().filter_map(|(name, value)| Some((name.clone(), value.to_str()?.into())));
         let all: Variables = texts.collect();
         let find = |variables: &Variables, given: &Variables| {
             Registry::find(
@@ -120,16 +116,21 @@ impl Sources {
         let registry = if given.is_empty() && own.len() == all.len() { users.clone() } else { find(&all, given)? };
 
         let remote = packages.iter().flat_map(|text| match Spec::parse(ecosystem, text).source {
-            Source::Remote(urls) => urls,
+            bulkhead_store::Source::Remote(urls) => urls,
             _ => Vec::new(),
         });
-        let (usual, named): (Vec<String>, Vec<String>) =
-            registry.urls.iter().cloned().partition(|it| users.urls.contains(it));
-        Ok(Self {
-            chosen: registry.changes_from(&users, ecosystem),
-            usual: usual.iter().filter_map(|url| rule_for(url)).map(Rule::or_private).collect(),
-            named: named.into_iter().chain(remote).filter_map(|url| rule_for(&url)).collect(),
-            registry,
-        })
+        let has_users_credentials = if own.len() == all.len() { users.has_login() } else { registry.has_login() };
+        let mut hosts = Install { has_users_credentials, ..Install::default() };
+        for (url, is_registry) in
+            registry.urls.iter().map(|url| (url.clone(), true)).chain(remote.map(|url| (url, false)))
+        {
+            let Some(rule) = rule_for(&url) else { continue };
+            if is_registry && users.urls.contains(&url) {
+                hosts.usual_hosts.push(Source::Caller.gives(rule.or_private()));
+            } else {
+                hosts.named_hosts.push(NamedHost { rule, source: question.asked_by.clone(), is_registry });
+            }
+        }
+        Ok(Self { chosen: registry.changes_from(&users, ecosystem), hosts, registry })
     }
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use bulkhead_shim::program::{CannotRun, is_executable};
 
-use super::Caller;
-use super::paths::{names_in, read_small};
+use super::caller::Caller;
 use crate::builtin::unversioned_name;
+use crate::paths::{names_in, read_small};
 
 /// The variable that selects a version, and the file that does so for a folder.
 const PYENV_FAMILY: [(&str, &str, &str); 3] = [

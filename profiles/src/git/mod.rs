@@ -15,7 +15,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 pub use self::ignore::Ignores;
 pub use self::index::{Index, Tracked};
-use crate::discover::resolve;
+use crate::paths::resolve;
 
 /// For a config, or a list of patterns.
 const MAX_TEXT: u64 = 4 << 20;

@@ -7,9 +7,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::name_matches;
+
 use super::config::{self, Setting};
 use super::{MAX_TEXT, Repository, read_file};
-use crate::builtin::{GIT, name_matches};
+use crate::builtin::GIT;
 
 pub const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 const FOLDER: &str = "/etc/gitconfig.d";

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::advice::word;
+
 use super::stand_ins::{MAX_FILES, copy_of};
-use crate::advice::word;
 use crate::git::{Ignores, Index, Repository, Tracked};
 
 /// What the index had for each covered path at the last survey.

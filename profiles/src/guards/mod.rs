@@ -11,9 +11,9 @@ use anyhow::Result;
 use bulkhead_shim::mount_helper::Cover;
 
 use self::index_history::IndexHistory;
-use crate::Watch;
-use crate::compile::{self, Area, Reason, View};
-use crate::discover::{Facts, Found, Kind, Protections, Role, resolve};
+use crate::facts::{Facts, Protections, Role};
+use crate::layout::{self, Area, Reason, View, Watch};
+use crate::paths::{Found, Kind, resolve};
 
 /// What a plan's masks were made from.
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl Guards {
 
     /// The folders at whose top level files are protected.
     pub fn tops(&self) -> impl Iterator<Item = &PathBuf> {
-        self.facts.protections.tops.iter()
+        self.facts.protections.folders.iter()
     }
 
     /// The grants that give more than the folder around them. When one is replaced, it stays a grant of the old one.
@@ -134,7 +134,8 @@ impl Surveyor<'_> {
             *found = resolve(last_link.map_or(&found.path, |link| &link.at))?;
             found.links.extend(links.into_iter().filter(|link| link.at.is_symlink()));
         }
-        facts.protections = Protections::scan(&facts.grants, &facts.code, &facts.caller)?;
+        let nested = Some(&self.planned.facts.protections.nested);
+        facts.protections = Protections::scan(&facts.grants, &facts.decision.code.packages, &facts.caller, nested)?;
         facts.protections.keep(&self.planned.facts.protections)?;
         // A server may be at work on a new folder such as `.git`, so what runs later is protected only if it was at the start.
         let was_guarded = |path: &PathBuf| self.planned.view.guarded.contains(path);
@@ -152,7 +153,7 @@ impl Surveyor<'_> {
         for path in masked {
             facts.protections.found.push((Role::Secret, resolve(path)?));
         }
-        self.view = compile::outer_view(&facts);
+        self.view = layout::outer_view(&facts);
         let mut survey = self.survey(&facts);
         let was_there =
             |path: &PathBuf| self.planned.facts.protections.found.iter().any(|(_, it)| it.exists() && it.path == *path);
@@ -163,7 +164,7 @@ impl Surveyor<'_> {
 
     fn survey(&mut self, facts: &Facts) -> Survey {
         let mut survey =
-            Survey { covers: covers(&self.view), watch: compile::watch(facts, &self.view), ..Survey::default() };
+            Survey { covers: covers(&self.view), watch: layout::watch(facts, &self.view), ..Survey::default() };
         worktrees::cover_moved(&mut survey, facts, &self.view);
         survey.watch.guarded.extend(survey.covers.keys().cloned());
         stand_ins::add(&mut survey, facts, &self.view, &mut self.index_history);

@@ -15,14 +15,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::advice::word;
 use bulkhead_shim::mount_helper::{Cover, StandIn};
 
 use super::Survey;
 use super::index_history::IndexHistory;
-use crate::advice::word;
-use crate::compile::View;
-use crate::discover::{Facts, resolve};
+use crate::facts::Facts;
 use crate::git::{self, Ignores, Index, Repository, Tracked};
+use crate::layout::View;
+use crate::paths::resolve;
 
 const MAX_COPY: u64 = 4 << 20;
 /// For one masked folder: the bytes that are copied, and the files that are looked at.

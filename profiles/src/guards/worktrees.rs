@@ -6,9 +6,10 @@ use std::path::Path;
 use bulkhead_shim::mount_helper::Cover;
 
 use super::Survey;
-use crate::compile::View;
-use crate::discover::{Facts, MAX_NESTED_GIT_DIRS, Role, names_in};
+use crate::facts::{Facts, MAX_NESTED_GIT_DIRS, Role};
 use crate::git;
+use crate::layout::View;
+use crate::paths::names_in;
 
 /// `dot_git` is what `git_dir` names as its worktree's file. A server may have written that, so the file has to agree.
 pub fn is_out_of_reach(git_dir: &Path, dot_git: &Path, view: &View) -> bool {

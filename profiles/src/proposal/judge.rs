@@ -5,10 +5,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bulkhead_policy::name_matches;
+use bulkhead_policy::protected::is_protected;
 
 use super::Circumstances;
-use crate::builtin::{LEARNING, name_matches};
-use crate::{Dirs, Exposure, is_protected, never_granted};
+use crate::builtin::LEARNING;
+use crate::dirs::Dirs;
+use crate::layout::Exposure;
+use crate::planning::never_granted;
 
 /// How much of a folder is searched for secrets, from its top down.
 const MAX_ENTRIES: usize = 20_000;
@@ -70,10 +74,16 @@ impl<'a> Judge<'a> {
 
     /// What a grant of `folder` would show and should not. `None` if it is too large to tell.
     pub fn secrets_in(&self, folder: &Path) -> Option<Vec<PathBuf>> {
+        if self.circumstances.with_secrets {
+            return Some(Vec::new());
+        }
         let (mut pending, mut secrets, mut seen) = (VecDeque::from([folder.to_owned()]), Vec::new(), 0);
-        while let Some(next) = pending.pop_front().filter(|_| !self.circumstances.with_secrets) {
+        while let Some(next) = pending.pop_front() {
             for entry in next.read_dir().into_iter().flatten().flatten() {
-                seen = Some(seen + 1).filter(|seen| *seen <= MAX_ENTRIES)?;
+                seen += 1;
+                if seen > MAX_ENTRIES {
+                    return None;
+                }
                 let (path, kind) = (entry.path(), entry.file_type().ok()?);
                 let is_protected = is_protected(&path, &self.home);
                 // The top of a grant has masks of its own, and a link shows nothing by itself.
@@ -81,9 +91,10 @@ impl<'a> Judge<'a> {
                 {
                     continue;
                 }
-                match is_protected || self.looks_secret(&path) {
-                    true => secrets.push(path),
-                    false => pending.extend(kind.is_dir().then_some(path)),
+                if is_protected || self.looks_secret(&path) {
+                    secrets.push(path);
+                } else if kind.is_dir() {
+                    pending.push_back(path);
                 }
             }
         }

@@ -7,12 +7,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bulkhead_policy::protected::is_protected;
+use bulkhead_policy::{Memory, Tasks};
 use serde::{Deserialize, Serialize};
 
 use self::judge::Judge;
 use crate::builtin::{LEARNING, SYSCALLS};
-use crate::policy::{Memory, Tasks};
-use crate::{Dirs, Sandbox, is_protected};
+use crate::dirs::Dirs;
+use crate::plan::Sandbox;
 
 /// This many files of one folder stand for the folder.
 const FILES_FOR_A_FOLDER: usize = 4;

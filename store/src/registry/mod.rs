@@ -155,7 +155,13 @@ impl Registry {
         Ok(bulkhead_settings::text_if_present(path, limit)?.unwrap_or_default())
     }
 
-    pub(crate) fn has_login(&self) -> bool {
+    /// For an install that must fetch nothing private.
+    pub fn drop_logins(&mut self) {
+        self.logins.clear();
+        self.login_files.clear();
+    }
+
+    pub fn has_login(&self) -> bool {
         !self.logins.is_empty() || !self.login_files.is_empty()
     }
 

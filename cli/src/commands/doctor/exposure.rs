@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use bulkhead_clients::{Format, file, places};
-use bulkhead_profiles::{Dirs, secrets};
+use bulkhead_policy::ServerName;
+use bulkhead_profiles::{Dirs, policy, secrets};
 
 use super::Check;
 use crate::commands::wrap;
@@ -56,4 +57,33 @@ pub fn entries(dirs: &Dirs) -> Result<Check> {
         message,
         "run `bulkhead wrap FILE`, or `bulkhead wrap --all` for your own",
     ))
+}
+
+/// A table whose name is misspelled restricts nothing.
+pub fn tables(dirs: &Dirs) -> Result<Check> {
+    let mut unused = match policy::unused_tables(dirs) {
+        Ok(unused) => unused,
+        Err(error) => {
+            return Ok(Check::failed("policy", "bad_policy", format!("{error:#}"), "no server starts until then"));
+        }
+    };
+    let rewrite = wrap::rewriter("bulkhead".into(), None, dirs)?;
+    for place in places::find(&dirs.home, &std::env::current_dir()?) {
+        let Ok(read) = file::read(&place.path).and_then(|text| rewrite(&place.path, &text, Format::of(&place.path)))
+        else {
+            continue;
+        };
+        for start in read.findings.iter().filter_map(|finding| finding.start.as_ref()) {
+            let flags = start.arguments.iter().take_while(|word| *word != "--").flat_map(|word| word.splitn(2, '='));
+            let name = flags.skip_while(|word| *word != "--name").nth(1);
+            unused.retain(|table| Some(table.to_string().as_str()) != name);
+        }
+    }
+    if unused.is_empty() {
+        return Ok(Check::ok("policy", "each of its tables has a server"));
+    }
+    let names: Vec<String> = unused.iter().map(ServerName::table).collect();
+    let message =
+        format!("no server has used these tables, and no entry found here has their names: {}", names.join(", "));
+    Ok(Check::warning("policy", "unused_tables", message, "give each table the name that its entry has, or remove it"))
 }

@@ -78,6 +78,7 @@ pub fn execute(args: &Args) -> Result<u8> {
         Check::skipped("sandbox")
     });
     checks.extend([machine::cgroup(), machine::landlock(), exposure::first_process(), exposure::entries(&dirs)?]);
+    checks.push(exposure::tables(&dirs)?);
 
     let has_failure = checks.iter().any(|check| check.status == Status::Failed);
     output::print(&match args.json {

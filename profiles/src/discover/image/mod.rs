@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_launchers::docker::DockerRun;
+use bulkhead_policy::Variables;
 use bulkhead_shim::accounts;
 use bulkhead_store::image::{Defaults, ROOTFS};
 
 pub use self::volumes::{Content, Volume};
 use super::docker::WantedImage;
-use super::paths::{Kind, read_small, resolve, resolve_within};
-use crate::Dirs;
-use crate::policy::Settings;
+use crate::dirs::Dirs;
+use crate::paths::{Kind, read_small, resolve, resolve_within};
 
 const MAX_DECLARED: usize = 100;
 const USER_SWITCHERS: [&str; 7] = ["gosu", "su-exec", "setpriv", "runuser", "su", "sudo", "s6-setuidgid"];
@@ -29,7 +29,6 @@ const RESERVED: [&str; 4] = ["/dev", "/proc", "/.home", "/.trust"];
 #[derive(Clone, Default)]
 pub struct Image {
     pub rootfs: PathBuf,
-    pub is_writable: bool,
     pub args: Vec<String>,
     pub variables: BTreeMap<String, String>,
     pub user: (u32, u32),
@@ -52,18 +51,18 @@ pub enum Entry {
 
 impl Image {
     /// With nothing `installed`, it is only good for being shown.
-    pub fn find(wanted: &WantedImage, installed: Option<&Path>, settings: &Settings, dirs: &Dirs) -> Result<Self> {
+    pub fn find(wanted: &WantedImage, installed: Option<&Path>, variables: &Variables, dirs: &Dirs) -> Result<Self> {
         let defaults = installed.map(Defaults::of).transpose()?.unwrap_or_default();
         let rootfs = resolve(&installed.map_or_else(|| dirs.staging(), |folder| folder.join(ROOTFS)))?.path;
-        let mut image = Self { rootfs, is_writable: settings.writable_code, ..Self::default() };
+        let mut image = Self { rootfs, ..Self::default() };
         let run = &wanted.run;
-        let user = run.user.as_ref().or(defaults.user.as_ref()).filter(|_| installed.is_some());
+        let user = if installed.is_some() { run.user.as_ref().or(defaults.user.as_ref()) } else { None };
         let home = image.choose_user(user.map_or("", String::as_str))?;
 
         image.variables.extend([("PATH".into(), DOCKERS_PATH.into()), ("HOME".into(), home)]);
         let stated = defaults.env.iter().flatten().filter_map(|entry| entry.split_once('='));
         image.variables.extend(stated.map(|(name, value)| (name.into(), value.into())));
-        let home = settings.variable("HOME").map_or_else(|| image.variables["HOME"].clone().into(), PathBuf::from);
+        let home = variables.value("HOME").map_or_else(|| image.variables["HOME"].clone().into(), PathBuf::from);
         image.home = Some(image.locate(&home)?).filter(|home| is_free(home) && !home.starts_with("/tmp"));
         image.start_in =
             image.locate(run.workdir.as_ref().or(defaults.working_dir.as_ref()).map_or("", String::as_str))?;
@@ -74,8 +73,10 @@ impl Image {
         );
         // Entrypoints write pid files there.
         for declared in defaults.volumes.iter().flat_map(BTreeMap::keys).map(String::as_str).chain(["/run"]) {
-            let at = Some(image.locate(declared)?).filter(|at| is_free(at) && image.home.as_ref() != Some(at));
-            image.volumes.extend(at.map(|at| Volume { at, content: Content::Scratch }));
+            let at = image.locate(declared)?;
+            if is_free(&at) && image.home.as_ref() != Some(&at) {
+                image.volumes.push(Volume { at, content: Content::Scratch });
+            }
         }
         image.args = command(run, defaults);
         ensure!(installed.is_none() || !image.args.is_empty(), "the image has no command\n  give one after its name");
@@ -120,13 +121,17 @@ impl Image {
 
     /// The sandbox has one user, so there is no other to switch to.
     fn check_user_switch(&mut self) -> Result<()> {
-        let Some(program) = self.args.first().filter(|_| self.user.0 == 0) else { return Ok(()) };
+        let (Some(program), 0) = (self.args.first(), self.user.0) else { return Ok(()) };
         let fix = "name the user that it ends up as with `docker run --user`, or start its program with --entrypoint";
         if let Some(name) = USER_SWITCHERS.iter().find(|name| Path::new(program).ends_with(name)) {
             bail!("the image's entrypoint switches users with {name}, and a sandbox has only one\n  {fix}");
         }
-        let folders = std::env::split_paths(&self.variables["PATH"]).filter(|_| !program.contains('/'));
-        let script = folders.chain([self.start_in.clone()]).find_map(|folder| self.read(folder.join(program)));
+        let mut folders = Vec::new();
+        if !program.contains('/') {
+            folders.extend(std::env::split_paths(&self.variables["PATH"]));
+        }
+        folders.push(self.start_in.clone());
+        let script = folders.iter().find_map(|folder| self.read(folder.join(program)));
         let script = script.filter(|text| text.starts_with("#!")).unwrap_or_default();
         let lines = script.lines().filter(|line| !line.trim_start().starts_with('#'));
         if let Some(name) = lines.flat_map(str::split_whitespace).find(|word| USER_SWITCHERS.contains(word)) {

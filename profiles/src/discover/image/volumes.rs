@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use bulkhead_launchers::docker::{DockerRun, MountSource, refuse_daemon_socket};
+use anyhow::{Context, Result, ensure};
+use bulkhead_launchers::docker::{DockerRun, MountSource};
+use bulkhead_policy::Grant;
+use bulkhead_policy::proposals::PathProposal;
 
 use super::{Entry, Image, is_free};
-use crate::Dirs;
-use crate::discover::paths::{Kind, existing, resolve};
-use crate::discover::{Caller, Found, Grant};
+use crate::paths::{Found, Kind, resolve};
 
 /// Each takes a descriptor while the sandbox is built.
 const MAX_ENTRIES: usize = 700;
@@ -34,31 +34,22 @@ pub enum Content {
 }
 
 impl Image {
-    /// Must come once the grants are known.
+    /// Must come once the grants are known. `sources` are the caller's paths that the command mounts, in their order.
     pub fn add_volumes(
         &mut self,
         run: &DockerRun,
+        sources: &[PathProposal],
         grants: &[Grant],
         kept_in: &Path,
-        caller: &Caller,
-        dirs: &Dirs,
     ) -> Result<()> {
+        let mut sources = sources.iter();
         let (usual, mut mounted) = (std::mem::take(&mut self.volumes), Vec::new());
         for mount in &run.mounts {
             let content = match &mount.source {
-                MountSource::Path(typed) => {
-                    let (found, writable) = (existing(&caller.cwd.join(dirs.expand(typed)))?, mount.writable);
-                    let path = &found.path;
-                    refuse_daemon_socket(path)?;
-                    let covers = |grant: &Grant| path.starts_with(&grant.found.path) && grant.writable >= writable;
-                    ensure!(
-                        grants.iter().any(covers) || path == Path::new("/") && !grants.is_empty(),
-                        "its entry, which is not trusted, mounts {0}\n  if it should, add to its policy entry:  {1} = [\"{0}\"]",
-                        path.display(),
-                        if writable { "write" } else { "read" }
-                    );
-                    mounted.push(path.clone());
-                    Content::Granted { found, writable }
+                MountSource::Path(_) => {
+                    let found = sources.next().context("a mount has no source")?.found.clone();
+                    mounted.push(found.path.clone());
+                    Content::Granted { found, writable: mount.writable }
                 }
                 MountSource::Named(name) => Content::Kept(resolve(&kept_in.join(name))?.path),
                 MountSource::Unnamed => Content::Scratch,
@@ -69,18 +60,22 @@ impl Image {
             self.volumes.push(Volume { at, content });
         }
         // The policy's own grants are at their own paths, as for any server.
-        for Grant { found, writable } in grants {
+        for Grant { found, writable, .. } in grants {
             if !mounted.iter().any(|path| found.path.starts_with(path)) {
                 let content = Content::Granted { found: found.clone(), writable: *writable };
-                let at = Some(self.locate(&found.path)?).filter(|at| is_free(at));
-                self.volumes.extend(at.map(|at| Volume { at, content }));
+                let at = self.locate(&found.path)?;
+                if is_free(&at) {
+                    self.volumes.push(Volume { at, content });
+                }
             }
         }
         let is_open = |it: &Volume| !self.volumes.iter().any(|asked| asked.at == it.at || asked.covers(&it.at));
         let usual: Vec<Volume> = usual.into_iter().filter(is_open).collect();
         self.volumes.extend(usual);
         self.volumes.sort_by(|a, b| a.at.cmp(&b.at));
-        self.volumes.iter().map(|volume| &volume.at).chain([&self.start_in]).try_for_each(|at| self.check_room(at))?;
+        for at in self.volumes.iter().map(|volume| &volume.at).chain([&self.start_in]) {
+            self.check_room(at)?;
+        }
         self.home = self.home.take().filter(|home| !self.volumes.iter().any(|it| it.at == *home || it.covers(home)));
         self.open_up()
     }
@@ -104,17 +99,22 @@ impl Image {
             overlaid.chain(absent_start).chain(parents).flat_map(Path::ancestors).map(Path::to_owned).collect();
 
         // An image that is only being shown may have no root yet.
-        for folder in self.opened.iter().filter(|_| self.rootfs.exists()) {
+        if !self.rootfs.exists() {
+            return Ok(());
+        }
+        for folder in &self.opened {
             if self.kind_of(folder) != Some(Kind::Directory) {
                 continue;
             }
             for entry in self.outside(folder).read_dir()? {
                 let entry = entry?;
                 let kind = entry.file_type()?;
-                let found = match kind.is_symlink() {
-                    true => Entry::Link(entry.path().read_link()?),
-                    false if kind.is_dir() => Entry::Folder,
-                    false => Entry::File,
+                let found = if kind.is_symlink() {
+                    Entry::Link(entry.path().read_link()?)
+                } else if kind.is_dir() {
+                    Entry::Folder
+                } else {
+                    Entry::File
                 };
                 self.entries.insert(folder.join(entry.file_name()), found);
                 ensure!(

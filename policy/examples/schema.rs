@@ -1,0 +1,5 @@
+//! Prints `packaging/policy.schema.json`.
+
+fn main() {
+    print!("{}", bulkhead_policy::schema::text());
+}

@@ -1,0 +1,39 @@
+//! `KEY@HOST`: a secret that the gate injects, and a host that gets it.
+
+use std::str::FromStr;
+
+use bulkhead_egress::Rule;
+use bulkhead_settings::variable_name::VariableName;
+use serde::Deserialize;
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Binding {
+    pub variable: VariableName,
+    pub host: Rule,
+}
+
+impl FromStr for Binding {
+    type Err = String;
+
+    /// The error never repeats the part before the `@`, which may be a pasted secret.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let advice = "a secret is a variable's name, @ and a host, such as GITHUB_TOKEN@api.github.com";
+        let (variable, host) = text.trim().split_once('@').ok_or(advice)?;
+        let host: Rule = host.parse()?;
+        if host.domain().is_none() || host.allowed_port() == 80 {
+            return Err(format!(
+                "a secret goes only to a name, and only over TLS, which `{host}` is not\n  name its host"
+            ));
+        }
+        Ok(Self { variable: variable.parse().map_err(|_| advice)?, host })
+    }
+}
+
+impl TryFrom<String> for Binding {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

@@ -1,0 +1,106 @@
+//! The operator's ceilings: they lower a default, and refuse a request that is above them.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use bulkhead_egress::Rule;
+use bulkhead_settings::quantities::{Cpus, Disk, Memory, Tasks};
+use serde::Deserialize;
+
+use crate::refusal::{Refusal, RefusalCode};
+
+pub const CEILINGS_PATH: &str = "/etc/bulkhead/policy.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CeilingsFile {
+    pub ceilings: Ceilings,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ceilings {
+    pub(crate) memory: Option<Memory>,
+    pub(crate) cpus: Option<Cpus>,
+    pub(crate) pids: Option<Tasks>,
+    pub(crate) disk: Option<Disk>,
+    read: Option<Vec<PathBuf>>,
+    write: Option<Vec<PathBuf>>,
+    allow: Option<Vec<Rule>>,
+    pub(crate) deny: Vec<Rule>,
+    unsandboxed: Option<bool>,
+    gaps: Option<bool>,
+}
+
+fn refusal(message: String, fix: &str) -> Refusal {
+    Refusal::new(RefusalCode::Ceiling, message, format!("{fix}, or ask the operator"))
+}
+
+impl Ceilings {
+    /// The folders within which grants must lie, for discovery to resolve.
+    pub fn folders(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.read.iter_mut().chain(&mut self.write).flatten()
+    }
+
+    /// For a step of an install. Its hosts have been checked, and it reads only the user's settings for npm or uv.
+    pub fn limits_only(self) -> Self {
+        Self { read: None, write: None, allow: None, deny: Vec::new(), ..self }
+    }
+
+    pub fn forbid_gaps(&self) -> bool {
+        self.gaps == Some(false)
+    }
+
+    /// What may be written may also be read.
+    pub(crate) fn check_path(&self, path: &Path, writable: bool) -> Result<(), Refusal> {
+        let within = |folders: &Option<Vec<PathBuf>>| folders.iter().flatten().any(|folder| path.starts_with(folder));
+        let is_readable = self.read.is_none() || within(&self.read) || within(&self.write);
+        if is_readable && (!writable || self.write.is_none() || within(&self.write)) {
+            return Ok(());
+        }
+        let key = if writable { "write" } else { "read" };
+        Err(refusal(
+            format!("{CEILINGS_PATH} does not let a server {key} {}", path.display()),
+            &format!("grant a path within its `{key}` list"),
+        ))
+    }
+
+    pub(crate) fn check_rule(&self, rule: &Rule) -> Result<(), Refusal> {
+        if self.allow.as_ref().is_none_or(|ceilings| ceilings.iter().any(|ceiling| ceiling.includes(rule))) {
+            return Ok(());
+        }
+        let message = format!("{CEILINGS_PATH} does not let a server reach {rule}");
+        Err(refusal(message, "allow a host within its `allow` list"))
+    }
+
+    /// As much of a rule that nobody asked for as there is room for.
+    pub(crate) fn lower(&self, rule: &Rule) -> Option<Rule> {
+        [rule.clone(), rule.clone().public_only()].into_iter().find(|rule| self.check_rule(rule).is_ok())
+    }
+
+    pub(crate) fn check_unsandboxed(&self) -> Result<(), Refusal> {
+        if self.unsandboxed == Some(false) {
+            let message = format!("{CEILINGS_PATH} forbids `sandbox = false`");
+            return Err(refusal(message, "remove that line from the server's table"));
+        }
+        Ok(())
+    }
+}
+
+/// What was asked for, or else the lower of the ceiling and the default.
+pub(crate) fn capped<T: Ord + Copy + Display>(
+    key: &str,
+    asked: Option<T>,
+    ceiling: Option<T>,
+    default: Option<T>,
+) -> Result<Option<T>, Refusal> {
+    if let (Some(asked), Some(ceiling)) = (asked, ceiling)
+        && asked > ceiling
+    {
+        return Err(refusal(
+            format!("{key} = {asked} is above the ceiling of {ceiling} in {CEILINGS_PATH}"),
+            "ask for less",
+        ));
+    }
+    Ok(asked.or(ceiling.into_iter().chain(default).min()))
+}

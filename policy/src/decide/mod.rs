@@ -1,0 +1,104 @@
+//! The one place where a proposal becomes a grant. Each file here decides one kind of grant.
+
+mod certificates;
+mod code;
+mod install;
+mod limits;
+mod links;
+mod network;
+mod paths;
+mod presets;
+mod real_launcher;
+mod restrictions;
+mod secrets;
+mod variables;
+
+use tracing::debug;
+
+pub use self::code::may_run_projects_copy;
+pub use self::install::may_install_with;
+pub use self::paths::may_copy;
+use self::restrictions::Restrictions;
+pub use self::restrictions::min_release_age_seconds;
+pub use self::variables::image_variables;
+use crate::grants::{Decision, Grants, InstallGrants, Unsandboxed};
+use crate::proposals::Proposals;
+use crate::refusal::Refusal;
+use crate::settings::Settings;
+use crate::variables::Variable;
+
+/// A pure function. What the user has asked for is granted or refused. What only a preset or the entry has proposed is
+/// granted, or else left out with a warning.
+pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Refusal> {
+    let mut warnings = Vec::new();
+    let restrictions = Restrictions::in_force(settings, &proposals.subject);
+    real_launcher::check(settings, proposals, &mut warnings)?;
+
+    let asked_variables = variables::asked(settings, proposals)?;
+    let presets = presets::that_apply(settings, proposals, &asked_variables, &restrictions, &mut warnings);
+    let mut variables = variables::grant(settings, proposals, asked_variables, &presets, &mut warnings)?;
+    let mut network = network::grant(settings, proposals, &presets, &restrictions, &mut warnings)?;
+    let secrets = secrets::inject(settings, proposals, &presets, &mut variables, &mut network, &mut warnings)?;
+    let secrets = restrictions.narrow_requests(secrets, &mut network, &mut warnings)?;
+    network::check(settings, proposals, &mut network)?;
+
+    let hidden = paths::hidden(proposals, &restrictions, secrets.as_ref());
+    let paths = paths::grant(settings, proposals, &presets, &hidden, &mut warnings)?;
+    let mut code = code::grant(settings, proposals, &variables, &paths)?;
+    certificates::show_to_server(settings, proposals, &paths, &mut code);
+
+    let mut install = None;
+    if let Some(proposal) = &proposals.install {
+        install = Some(install::grant(settings, proposal, &restrictions, proposals)?);
+    }
+    let grants = Grants {
+        limits: limits::grant(settings, proposals, &presets)?,
+        usual_variables: variables::usual(settings, proposals),
+        variables: variables::finish(variables, &mut warnings),
+        syscalls: settings.list(|layer| &layer.syscalls),
+        has_writable_code: settings.has_writable_code(),
+        uses_catalog: presets.iter().any(|preset| presets::package_of(preset).is_some()),
+        advice: settings.advice(),
+        paths,
+        hidden,
+        code,
+        network,
+        secrets,
+        install,
+        warnings,
+    };
+    log(&grants);
+    Ok(Decision(grants.into()))
+}
+
+/// The part of [`decide`] that is about the install, for the commands that install and start nothing.
+pub fn decide_install(settings: &Settings, proposals: &Proposals) -> Result<InstallGrants, Refusal> {
+    let restrictions = Restrictions::in_force(settings, &proposals.subject);
+    install::grant(settings, &proposals.install.clone().unwrap_or_default(), &restrictions, proposals)
+}
+
+/// In place of [`decide`], for a server whose table says `sandbox = false`. Only `set` still applies to it.
+pub fn decide_unsandboxed(settings: &Settings) -> Result<Unsandboxed, Refusal> {
+    settings.ceilings.check_unsandboxed()?;
+    let mut unsandboxed = Unsandboxed { set: Default::default(), carried: Vec::new() };
+    for (name, variable) in settings.variables().iter() {
+        if let Variable::Set(value) = variable {
+            unsandboxed.set.insert(name.clone(), value.clone());
+        } else if *variable == Variable::Carried {
+            unsandboxed.carried.push(name.clone());
+        }
+    }
+    Ok(unsandboxed)
+}
+
+fn log(grants: &Grants) {
+    if !tracing::enabled!(tracing::Level::DEBUG) {
+        return;
+    }
+    for listed in grants.list() {
+        debug!("{} {}, from {}", listed.kind, listed.value, listed.source);
+    }
+    for (path, why) in &grants.code.left_out {
+        debug!("left out {}: {why}", path.display());
+    }
+}

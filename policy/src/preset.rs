@@ -1,0 +1,125 @@
+//! A layer that nobody asked for: a profile's, or the catalog's. It gives way to the user's layers and to the ceilings,
+//! and what it names need not exist.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bulkhead_egress::Rule;
+use bulkhead_egress::lending::Place;
+use bulkhead_settings::quantities::{Memory, Port, Tasks};
+use bulkhead_settings::variable_name::VariableName;
+use serde::Deserialize;
+
+use crate::binding::Binding;
+use crate::values::{anchored_paths, scalar_values};
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Preset {
+    /// The package's programs that an entry is for, beside the one of the package's name.
+    pub commands: Vec<String>,
+    pub env: Vec<VariableName>,
+    /// A value may hold `{home}`, `{shared}` and `{code}`.
+    #[serde(deserialize_with = "scalar_values")]
+    pub set: BTreeMap<VariableName, String>,
+    /// Each variable is set to the first of its paths that exists.
+    pub find: BTreeMap<VariableName, Vec<PathBuf>>,
+    #[serde(deserialize_with = "anchored_paths")]
+    pub read: Vec<PathBuf>,
+    #[serde(deserialize_with = "anchored_paths")]
+    pub write: Vec<PathBuf>,
+    pub allow: Vec<Rule>,
+    /// For those of `env` that the server is proven to work without holding. Each host must be under `allow` too.
+    pub secret: Vec<Binding>,
+    pub secret_in: Vec<Place>,
+    pub listen: Vec<Port>,
+    pub memory: Option<Memory>,
+    pub pids: Option<Tasks>,
+    /// Where the command names a path or a URL: `*` for each argument, a flag, or `$VARIABLE`.
+    pub read_named: Vec<String>,
+    pub write_named: Vec<String>,
+    pub allow_named: Vec<String>,
+}
+
+impl Preset {
+    pub fn extend(&mut self, later: Self) {
+        self.commands.extend(later.commands);
+        self.env.extend(later.env);
+        self.set.extend(later.set);
+        self.find.extend(later.find);
+        self.read.extend(later.read);
+        self.write.extend(later.write);
+        self.allow.extend(later.allow);
+        self.secret.extend(later.secret);
+        self.secret_in.extend(later.secret_in);
+        self.listen.extend(later.listen);
+        self.memory = later.memory.or(self.memory);
+        self.pids = later.pids.or(self.pids);
+        self.read_named.extend(later.read_named);
+        self.write_named.extend(later.write_named);
+        self.allow_named.extend(later.allow_named);
+    }
+}
+
+/// The values that `place` points at. A final `/..` stands for the folder around each.
+pub fn named_values(place: &str, args: &[String], variable: impl Fn(&str) -> Option<String>) -> Vec<String> {
+    if let Some(place) = place.strip_suffix("/..") {
+        let folder = |value: String| Some(Path::new(&value).parent()?.to_str()?.to_owned());
+        return named_values(place, args, variable)
+            .into_iter()
+            .filter_map(folder)
+            .filter(|it| it.starts_with('/'))
+            .collect();
+    }
+    if let Some(name) = place.strip_prefix('$') {
+        return variable(name).into_iter().collect();
+    }
+    let value = |(index, arg): (usize, &String)| match arg.strip_prefix(place) {
+        _ if place == "*" => Some(arg.clone()).filter(|arg| !arg.starts_with('-')),
+        Some("") => args.get(index + 1).cloned(),
+        rest => rest?.strip_prefix('=').map(str::to_owned),
+    };
+    args.iter().enumerate().filter_map(value).filter(|value| !value.is_empty()).collect()
+}
+
+/// The rule for the host in a URL, which may be a database's, with a login.
+pub fn rule_for(url: &str) -> Option<Rule> {
+    let clean = url.to_owned();
+    let (scheme, rest) = clean.split_once("://")?;
+    let authority = rest.split(['/', '?', '#']).next()?;
+    let has_port = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let usual_port = match scheme {
+        _ if has_port => "",
+        "https" | "wss" => ":443",
+        "http" | "ws" => ":80",
+        "postgres" | "postgresql" => ":5432",
+        "mysql" => ":3306",
+        "redis" | "rediss" => ":6379",
+        "mongodb" => ":27017",
+        _ => return None,
+    };
+    let rule = format!("{authority}{}", if usual_port == ":443" { "" } else { usual_port });
+    Some(rule).filter(|rule| !rule.contains('*'))?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_point_at_arguments_and_variables() {
+        let args = ["a", "--repo", "b", "--repo=c", "--repository=d"].map(str::to_owned);
+        let values = |place| named_values(place, &args, |_| Some("/x/y.json".into()));
+        assert_eq!([values("*"), values("--repo")], [["a", "b"], ["b", "c"]]);
+        assert_eq!([values("$V"), values("$V/..")], [["/x/y.json"], ["/x"]]);
+    }
+
+    #[test]
+    fn a_url_gives_its_host_and_port_and_nothing_else() {
+        let rule = |url| rule_for(url).map(|rule| rule.to_string()).unwrap_or_default();
+        let urls =
+            ["postgresql://me:pw@db.example/x", "https://a.example/p?k=v", "x://[::1]:99", "https://*", "a.example"];
+        assert_eq!(urls.map(rule), ["db.example:5432", "a.example", "[::1]:99", "", ""]);
+    }
+}

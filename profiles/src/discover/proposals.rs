@@ -1,0 +1,204 @@
+//! Puts all that discovery has found into the form that [`bulkhead_policy::decide`] takes.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use bulkhead_policy::proposals::{Access, PathProposal, PresetProposal, Proposals, RealLauncher, Subject};
+use bulkhead_policy::{Preset, Settings, Source, Variable};
+use bulkhead_store::Ecosystem;
+
+use super::caller::Caller;
+use super::docker::{WantedImage, registry_hosts};
+use super::fallback::Fallback;
+use super::invocation::Invocation;
+use super::package::StoredPackage;
+use super::presets::{self, propose_if_present};
+use super::target::Target;
+use super::{certificates, code, places};
+use crate::catalog;
+use crate::paths::{Kind, existing};
+use crate::profile::Profile;
+
+/// Proposals while they are being put together.
+pub struct Proposer<'a> {
+    settings: &'a Settings,
+    caller: &'a Caller,
+    pub proposals: Proposals,
+    /// What the code refers to in a way that is not to be believed, with the reason why it seems wanted.
+    pub doubted: Vec<(PathBuf, String)>,
+}
+
+impl<'a> Proposer<'a> {
+    pub fn new(settings: &'a Settings, caller: &'a Caller, subject: Subject, is_image: bool) -> Result<Self> {
+        let places = places::find(&settings.policy().as_typed, is_image, settings.environment(), caller)?;
+        let proposals = Proposals { subject, ..Proposals::new(places) };
+        Ok(Self { settings, caller, proposals, doubted: Vec::new() })
+    }
+
+    /// What `read`, `write` and `hide` name. It must exist, unless it is another table's.
+    pub fn add_named_paths(&mut self) -> Result<()> {
+        for (access, path) in self.settings.named_paths() {
+            if matches!(path.source, Source::OtherTable(_)) {
+                self.proposals.paths.extend(propose_if_present(&path.value, access, &path.source, self.caller));
+            } else {
+                let proposal = self.required_path(path.value, access, path.source)?;
+                self.proposals.paths.push(proposal);
+            }
+        }
+        Ok(())
+    }
+
+    /// For an install alone, which needs none of the server's grants.
+    pub fn add_hidden_paths(&mut self) {
+        for (access, path) in self.settings.named_paths().into_iter().filter(|(access, _)| *access == Access::Hide) {
+            self.proposals.paths.extend(propose_if_present(&path.value, access, &path.source, self.caller));
+        }
+    }
+
+    pub fn required_path(&self, path: PathBuf, access: Access, source: Source) -> Result<PathProposal> {
+        let verb = match access {
+            Access::Read => "read",
+            Access::Write => "write",
+            Access::Hide => "hide",
+        };
+        let typed = self.caller.locate(&path);
+        let found = existing(&typed).with_context(|| format!("cannot {verb} {}", path.display()))?;
+        Ok(PathProposal { typed, found, access, source })
+    }
+
+    pub fn add_code(&mut self, invocation: &Invocation) -> Result<()> {
+        (self.proposals.code, self.doubted) = code::propose(invocation, self.caller)?;
+        Ok(())
+    }
+
+    /// All that depends on how the command is served.
+    pub fn add_target(&mut self, target: &Target, invocation: &Invocation) -> Result<()> {
+        self.proposals.arguments = invocation.args.clone();
+        match target {
+            Target::Image(image) => return self.add_image(image),
+            Target::Package(package) => self.add_package(package, invocation)?,
+            Target::Program(_) => self.add_program(invocation)?,
+            Target::Launcher(_, fallback) => {
+                self.add_real_launcher(fallback, invocation)?;
+                self.add_program(invocation)?;
+            }
+        }
+        self.add_code(invocation)
+    }
+
+    fn preset(&self, preset: &Preset, source: Source, args: &[String]) -> PresetProposal {
+        presets::propose(preset, source, args, self.settings, self.caller)
+    }
+
+    fn add_profile(&mut self, profile: &Profile, args: &[String]) {
+        let proposal = self.preset(&profile.server, Source::Profile(profile.name.clone()), args);
+        self.proposals.presets.push(proposal);
+    }
+
+    fn add_program(&mut self, invocation: &Invocation) -> Result<()> {
+        // It never applies to a project's copy, but it says whether that may run.
+        if invocation.projects_copy.is_some()
+            && let Some((name, entry)) = catalog::entry_among(&invocation.packages, &self.caller.dirs)?
+        {
+            let proposal = self.preset(&entry, Source::Catalog(name), &[]);
+            self.proposals.presets.push(proposal);
+        }
+        self.add_profile(&invocation.profile, &invocation.args[1..]);
+        Ok(())
+    }
+
+    fn add_package(&mut self, package: &StoredPackage, invocation: &Invocation) -> Result<()> {
+        let (ecosystem, args) = (package.order.ecosystem, &package.start.args);
+        if let Some(name) = package.name()
+            && let Some(entry) = catalog::entry(ecosystem, &name, &self.caller.dirs)?
+        {
+            let difference = package.difference_from(&name, &entry).map(str::to_owned);
+            let proposal = PresetProposal { difference, ..self.preset(&entry, Source::Catalog(name), args) };
+            self.proposals.presets.push(proposal);
+        }
+        if package.own_copy.is_none() {
+            self.add_profile(&package.profile, args);
+        }
+        self.add_profile(&invocation.profile, args);
+        self.add_registry_variables(&[ecosystem]);
+        Ok(())
+    }
+
+    fn add_registry_variables(&mut self, ecosystems: &[Ecosystem]) {
+        for (name, _) in self.settings.variables().iter() {
+            if ecosystems.iter().any(|ecosystem| ecosystem.is_registry_variable(name)) {
+                self.proposals.registry_variables.push(name.clone());
+            }
+        }
+    }
+
+    fn add_image(&mut self, image: &WantedImage) -> Result<()> {
+        let name = image.reference.name();
+        if let Some(entry) = catalog::entry(Ecosystem::Oci, &name, &self.caller.dirs)? {
+            let mut proposal = self.preset(&entry, Source::Catalog(name), &[]);
+            if image.run.entrypoint.is_some() {
+                proposal.difference = Some("can run other code in it".into());
+            }
+            self.proposals.presets.push(proposal);
+        }
+        self.add_profile(&image.profile, &[]);
+        let mut run = image.proposal.clone();
+        run.mounts = image.propose_mounts(self.caller)?;
+        self.proposals.image = Some(run);
+        self.proposals.install = Some(registry_hosts(&image.reference, &image.profile, Source::Entry)?);
+        Ok(())
+    }
+
+    /// The launcher gets the registry's address, and none of its credentials.
+    fn add_real_launcher(&mut self, fallback: &Fallback, invocation: &Invocation) -> Result<()> {
+        let registry = &fallback.sources.registry;
+        self.add_registry_variables(&[Ecosystem::Npm, Ecosystem::Pypi]);
+        let variables = &mut self.proposals.tool_variables;
+        variables.extend(registry.settings.iter().map(|(name, value)| (name.clone(), Variable::Set(value.clone()))));
+        // Deno reads only this spelling.
+        if let Some(url) = registry.settings.get("npm_config_registry") {
+            variables.push(("NPM_CONFIG_REGISTRY".into(), Variable::Set(url.clone())));
+        }
+        variables
+            .extend(fallback.variables.iter().map(|&(name, value)| (name.into(), Variable::Template(value.into()))));
+
+        let mut users_files = Vec::new();
+        for path in registry.trust_files.iter().chain(&registry.local_sources) {
+            users_files.push(self.required_path(path.clone(), Access::Read, Source::Caller)?);
+        }
+        let named = |path: &PathBuf| propose_if_present(path, Access::Read, &Source::Entry, self.caller);
+        self.proposals.real_launcher = Some(RealLauncher {
+            reason: fallback.reason.clone(),
+            hosts: fallback.sources.hosts.clone(),
+            named_files: fallback.files.iter().filter_map(named).collect(),
+            users_files,
+            pinned_package: if fallback.runs_a_package { self.pinned_among(&invocation.packages)? } else { None },
+        });
+        Ok(())
+    }
+
+    fn pinned_among(&self, packages: &[(Ecosystem, String)]) -> Result<Option<String>> {
+        for (_, pin) in self.caller.dirs.store().pins(&[])? {
+            let Some(first) = pin.order.specs().next() else { continue };
+            if packages.contains(&(pin.order.ecosystem, first.unversioned().to_owned())) {
+                return Ok(Some(first.unversioned().to_owned()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds what depends on all the rest.
+    pub fn finish(&mut self) -> Result<()> {
+        self.proposals.certificates = certificates::propose(self.settings, &self.proposals.places);
+        let of_presets =
+            self.proposals.presets.iter().flat_map(|it| &it.preset.secret).map(|it| it.variable.to_string());
+        for name in of_presets.chain(self.settings.secret_names()) {
+            let file = self.settings.environment().secret_file(&name);
+            let found = file.and_then(|path| existing(&self.caller.cwd.join(path)).ok());
+            if let Some(found) = found.filter(|found| found.kind == Kind::File && found.path.is_file()) {
+                self.proposals.secret_files.insert(name, found);
+            }
+        }
+        places::complete(&mut self.proposals, self.caller)
+    }
+}

@@ -1,0 +1,146 @@
+//! From a server to its sandbox: discovery proposes, the policy decides, and the result is compiled.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bulkhead_policy::proposals::Proposals;
+use bulkhead_policy::{Variable, decide, min_release_age_seconds};
+use bulkhead_store::image::PRIVATE;
+use bulkhead_store::{Installed, PACKAGE};
+use tracing::debug;
+
+use super::data;
+use super::server::Server;
+use super::stored::Stored;
+use crate::compile;
+use crate::discover::image::Image;
+use crate::discover::{Invocation, Proposer, Target};
+use crate::facts::{Facts, Placement};
+use crate::plan::{Package, Sandbox};
+use crate::profile::Profile;
+
+impl Server {
+    pub fn sandbox(&mut self, is_preview: bool) -> Result<(Sandbox, Option<Package>)> {
+        if let Target::Launcher(_, fallback) = &mut self.target
+            && let Some(refusal) = fallback.refusal.take()
+        {
+            return Err(refusal.context(self.name.to_string()));
+        }
+        let stored = self.find_in_store()?;
+        let installed = stored.as_ref().and_then(|stored| stored.installed.as_ref());
+        let (invocation, image) = self.invocation(stored.as_ref())?;
+        let Proposer { proposals, doubted, .. } = self.propose(&invocation, stored.as_ref())?;
+
+        let decision = decide(&self.settings, &proposals).with_context(|| self.name.to_string())?;
+
+        let home = self.caller.dirs.server_home(&self.name, &self.identity.digest);
+        let (profile, environment) = (self.profile(&invocation), self.settings.environment());
+        let mut facts =
+            Facts::gather(decision, proposals.places.clone(), (invocation, profile), &home, environment, &self.caller)?;
+        facts.left_out.extend(doubted);
+        self.add_own_folders(&mut facts, stored.as_ref(), image, &proposals)?;
+        data::find(&mut facts, self, installed, is_preview);
+
+        let sandbox = compile::sandbox(&facts, &self.caller.dirs.staging())?;
+        let Some(Stored { want, shelf, installed }) = stored else { return Ok((sandbox, None)) };
+        let (label, mut errand) = (want.order.label(), None);
+        if let (None, Some(grants)) = (&installed, &facts.decision.install) {
+            errand = Some(Box::new(self.errand(want, grants)?));
+        }
+        Ok((sandbox, Some(Package { label, in_catalog: facts.decision.uses_catalog, shelf, installed, errand })))
+    }
+
+    /// What the sandbox runs, and the image that it runs in.
+    fn invocation(&self, stored: Option<&Stored>) -> Result<(Invocation, Option<Image>)> {
+        let installed: Option<&Installed> = stored.and_then(|stored| stored.installed.as_ref());
+        let (invocation, image) = match &self.target {
+            Target::Program(invocation) | Target::Launcher(invocation, _) => ((**invocation).clone(), None),
+            Target::Package(package) => {
+                let mut invocation = match &package.own_copy {
+                    Some(own) => package.own_invocation(own, &self.settings, &self.caller)?,
+                    None => package.invocation(installed, &self.caller)?,
+                };
+                invocation.warnings.extend_from_slice(&package.warnings);
+                if let Some((file, key)) = &package.project_setting
+                    && stored.is_some_and(|stored| stored.shelf.has_pin())
+                {
+                    invocation.warnings.push(format!(
+                        "runs the pinned {} of your usual source, although `{key}` in {} names another\n  \
+                         if you trust that source, name it in your own settings for npm or uv",
+                        package.order.label(),
+                        file.display()
+                    ));
+                }
+                (invocation, None)
+            }
+            Target::Image(wanted) => {
+                let folder = installed.map(|installed| installed.folder.as_path());
+                let image = Image::find(wanted, folder, &self.variables(), &self.caller.dirs)?;
+                let mut invocation = Invocation::in_image(&image, wanted.profile.clone());
+                invocation.warnings.extend_from_slice(&wanted.warnings);
+                if min_release_age_seconds(&self.settings, &self.subject()).is_some() {
+                    invocation
+                        .warnings
+                        .push("`min_release_age` does not apply to an image, whose maker chooses its date".into());
+                }
+                (invocation, Some(image))
+            }
+        };
+        debug!("the profile {} runs {}", invocation.profile.name, invocation.binary.path.display());
+        Ok((invocation, image))
+    }
+
+    /// The launcher's, where the store serves the command.
+    fn profile(&self, invocation: &Invocation) -> Arc<Profile> {
+        match &self.target {
+            Target::Package(package) if package.own_copy.is_none() => package.profile.clone(),
+            _ => invocation.profile.clone(),
+        }
+    }
+
+    fn propose(&self, invocation: &Invocation, stored: Option<&Stored>) -> Result<Proposer<'_>> {
+        let is_image = matches!(self.target, Target::Image(_));
+        let mut proposer = Proposer::new(&self.settings, &self.caller, self.subject(), is_image)?;
+        proposer.add_named_paths()?;
+        proposer.add_target(&self.target, invocation)?;
+        match (&self.target, stored.map(|stored| &stored.installed), &mut proposer.proposals.image) {
+            (Target::Package(package), Some(None), _) => {
+                proposer.proposals.install = Some(package.sources.hosts.clone())
+            }
+            (_, Some(Some(installed)), Some(run)) => run.is_private = installed.folder.join(PRIVATE).exists(),
+            _ => {}
+        }
+        proposer.finish()?;
+        Ok(proposer)
+    }
+
+    /// What Bulkhead keeps for the server: its package or image, its volumes, and the folder that it shares.
+    fn add_own_folders(
+        &self,
+        facts: &mut Facts,
+        stored: Option<&Stored>,
+        image: Option<Image>,
+        proposals: &Proposals,
+    ) -> Result<()> {
+        let (dirs, digest) = (&self.caller.dirs, &self.identity.digest);
+        if let (Some(mut image), Target::Image(wanted), Some(run)) = (image, &self.target, &proposals.image) {
+            let volumes = dirs.volumes(&self.name, digest);
+            image
+                .add_volumes(&wanted.run, &run.mounts, &facts.grants, &volumes)
+                .with_context(|| self.name.to_string())?;
+            facts.image = Some(image);
+        } else if let Some(Stored { shelf, installed, .. }) = stored {
+            let source = installed.as_ref().map_or(shelf.folder(), |installed| &installed.folder);
+            facts.placements.push(Placement::new(PACKAGE.as_ref(), source, facts.decision.has_writable_code)?);
+            facts.code_id = installed.as_ref().map(|installed| installed.id.clone());
+        }
+        if let Target::Launcher(_, fallback) = &self.target {
+            facts.settings_files.extend(fallback.sources.registry.files.clone());
+        }
+        let mut variables = facts.decision.variables.values();
+        if variables.any(|it| matches!(&it.value, Variable::Template(text) if text.contains("{shared}"))) {
+            facts.share(&dirs.shared_folder(&self.name, digest))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds out which server a request is for: its name, its settings, its code and its identity.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bulkhead_policy::proposals::Subject;
+use bulkhead_policy::{BoundTable, Environment, ServerName, Settings, Trust, Variables, image_variables};
+use bulkhead_store::digest;
+use tracing::debug;
+
+use crate::dirs::Dirs;
+use crate::discover::docker::engine_command;
+use crate::discover::{Caller, Target};
+use crate::identity::Identity;
+use crate::policy;
+use crate::request::Request;
+
+pub struct Server {
+    pub caller: Caller,
+    pub name: ServerName,
+    pub name_record: Option<PathBuf>,
+    pub settings: Settings,
+    pub target: Target,
+    pub identity: Identity,
+    pub digest_record: Option<PathBuf>,
+}
+
+impl Server {
+    pub fn identify(request: &Request, caller: Caller, environment: Environment) -> Result<Self> {
+        let dirs = &caller.dirs;
+        let (policy, ceilings) = (policy::load(request.policy.as_deref(), dirs)?, policy::load_ceilings()?);
+        let trust = Trust::new(request.untrusted.clone(), request.is_user_level);
+        let unnamed = Settings::new(policy, request.flags.clone(), trust, ceilings, environment);
+        let (name, name_record, early_target) = match &request.name {
+            Some(name) => (name.clone(), None, None),
+            None => default_name(&request.command, &unnamed, &caller)?,
+        };
+        let settings = with_table(&unnamed, &name, dirs);
+        debug!(has_table = settings.has_table(), project = ?caller.project, "the server's name is {name}");
+        // A table may choose another PATH or profile than the one that led to its name, or another `min_release_age`.
+        let target = match early_target {
+            Some(target) if !settings.has_table() && settings.tables_with_restrictions().next().is_none() => target,
+            _ => Target::find(&request.command, &settings, &caller)?,
+        };
+        let identity = Identity::of(target.decisive(), &settings, &variables(&target, &settings), &caller);
+        let mut server = Self { caller, name, name_record, settings, target, identity, digest_record: None };
+        server.keep_former_digest();
+        debug!("its identity is {}: {}", server.identity.digest, server.identity.summary);
+        Ok(server)
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject { packages: self.target.packages(), digest: self.identity.digest.clone() }
+    }
+
+    pub fn variables(&self) -> Variables {
+        variables(&self.target, &self.settings)
+    }
+
+    /// Format version 1 counted the arguments of a package such as `@maker/mcp` towards its identity. A server that has a
+    /// binding or a home by such a digest keeps that digest, whatever its arguments become.
+    fn keep_former_digest(&mut self) {
+        let Some(former) = &self.target.decisive().former else { return };
+        let dirs = &self.caller.dirs;
+        let record = dirs.state.join("names").join(digest([self.name.to_string(), self.identity.digest.clone()]));
+        let former = Identity::of(former, &self.settings, &self.variables(), &self.caller);
+        let bound = Identity::bound_to(&self.name, &self.settings.policy().path, dirs);
+        // Only a variable's value is missing from a summary, apart from the arguments.
+        let without_folder = |summary: &str| summary.split(", in /").next().unwrap_or_default().to_owned();
+        let is_same_code = |bound: &Identity| {
+            bound.digest == former.digest
+                || without_folder(&bound.summary) == without_folder(&former.summary)
+                    && !former.summary.contains(", with ")
+        };
+        let has_home = |identity: &Identity| dirs.server_home(&self.name, &identity.digest).exists();
+        self.identity.digest = match (record.read_link(), bound.filter(is_same_code)) {
+            (Ok(kept), _) => kept.to_string_lossy().into_owned(),
+            (_, Some(bound)) => bound.digest,
+            _ if has_home(&former) && !has_home(&self.identity) => former.digest,
+            _ => return,
+        };
+        self.digest_record = Some(record);
+    }
+}
+
+/// Adds the table of this name, and what the other tables are bound to.
+pub fn with_table(unnamed: &Settings, name: &ServerName, dirs: &Dirs) -> Settings {
+    let mut bound_tables = BTreeMap::new();
+    for table in unnamed.tables_with_restrictions().filter(|table| *table != name) {
+        if let Some(identity) = Identity::bound_to(table, &unnamed.policy().path, dirs) {
+            bound_tables.insert(table.clone(), BoundTable { package: identity.package(), digest: identity.digest });
+        }
+    }
+    unnamed.named(name, bound_tables)
+}
+
+/// Also returns where to keep it, and the target that has given it.
+fn default_name(
+    command: &[String],
+    settings: &Settings,
+    caller: &Caller,
+) -> Result<(ServerName, Option<PathBuf>, Option<Target>)> {
+    let target = match Target::find(command, settings, caller) {
+        // The table `docker` may say `sandbox = false`, and then the command need not be one that a sandbox can run.
+        Err(_) if engine_command(command, settings, caller).is_some() => {
+            return Ok((ServerName::resembling("docker"), None, None));
+        }
+        other => other?,
+    };
+    let (name, is_self_chosen) = target.default_name();
+    if !is_self_chosen {
+        return Ok((name, None, Some(target)));
+    }
+    // A package states its own name, and must not get to another table by changing it.
+    let record = caller.dirs.state.join("names").join(digest(&target.decisive().parts));
+    let earlier = record.read_link().ok().and_then(|name| name.to_str()?.parse().ok());
+    Ok((earlier.unwrap_or(name), Some(record), Some(target)))
+}
+
+fn variables(target: &Target, settings: &Settings) -> Variables {
+    match target {
+        Target::Image(image) => image_variables(settings, &image.proposal),
+        _ => settings.variables().clone(),
+    }
+}

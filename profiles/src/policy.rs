@@ -1,0 +1,84 @@
+//! Finds and reads what [`bulkhead_policy`] decides from: the policy, the ceilings and the caller's variables.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use bulkhead_policy::advice::word;
+pub use bulkhead_policy::{Age, Binding, Cpus, Disk, Entry, Limits, Memory, Port, ServerName, Tasks, VariableName};
+use bulkhead_policy::{CEILINGS_PATH, Ceilings, CeilingsFile, Environment, Policy, Refusal, RefusalCode};
+use bulkhead_settings::secrets::FOLDER;
+use tracing::debug;
+
+use crate::dirs::Dirs;
+use crate::paths::names_in;
+
+/// The policy file in effect, by its real path, so that each spelling of it shares its bindings.
+pub fn locate(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
+    let path = as_typed(chosen, dirs)?;
+    Ok(path.canonicalize().unwrap_or(path))
+}
+
+fn as_typed(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
+    let path = chosen.map_or_else(|| dirs.default_policy(), |path| dirs.expand(path));
+    std::path::absolute(path).context("--policy needs a file's path")
+}
+
+pub(crate) fn load(chosen: Option<&Path>, dirs: &Dirs) -> Result<Policy> {
+    let path = locate(chosen, dirs)?;
+    let stored = if chosen.is_some() {
+        Some(bulkhead_settings::read(&path)?)
+    } else {
+        bulkhead_settings::read_if_present(&path)?
+    };
+    debug!(exists = stored.is_some(), "the policy is {}", path.display());
+    if stored.is_none() {
+        check_none_is_expected(&path, dirs)?;
+    }
+    let mut policy: Policy = stored.unwrap_or_default();
+    ensure!(
+        policy.defaults.sandbox != Some(false),
+        "{}: `sandbox = false` is not allowed under [defaults]\n  put it under [servers.NAME], for one server",
+        path.display()
+    );
+    (policy.path, policy.as_typed) = (path, as_typed(chosen, dirs)?);
+    Ok(policy)
+}
+
+/// Without its policy a server would lose its restrictions, and hold the tokens that the gate should inject.
+fn check_none_is_expected(path: &Path, dirs: &Dirs) -> Result<(), Refusal> {
+    let Ok(last) = dirs.last_policy().read_link() else { return Ok(()) };
+    let without = format!("to go on with no policy, run: rm {}", word(&dirs.last_policy()));
+    let (message, fix) = if last.exists() {
+        let why = "since XDG_CONFIG_HOME differs here";
+        let message = format!("your policy is {}, but this start looks for {}, {why}", last.display(), path.display());
+        (message, format!("add to its flags: --policy {}\n  or, {without}", word(&last)))
+    } else {
+        (format!("your policy {} is gone", last.display()), format!("restore it; or, {without}"))
+    };
+    Err(Refusal::new(RefusalCode::PolicyMissing, message, fix))
+}
+
+/// The names of the policy's tables that no server has used.
+pub fn unused_tables(dirs: &Dirs) -> Result<Vec<ServerName>> {
+    let policy = load(None, dirs)?;
+    Ok(policy.servers.keys().filter(|name| !dirs.binding(name, &policy.path).exists()).cloned().collect())
+}
+
+pub(crate) fn load_ceilings() -> Result<Ceilings> {
+    let CeilingsFile { mut ceilings } =
+        bulkhead_settings::read_if_present(Path::new(CEILINGS_PATH))?.unwrap_or_default();
+    for folder in ceilings.folders() {
+        if !folder.is_absolute() {
+            bail!("{CEILINGS_PATH}: `{}` is not an absolute path\n  start it with /", folder.display());
+        }
+        if let Ok(real) = folder.canonicalize() {
+            *folder = real;
+        }
+    }
+    Ok(ceilings)
+}
+
+pub(crate) fn environment() -> Environment {
+    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    Environment { variables: variables.collect(), secret_files: names_in(Path::new(FOLDER)).collect() }
+}
