@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bulkhead_profiles::policy::{ServerName, VariableName};
 use bulkhead_profiles::{ENTRY_PREFIX, EntryRules};
+use bulkhead_settings::Url;
 use serde_json::{Map, Value, json};
 
 use crate::entry::{REMOTE_TYPES, is_bulkhead, start_of_wrapped};
@@ -133,9 +134,7 @@ impl Distrust<'_> {
 
 /// For a message only. A login, a path or a query may be a secret.
 fn origin_of(url: &str) -> Option<String> {
-    let (scheme, rest) = url.split_once("://")?;
-    Some(format!("{scheme}://{}", rest.split(['/', '?', '#']).next()?.rsplit('@').next()?))
-        .filter(|it| !it.contains('$'))
+    Url::parse_lenient(url).map(|url| url.origin().to_owned()).filter(|origin| !origin.contains('$'))
 }
 
 pub(crate) fn words(entry: &Value) -> Result<Vec<String>> {

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
+use bulkhead_settings::Url;
 use ipnet::IpNet;
 
 use crate::rules::{HTTP, split_port};
@@ -57,12 +58,12 @@ impl Proxies {
 
 impl Proxy {
     /// No error repeats the text.
-    fn parse(url: &str) -> Result<Self> {
-        let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
-        ensure!(scheme.eq_ignore_ascii_case("http"), "only a plain HTTP proxy is supported");
-        let (login, authority) =
-            rest.rsplit_once('@').map_or((None, rest), |(login, authority)| (Some(login), authority));
-        let (host, port) = split_port(authority.trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
+    fn parse(text: &str) -> Result<Self> {
+        // Leniently, since no other program reads this URL from here: a password may have any character.
+        let url = Url::parse_lenient(text).or_else(|| Url::parse_lenient(&format!("http://{text}")));
+        let url = url.context("it is not a URL")?;
+        ensure!(url.scheme() == "http", "only a plain HTTP proxy is supported");
+        let (host, port) = split_port(url.without_scheme().trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
         let header = |login: &str| {
             let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
             bytes.extend((!login.contains(':')).then_some(b':'));
@@ -71,7 +72,7 @@ impl Proxy {
         Ok(Self {
             host: host.parse().map_err(|advice: &str| anyhow!(advice))?,
             port: port.unwrap_or(HTTP),
-            authorization: login.map(header).unwrap_or_default(),
+            authorization: url.expose_credentials().map(header).unwrap_or_default(),
         })
     }
 }
@@ -128,6 +129,8 @@ mod tests {
     fn a_login_is_decoded_and_never_repeated() {
         let proxy = proxies(&[("https_proxy", "http://me:p%40ss@[::1]:8080/")]).unwrap().https.unwrap();
         assert_eq!((proxy.port, proxy.authorization.as_str()), (8080, "Proxy-Authorization: Basic bWU6cEBzcw==\r\n"));
+        let proxy = proxies(&[("https_proxy", "me:1/2@p:8080")]).unwrap().https.unwrap();
+        assert_eq!((proxy.port, proxy.authorization.as_str()), (8080, "Proxy-Authorization: Basic bWU6MS8y\r\n"));
         for url in ["socks5://me:hunter2@p:1", "http://me:hunter2", "http://me:hunter2@p:port"] {
             let error = format!("{:#}", proxies(&[("HTTP_PROXY", url)]).err().unwrap());
             assert!(error.contains("HTTP_PROXY cannot be used") && !error.contains("hunter2"), "{error}");

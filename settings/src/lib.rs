@@ -5,12 +5,15 @@ pub mod input;
 pub mod quantities;
 pub mod secrets;
 pub mod variable_name;
+mod url;
 
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
+
+pub use self::url::{Url, UrlError};
 
 /// Reads a file that must exist.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {

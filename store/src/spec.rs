@@ -1,5 +1,7 @@
 //! One package, as a command line names it.
 
+use bulkhead_settings::Url;
+
 use crate::image::Reference;
 use crate::{Ecosystem, without_login};
 
@@ -110,11 +112,15 @@ fn elsewhere(place: &str, has_shorthands: bool) -> Source {
     let remote = |urls: &[&str]| Source::Remote(urls.iter().map(|&url| url.to_owned()).collect());
     match place.trim_start_matches("git+").split_once(':') {
         _ if is_local(place) => Source::Local,
-        Some((scheme @ ("https" | "http"), rest)) if without_login(place) == place => {
-            match rest.trim_start_matches('/').split(['/', '?', '#']).next().unwrap_or_default() {
-                _ if place.contains('?') => Source::Other,
-                "github.com" => remote(&GITHUB),
-                host => remote(&[&format!("{scheme}://{host}")]),
+        Some((scheme @ ("https" | "http"), rest)) => {
+            // The installers take any number of slashes here.
+            match Url::parse_lenient(&format!("{scheme}://{}", rest.trim_start_matches('/'))) {
+                Some(url) if url.has_credentials() || without_login(place) != place || place.contains('?') => {
+                    Source::Other
+                }
+                Some(url) if url.authority() == "github.com" => remote(&GITHUB),
+                Some(url) => remote(&[url.origin()]),
+                None => Source::Other,
             }
         }
         _ if !has_shorthands => Source::Other,
@@ -157,6 +163,7 @@ mod tests {
             ("x.tgz", "Local"),
             ("../x", "Local"),
             ("git+https://me:token@a.example/r", "Other"),
+            ("git+https://me:to/ken@a.example/r", "Other"),
             ("git+ssh://git@a.example/r", "Other"),
             ("--registry=x", "Other"),
             ("", "Other"),

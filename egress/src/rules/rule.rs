@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use bulkhead_settings::Url;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
@@ -120,12 +121,15 @@ impl Rule {
             Some(rest) if !rest.bytes().all(|it| it.is_ascii_digit()) => (true, rest),
             _ => (false, text),
         };
-        let (authority, usual_port) = match text.split_once("://") {
-            Some((scheme, rest)) => (authority_of(rest)?, Some(scheme)),
-            None => (text, None),
-        };
-        let (target, port) = split_port(authority)?;
-        let port = port.map(Ok).or(usual_port.map(port_of_scheme)).transpose()?;
+        // A pasted URL stands for its host and port. The gate does not see paths.
+        let url = Url::parse_lenient(text);
+        if url.as_ref().is_some_and(Url::has_credentials) {
+            return Err("leave out the user and password: db.example.com:5432");
+        }
+        let (target, mut port) = split_port(url.as_ref().map_or(text, Url::authority))?;
+        if let (None, Some(url)) = (port, &url) {
+            port = Some(port_of_scheme(url.scheme())?);
+        }
         let target = target.parse()?;
         if private && !matches!(target, Target::Name(_) | Target::Below(_)) {
             return Err("`private:` goes before a name, such as private:db.corp.example:5432; an address needs none");
@@ -134,14 +138,8 @@ impl Rule {
     }
 }
 
-/// A pasted URL stands for its host and port. The gate does not see paths.
-fn authority_of(after_scheme: &str) -> Result<&str, &'static str> {
-    let authority = after_scheme.split(['/', '?', '#']).next().unwrap_or_default();
-    Some(authority).filter(|_| !authority.contains('@')).ok_or("leave out the user and password: db.example.com:5432")
-}
-
 fn port_of_scheme(scheme: &str) -> Result<u16, &'static str> {
-    match scheme.to_ascii_lowercase().as_str() {
+    match scheme {
         "https" | "wss" => Ok(HTTPS),
         "http" | "ws" => Ok(HTTP),
         _ => Err("write the host and its port, such as db.example.com:5432"),

@@ -67,6 +67,7 @@ fn a_bad_rule_is_told_how_to_write_itself() {
         ("a.com\r\nb.com", "letters, digits"),
         ("postgres://db.example.com", "and its port"),
         ("postgres://me:hunter2@db.example.com:5432", "leave out the user"),
+        ("postgres://me:12/hunter2@db.example.com:5432", "leave out the user"),
     ] {
         let error = written.parse::<Rule>().unwrap_err();
         assert!(

@@ -48,14 +48,13 @@ impl Setting {
 /// The user in an SSH address is no credential, nor is the one that Bitbucket and Azure put into theirs. Anywhere else
 /// a user with no password is likely to be a token.
 fn has_plain_user(url: &str) -> bool {
-    let Some((scheme, (user, host))) =
-        url.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.split_once('@')?)))
-    else {
-        return false;
-    };
+    let Some(url) = bulkhead_settings::Url::parse_lenient(url) else { return false };
+    let Some(user) = url.expose_credentials() else { return false };
+    let (scheme, host) = (url.scheme(), url.without_scheme());
     // Azure takes a token in that place too, so only the name of the organization counts.
     let is_organization = host.starts_with(&format!("dev.azure.com/{user}/"));
-    !user.contains(':') && (scheme.ends_with("ssh") || host.starts_with("bitbucket.org/") || is_organization)
+    !user.contains([':', '/', '?', '#'])
+        && (scheme.ends_with("ssh") || host.starts_with("bitbucket.org/") || is_organization)
 }
 
 /// `path` must have no link in it. `None` if git could not read it either.
@@ -134,6 +133,7 @@ mod tests {
     fn each_kind_of_credential_is_left_out() {
         let source = r#"[remote "a"]
             url = https://me:made-up@a.example/r
+            url = https://me:12/made-up@a.example/r
             pushurl = ssh://git@a.example/r
             pushurl = https://pat@bitbucket.org/r
             [url "https://made-up@b.example/"]

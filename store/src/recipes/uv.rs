@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_settings::Url;
 
 use super::failure::OTHER_PYTHON;
 use super::{Failure, Job, Trust, words};
@@ -121,8 +122,10 @@ fn read_pin(job: &Job) -> Result<Pin> {
 fn resolved(entry: &str, spec: &Spec) -> Option<Resolved> {
     let (name, rest) = entry.split_once("==").filter(|(name, _)| !name.contains(' ')).or(entry.split_once(" @ "))?;
     let version = rest.split_whitespace().next()?;
-    let repository =
-        |url: &str| Some(url.split_once("://")?.1.split(['@', '#']).next()?.trim_end_matches(".git").to_owned());
+    let repository = |text: &str| {
+        let url = Url::parse_lenient(text)?;
+        Some(url.without_scheme().split(['@', '#']).next()?.trim_end_matches(".git").to_owned())
+    };
     let is_it = match &spec.source {
         Source::Registry { name: wanted } => *wanted == python_name(name) && !entry.contains(" @ "),
         _ => repository(version).is_some() && repository(version) == repository(&spec.text),

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use bulkhead_settings::{Url, UrlError};
 
 pub(crate) use self::npm::{ALLOW_SCRIPTS, compare as compare_with_npm};
 pub use self::project::{Project, project_refusal};
@@ -87,6 +88,13 @@ impl Registry {
     /// The first cause is kept.
     pub fn refuse(&mut self, cause: String) {
         self.refusal.get_or_insert(cause);
+    }
+
+    /// An installer would send a part of such a password to the wrong host, and repeat the rest in its errors.
+    fn refuse_unescaped_credentials(&mut self, url: &str) {
+        if let Err(error @ UrlError::UnescapedCredentials) = Url::parse(url) {
+            self.refuse(format!("the registry {} cannot be used: {error}", host_part(url)));
+        }
     }
 
     /// Fails unless it is known where `packages` come from. Otherwise a stranger's package of the same name could stand in
@@ -167,10 +175,11 @@ impl Registry {
 
     /// An installer's words, fit to be shown.
     pub(crate) fn redact(&self, text: &str) -> String {
-        let secrets = self.logins.values().chain(&self.proxy).map(|value| login_of(value).unwrap_or(value));
+        let secrets =
+            self.logins.values().chain(&self.proxy).map(|value| credentials_in(value).unwrap_or(value.clone()));
         let text = secrets
             .filter(|secret| secret.len() >= 4)
-            .fold(text.to_owned(), |text, secret| text.replace(secret, "***"));
+            .fold(text.to_owned(), |text, secret| text.replace(&secret, "***"));
         self.urls
             .iter()
             .filter(|url| **url != host_part(url))
@@ -187,25 +196,34 @@ fn names_in(packages: &[String]) -> impl Iterator<Item = String> {
 }
 
 /// The `user:password` in a URL.
-fn login_of(url: &str) -> Option<&str> {
-    let authority = url.split_once("://")?.1.split(['/', '?', '#', ' ']).next()?;
-    Some(authority.rsplit_once('@')?.0)
+fn credentials_in(url: &str) -> Option<String> {
+    Url::parse_lenient(url)?.expose_credentials().map(str::to_owned)
 }
 
 /// `text` without the `user:password@` of any URL in it.
 pub fn without_login(text: &str) -> String {
-    let clean = |word: &str| login_of(word).map_or(word.to_owned(), |it| word.replacen(&format!("{it}@"), "", 1));
-    text.split(' ').map(clean).collect::<Vec<_>>().join(" ")
+    Url::redact_all(text)
+}
+
+/// `place` is one URL, which may have a space in its password, or a path.
+fn without_credentials(place: &str) -> String {
+    match Url::parse_lenient(place) {
+        Some(url) if url.has_credentials() => url.to_string(),
+        _ => place.to_owned(),
+    }
 }
 
 /// For showing. Some registries have their token in the path.
 pub fn host_part(url: &str) -> String {
-    without_login(url).splitn(4, '/').take(3).collect::<Vec<_>>().join("/")
+    match Url::parse_lenient(url) {
+        Some(url) => url.origin().to_owned(),
+        None => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
+    }
 }
 
-/// One spelling for each registry.
+/// One spelling for each registry. Stored digests hold it, so it must not change.
 fn canonical(url: &str) -> String {
-    without_login(url.trim()).trim_end_matches('/').to_owned()
+    without_credentials(url.trim()).trim_end_matches('/').to_owned()
 }
 
 impl Surroundings<'_> {

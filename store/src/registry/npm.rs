@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
-use bulkhead_settings::input;
+use bulkhead_settings::{Url, input};
 use serde_json::Value;
 
 use super::npmrc::{self, is_unexpanded};
-use super::{Registry, Surroundings, Variables, bunfig, canonical, host_part, login_of};
+use super::{Registry, Surroundings, Variables, bunfig, canonical, credentials_in, host_part};
 
 pub const PUBLIC: &str = "https://registry.npmjs.org";
 pub const ALLOW_SCRIPTS: &str = "npm_config_allow_scripts";
@@ -110,8 +110,9 @@ pub fn is_registry_key(key: &str) -> bool {
 fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surroundings) {
     let variable = format!("{PREFIX}{key}");
     if is_registry_key(key) {
-        if let Some(login) = login_of(&value) {
-            let login: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
+        registry.refuse_unescaped_credentials(&value);
+        if let Some(login) = credentials_in(&value) {
+            let login: Vec<u8> = percent_encoding::percent_decode_str(&login).collect();
             let encoded = base64::engine::general_purpose::STANDARD.encode(login);
             registry.logins.insert(format!("{PREFIX}{}", login_key(&value, "_auth")), encoded);
         }
@@ -126,7 +127,7 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
     } else if let Some(file) = surroundings.path(&value).filter(|file| key == "cafile" && file.exists()) {
         registry.settings.insert(variable, file.display().to_string());
         registry.trust_files.push(file);
-    } else if ["https-proxy", "proxy"].contains(&key) && value.contains("://") {
+    } else if ["https-proxy", "proxy"].contains(&key) && Url::parse_lenient(&value).is_some() {
         registry.proxy.get_or_insert(value);
     } else if CARRIED.contains(&key) || ASKED.contains(&key) {
         registry.settings.insert(variable.replace('-', "_"), value);
@@ -135,7 +136,8 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
 
 /// npm ties a login to a URL without its scheme.
 pub fn login_key(url: &str, kind: &str) -> String {
-    format!("//{}/:{kind}", canonical(url).split_once("://").map_or("", |(_, rest)| rest))
+    let url = Url::parse_lenient(&canonical(url));
+    format!("//{}/:{kind}", url.as_ref().map_or("", Url::without_scheme))
 }
 
 /// The keys that can name the package's registry. The first that is set counts.
@@ -259,6 +261,14 @@ mod tests {
         assert_eq!(asked.unwrap(), [(ALLOW_SCRIPTS.to_owned(), "a,b".to_owned())].into());
         for answer in [r#"{"registry": "https://b.example"}"#, r#"{"@s:registry": "https://b.example"}"#] {
             assert!(compare(&registry, answer).unwrap_err().to_string().contains("https://b.example"));
+        }
+    }
+
+    #[test]
+    fn a_registry_keeps_its_spelling() {
+        for url in ["https://A.example:443", "HTTP://a.example/a/../%7e", "https://a.example/_packaging/f@Local/npm"] {
+            let registry = registry(&format!("registry={url}/"));
+            assert!(registry.urls == [url] && registry.refusal.is_none() && !registry.has_login(), "{url}");
         }
     }
 

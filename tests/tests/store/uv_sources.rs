@@ -176,3 +176,26 @@ fn an_index_that_hides_its_packages_from_strangers_is_never_asked_without_its_lo
     refused.refused(125, &["built from source", "uv tool install"]);
     assert_eq!(net.world.sh("uv tool install built; bulkhead run -- uvx built").ok(), "built");
 }
+
+#[test]
+fn a_password_with_a_slash_is_refused_and_never_shown_or_stored() {
+    let net = with_two_tools();
+    for credentials in ["me:made/up-secret", "me:1234?up-secret", "me:made#up-secret", "made/up-secret"] {
+        let url = format!("'https://{credentials}@own.corp.test/simple'");
+        for (variable, command) in [
+            ("UV_DEFAULT_INDEX", "uvx tool"),
+            ("UV_INDEX", "uvx --no-sources tool"),
+            ("npm_config_registry", "npx -y tool"),
+        ] {
+            let refused = net.world.sh(&format!("{variable}={url} bulkhead run -- {command}"));
+            refused.refused(125, &["https://own.corp.test cannot be used", "%2F"]);
+            let explained = net.world.sh(&format!("{variable}={url} bulkhead explain -- {command}"));
+            for text in [refused.stderr, explained.stdout, explained.stderr] {
+                assert!(!text.contains("up-secret"), "{text}");
+            }
+        }
+    }
+    let escaped = "UV_DEFAULT_INDEX=https://me:made%2Fup-secret@own.corp.test/simple bulkhead run -- uvx tool";
+    assert_eq!(net.world.sh(escaped).ok(), "ours");
+    assert_eq!(net.world.sh("test -d .local && { grep -rl up-secret .local; echo $?; }").ok(), "1");
+}

@@ -1,14 +1,16 @@
 //! uv's indexes and `find-links`: which are in effect, and how uv in a sandbox is told of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 
+use bulkhead_settings::Url;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{CONFIG, DEFAULT, DEFAULT_URL, EXTRA_URLS, File, LINKS, OTHERS, PUBLIC, is_true, not_understood};
-use crate::registry::{Registry, Surroundings, Variables, canonical, login_of, without_login};
+use crate::registry::{Registry, Surroundings, Variables, canonical, credentials_in, without_credentials};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -46,11 +48,15 @@ impl Index {
         self.name.as_ref().map_or(self.url.clone(), |name| format!("{name}={}", self.url))
     }
 
+    fn entry_without_credentials(&self) -> String {
+        Self { url: without_credentials(&self.url), ..self.clone() }.entry()
+    }
+
     /// For a file, without its login.
     fn table(&self) -> String {
         let Self { name, url, default, explicit, format, .. } = self;
         let name = name.as_deref().map(|name| format!("name = {}\n", Value::from(name))).unwrap_or_default();
-        let [url, format] = [without_login(url), format.clone().unwrap_or("simple".into())].map(Value::from);
+        let [url, format] = [without_credentials(url), format.clone().unwrap_or("simple".into())].map(Value::from);
         format!("[[index]]\n{name}url = {url}\ndefault = {default}\nexplicit = {explicit}\nformat = {format}\n")
     }
 
@@ -77,7 +83,10 @@ impl Sources {
     pub fn add_variables(&mut self, variables: &Variables, is_chosen: bool) {
         let value = |name: &str| variables.get(name).filter(|value| !value.is_empty());
         for (variable, is_by_url_setting) in [(OTHERS, false), (EXTRA_URLS, true)] {
-            for entry in value(variable).iter().flat_map(|list| list.split_whitespace()) {
+            for entry in value(variable).iter().flat_map(|list| split_list(list, char::is_whitespace)) {
+                if entry.is_empty() {
+                    continue;
+                }
                 self.indexes.push(Index { is_chosen, is_by_url_setting, ..Index::of(entry, false) });
             }
         }
@@ -88,14 +97,15 @@ impl Sources {
                 ..Index::of(entry, true)
             });
         }
-        self.links.extend(value(LINKS).iter().flat_map(|list| list.split(',')).map(str::to_owned));
+        self.links.extend(value(LINKS).iter().flat_map(|list| split_list(list, |c| c == ',')).map(str::to_owned));
         self.no_index = self.no_index.or(value("UV_NO_INDEX").map(|value| is_true(value)));
     }
 
     /// A relative path in a file starts at that file's folder.
     pub fn add_file(&mut self, file: &File, folder: &Path) {
-        let anchored =
-            |url: &String| if url.contains("://") { url.clone() } else { folder.join(url).display().to_string() };
+        let anchored = |url: &String| {
+            if Url::parse_lenient(url).is_some() { url.clone() } else { folder.join(url).display().to_string() }
+        };
         let older =
             file.extra_index_url.iter().map(|url| (url, false)).chain(file.index_url.iter().map(|url| (url, true)));
         let indexes = file
@@ -126,14 +136,39 @@ impl Sources {
             .find(|index| index.default)
             .cloned()
             .unwrap_or_else(|| Index { is_implied: true, ..Index::of(PUBLIC, true) });
-        all.retain(|index| !index.default && !index.explicit && urls.insert(without_login(&index.entry())));
+        all.retain(|index| !index.default && !index.explicit && urls.insert(index.entry_without_credentials()));
         all.push(default);
         if self.no_index == Some(true) { Vec::new() } else { all }
     }
 }
 
+/// Splits a list of URLs and paths, but not inside a password, whose halves would then pass for two harmless entries.
+fn split_list(list: &str, is_separator: fn(char) -> bool) -> Vec<&str> {
+    let mut entries: Vec<Range<usize>> = Vec::new();
+    let (mut start, mut last_url) = (0, None);
+    for piece in list.split_inclusive(is_separator) {
+        let text = piece.strip_suffix(is_separator).unwrap_or(piece);
+        let end = start + text.len();
+        if Url::parse_lenient(text).is_some() {
+            last_url = Some(entries.len());
+            entries.push(start..end);
+        } else if let Some(url) = last_url
+            && text.contains('@')
+            && !text.starts_with('/')
+        {
+            entries.truncate(url + 1);
+            entries[url].end = end;
+        } else {
+            entries.push(start..end);
+        }
+        start += piece.len();
+    }
+    entries.into_iter().map(|range| &list[range]).collect()
+}
+
 pub fn add_indexes(registry: &mut Registry, indexes: &[Index], surroundings: &Surroundings, chosen: &Variables) {
     for index in indexes {
+        registry.refuse_unescaped_credentials(&index.url);
         if !index.explicit {
             add_place(registry, &index.url, index.is_chosen, surroundings);
         }
@@ -155,7 +190,7 @@ fn for_launcher(indexes: &[Index]) -> (Variables, String) {
     let (mut variables, mut tables, mut extra_urls) = (Variables::new(), String::new(), Vec::new());
     let mut keys = if indexes.is_empty() { "no-index = true\n".to_owned() } else { String::new() };
     for index in indexes.iter().filter(|index| !index.is_implied) {
-        let url = Value::from(without_login(&index.url));
+        let url = Value::from(without_credentials(&index.url));
         if !index.is_from_file {
             let name = match (index.default, index.is_by_url_setting) {
                 (true, true) => DEFAULT_URL,
@@ -163,7 +198,7 @@ fn for_launcher(indexes: &[Index]) -> (Variables, String) {
                 (false, true) => EXTRA_URLS,
                 (false, false) => OTHERS,
             };
-            add_to_list(variables.entry(name.into()).or_default(), &without_login(&index.entry()));
+            add_to_list(variables.entry(name.into()).or_default(), &index.entry_without_credentials());
         } else if !index.is_by_url_setting {
             tables += &index.table();
         } else if index.default {
@@ -183,19 +218,20 @@ fn add_to_list(list: &mut String, entry: &str) {
 fn tell_installer(registry: &mut Registry, indexes: &[Index]) {
     let needs_file = indexes.is_empty() || !indexes.iter().all(Index::is_plain);
     let mut config = if indexes.is_empty() { "no-index = true\n".to_owned() } else { String::new() };
-    let mut in_variables = Variables::new();
+    let mut in_variables = BTreeMap::<&str, (String, String)>::new();
     for (number, mut index) in indexes.iter().cloned().enumerate() {
         if needs_file && (index.is_from_file || index.url == PUBLIC && !index.is_chosen) {
             index.name.get_or_insert_with(|| format!("index-{number}"));
             move_login_to_variables(&index, registry);
             config += &index.table();
         } else {
-            let list = in_variables.entry(if index.default { DEFAULT } else { OTHERS }.into()).or_default();
+            let (list, clean) = in_variables.entry(if index.default { DEFAULT } else { OTHERS }).or_default();
             add_to_list(list, &index.entry());
+            add_to_list(clean, &index.entry_without_credentials());
         }
     }
-    for (variable, value) in in_variables {
-        set_with_login(registry, &variable, value);
+    for (variable, (value, clean)) in in_variables {
+        set_with_login(registry, variable, value, clean);
     }
     if needs_file {
         registry.files.insert(CONFIG.into(), config);
@@ -203,7 +239,7 @@ fn tell_installer(registry: &mut Registry, indexes: &[Index]) {
 }
 
 fn move_login_to_variables(index: &Index, registry: &mut Registry) {
-    if let Some((login, variables)) = login_of(&index.url).zip(index.login_variables()) {
+    if let Some((login, variables)) = credentials_in(&index.url).zip(index.login_variables()) {
         let parts = login
             .splitn(2, ':')
             .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned());
@@ -215,6 +251,7 @@ pub fn add_links(registry: &mut Registry, mut links: Vec<String>, surroundings: 
     let mut seen = BTreeSet::new();
     links.retain(|link| seen.insert(link.clone()));
     for link in &links {
+        registry.refuse_unescaped_credentials(link);
         add_place(
             registry,
             link,
@@ -226,12 +263,12 @@ pub fn add_links(registry: &mut Registry, mut links: Vec<String>, surroundings: 
         }
     }
     if !links.is_empty() {
-        set_with_login(registry, LINKS, links.join(","));
+        let clean: Vec<String> = links.iter().map(|link| without_credentials(link)).collect();
+        set_with_login(registry, LINKS, links.join(","), clean.join(","));
     }
 }
 
-fn set_with_login(registry: &mut Registry, variable: &str, value: String) {
-    let clean = value.split(',').map(without_login).collect::<Vec<_>>().join(",");
+fn set_with_login(registry: &mut Registry, variable: &str, value: String, clean: String) {
     if value != clean {
         registry.logins.insert(variable.into(), value);
     }
@@ -241,7 +278,7 @@ fn set_with_login(registry: &mut Registry, variable: &str, value: String) {
 /// `place` is an address, or a path on this machine.
 fn add_place(registry: &mut Registry, place: &str, is_chosen: bool, surroundings: &Surroundings) {
     registry.urls.push(canonical(place));
-    if place.contains("://") && !place.starts_with("file://") {
+    if Url::parse_lenient(place).is_some() && !place.starts_with("file://") {
         return;
     }
     let text = place

@@ -4,10 +4,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bulkhead_settings::input;
+use bulkhead_settings::{Url, input};
 
 use super::indexes::Index;
-use crate::registry::{Registry, Surroundings, canonical, host_part, login_of};
+use crate::registry::{Registry, Surroundings, credentials_in, host_part};
 
 pub fn add(registry: &mut Registry, indexes: &[Index], uses_keyring: bool, surroundings: &Surroundings) -> Result<()> {
     let named = |variable: &str| surroundings.variable(variable).and_then(|path| surroundings.path(path));
@@ -20,14 +20,15 @@ pub fn add(registry: &mut Registry, indexes: &[Index], uses_keyring: bool, surro
 
     for index in indexes {
         // With a keyring, a name alone in an address is the name to look up there.
-        let in_address = login_of(&index.url).is_some_and(|login| login.contains(':') || !uses_keyring);
+        let credentials = credentials_in(&index.url);
+        let in_address = credentials.as_ref().is_some_and(|login| login.contains(':') || !uses_keyring);
         let in_variables = index.login_variables().into_iter().flatten().any(|it| registry.logins.contains_key(&it));
-        let in_file = host_of(&canonical(&index.url)).is_some_and(|host| hosts.iter().any(|it| it == host));
+        let in_file = host_of(&index.url).is_some_and(|host| hosts.contains(&host));
         if in_address || in_variables || in_file {
             if !index.default {
                 registry.first_private_index.get_or_insert(host_part(&index.url));
             }
-        } else if index.authenticate.as_deref() == Some("always") || login_of(&index.url).is_some() {
+        } else if index.authenticate.as_deref() == Some("always") || credentials.is_some() {
             registry.refuse(format!(
                 "uv logs in to {}, and an install cannot take that login from a keyring\n  \
                  put it into ~/.netrc, or install the tool with `uv tool install`",
@@ -38,17 +39,17 @@ pub fn add(registry: &mut Registry, indexes: &[Index], uses_keyring: bool, surro
     Ok(())
 }
 
-fn host_of(url: &str) -> Option<&str> {
-    url.split(['/', ':']).nth(3)
+fn host_of(url: &str) -> Option<String> {
+    Url::parse(url).ok()?.host().map(str::to_owned)
 }
 
 /// Only if it names one of the indexes, since a login rules out source builds. Returns their hosts.
 fn add_file(registry: &mut Registry, path: PathBuf, (variable, value): (&str, &Path)) -> Result<Vec<String>> {
     let text = bulkhead_settings::text_if_present(&path, input::SMALL)?.unwrap_or_default();
-    let is_named =
-        |host: &&str| text.split(|c: char| c.is_whitespace() || "/:\"".contains(c)).any(|word| word == *host);
-    let hosts = registry.urls.iter().filter_map(|url| host_of(url)).filter(|host| !host.is_empty());
-    let hosts: Vec<String> = hosts.filter(is_named).map(str::to_owned).collect();
+    let is_named = |host: &String| {
+        text.split(|c: char| c.is_whitespace() || "/:\"".contains(c)).any(|word| word.eq_ignore_ascii_case(host))
+    };
+    let hosts: Vec<String> = registry.urls.iter().filter_map(|url| host_of(url)).filter(is_named).collect();
     if !hosts.is_empty() {
         registry.logins.insert(variable.into(), value.display().to_string());
         registry.login_files.push(path);

@@ -258,6 +258,21 @@ mod tests {
     }
 
     #[test]
+    fn no_character_lets_a_password_into_the_settings() {
+        for variable in [DEFAULT, OTHERS, LINKS] {
+            for character in ['/', '?', '#', ' ', ','] {
+                let url = format!("https://me:1234{character}made-up@a.example/simple");
+                let registry = registry(&[(variable, &url)], &[]);
+                let is_refused = character != ',' || variable == LINKS;
+                assert_eq!(registry.refusal.is_some(), is_refused, "{variable}={url}");
+                assert_eq!(registry.settings[variable], "https://a.example/simple", "{variable}={url}");
+                let shown = format!("{:?}", (&registry.urls, &registry.for_launcher, &registry.refusal));
+                assert!(!shown.contains("made-up") && !shown.contains("1234"), "{shown}");
+            }
+        }
+    }
+
+    #[test]
     fn a_login_in_a_url_is_no_setting() {
         let registry = registry(&[], &[("UV_INDEX_URL", "https://me:made-up@a.example/simple/")]);
         assert_eq!(registry.settings[DEFAULT], "https://a.example/simple/");
