@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
+use bulkhead_settings::Url;
 use serde::{Deserialize, Serialize};
 
 /// Safe as part of a file's name, and on a terminal.
@@ -73,10 +74,11 @@ impl FromStr for Origin {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim_end_matches('/').to_ascii_lowercase();
-        let is_host =
-            |host: &str| !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
-        match text.split_once("://") {
-            Some(("https" | "http" | "wss" | "ws", host)) if is_host(host) => Ok(Self(text)),
+        let is_bare = |url: &Url| url.origin() == text && ["https", "http", "wss", "ws"].contains(&url.scheme());
+        let has_plain_host =
+            |url: &Url| url.authority().chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
+        match Url::parse(&text) {
+            Ok(url) if is_bare(&url) && has_plain_host(&url) => Ok(Self(text)),
             _ => Err("an origin is a URL without a path or a login, such as https://mcp.example.com:8443".into()),
         }
     }

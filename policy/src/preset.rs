@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bulkhead_egress::Rule;
 use bulkhead_egress::lending::Place;
+use bulkhead_settings::Url;
 use bulkhead_settings::quantities::{Memory, Port, Tasks};
 use bulkhead_settings::variable_name::VariableName;
 use serde::Deserialize;
@@ -76,31 +77,26 @@ pub fn named_values(place: &str, args: &[String], variable: impl Fn(&str) -> Opt
         return variable(name).into_iter().collect();
     }
     let value = |(index, arg): (usize, &String)| match arg.strip_prefix(place) {
-        _ if place == "*" => Some(arg.clone()).filter(|arg| !arg.starts_with('-')),
+        _ if place == "*" && arg.starts_with('-') => None,
+        _ if place == "*" => Some(arg.clone()),
         Some("") => args.get(index + 1).cloned(),
         rest => rest?.strip_prefix('=').map(str::to_owned),
     };
     args.iter().enumerate().filter_map(value).filter(|value| !value.is_empty()).collect()
 }
 
-/// The rule for the host in a URL, which may be a database's, with a login.
-pub fn rule_for(url: &str) -> Option<Rule> {
-    let clean = url.to_owned();
-    let (scheme, rest) = clean.split_once("://")?;
-    let authority = rest.split(['/', '?', '#']).next()?;
-    let has_port = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let usual_port = match scheme {
-        _ if has_port => "",
-        "https" | "wss" => ":443",
-        "http" | "ws" => ":80",
-        "postgres" | "postgresql" => ":5432",
-        "mysql" => ":3306",
-        "redis" | "rediss" => ":6379",
-        "mongodb" => ":27017",
-        _ => return None,
+/// The rule for the host in a URL, which may be a database's, with credentials.
+pub fn rule_for(text: &str) -> Option<Rule> {
+    let url = Url::parse(&Url::redact_all(text)).ok()?;
+    let port = match (url.port(), url.scheme()) {
+        (Some(port), _) => port,
+        (None, "postgres" | "postgresql") => 5432,
+        (None, "mysql") => 3306,
+        (None, "redis" | "rediss") => 6379,
+        (None, "mongodb") => 27017,
+        (None, _) => return None,
     };
-    let rule = format!("{authority}{}", if usual_port == ":443" { "" } else { usual_port });
-    Some(rule).filter(|rule| !rule.contains('*'))?.parse().ok()
+    Some(Rule::allowing(url.host()?.parse().ok()?, Some(port), false))
 }
 
 #[cfg(test)]

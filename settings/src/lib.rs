@@ -4,8 +4,8 @@
 pub mod input;
 pub mod quantities;
 pub mod secrets;
-pub mod variable_name;
 mod url;
+pub mod variable_name;
 
 use std::io::ErrorKind;
 use std::path::Path;
