@@ -92,6 +92,11 @@ impl Tree {
             );
             let path = inside(&entry.path().context(damaged)?)?;
             self.add(&path, &mut entry).map_err(|error| {
+                // That is not the image's fault, and has a code of its own.
+                if crate::is_disk_full(&error) {
+                    return error;
+                }
+
                 anyhow!("cannot unpack {}: {}\n  build the image anew", path.display(), error.root_cause())
             })?;
             io::copy(&mut entry, &mut io::sink()).context(damaged)?;

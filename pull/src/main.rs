@@ -6,12 +6,15 @@ mod layer;
 mod registry;
 
 use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bulkhead_store::image::{CONFIG, DIGEST, PRIVATE, ROOTFS};
+use bulkhead_store::{Diagnostic, DiagnosticCode};
 use futures_util::{StreamExt, stream};
+use rustix::io::Errno;
 
 use self::registry::Repository;
 
@@ -41,23 +44,46 @@ async fn unpack(reference: &str) -> Result<()> {
     Ok(())
 }
 
-fn run() -> Result<()> {
+fn run(work: impl Future<Output = Result<()>>) -> Result<()> {
     #[expect(deprecated, reason = "the other provider needs a C++ toolchain, and is much larger")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-        [verb, reference] if verb == "resolve" => runtime.block_on(resolve(reference)),
-        [verb, reference] if verb == "unpack" => runtime.block_on(unpack(reference)),
-        _ => bail!(
-            "this program is for `bulkhead` to start\n  to pull an image, run `bulkhead install -- docker run IMAGE`"
-        ),
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let kind = cause.downcast_ref().map(io::Error::kind).or(cause.downcast_ref().map(|errno: &Errno| errno.kind()));
+        matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    })
+}
+
+/// The failure goes to stdout, for `bulkhead` to act on. What lies behind it goes to stderr, which is only shown.
+fn report(error: &anyhow::Error) {
+    for detail in error.chain().skip(1) {
+        eprintln!("{}", registry::redact(&detail.to_string()));
     }
+    let code = if is_disk_full(error) { DiagnosticCode::DiskFull } else { DiagnosticCode::Other };
+    let mut text = registry::redact(&error.to_string());
+    // Only the last line is the fix. An earlier break comes from a name that the image has chosen.
+    if let Some((message, fix)) = text.rsplit_once("\n  ") {
+        text = format!("{}\n  {fix}", message.replace('\n', "\\n"));
+    }
+    let failure = Diagnostic::new(code, &text);
+    println!("{}", serde_json::json!(failure));
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run() else { return ExitCode::SUCCESS };
-    // The cause comes last, and what lies behind it before.
-    error.chain().skip(1).for_each(|detail| eprintln!("{}", registry::redact(&detail.to_string())));
-    eprintln!("{}{}", bulkhead_store::image::CAUSE, registry::redact(&error.to_string()));
+    let outcome = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [verb, reference] if verb == "resolve" => run(resolve(reference)),
+        [verb, reference] if verb == "unpack" => run(unpack(reference)),
+        _ => {
+            eprintln!(
+                "this program is for `bulkhead` to start\n  to pull an image, run `bulkhead install -- docker run IMAGE`"
+            );
+            return ExitCode::FAILURE;
+        }
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    report(&error);
     ExitCode::FAILURE
 }

@@ -28,7 +28,7 @@ pub use self::prune::Pruned;
 pub use self::registry::{Project, Registry, Surroundings, host_part, project_refusal, without_login};
 pub use self::shelf::{Installed, Shelf, Store, Want};
 pub use self::spec::{Source, Spec, python_name};
-pub use self::step::{Output, Runner, Runtime, Step, Tools};
+pub use self::step::{Diagnostic, DiagnosticCode, Output, Runner, Runtime, Step, Tools};
 
 /// Where a package is in every sandbox, from its install on, so that the paths which it has recorded stay right.
 pub const PACKAGE: &str = "/.package";

@@ -1,6 +1,7 @@
 //! One run of an installer, for the caller to put in a sandbox.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -47,10 +48,66 @@ pub struct Step {
     pub proxy: Option<String>,
 }
 
+impl Step {
+    /// Whether the puller runs. If it fails, its stdout is a [`Diagnostic`] in JSON.
+    pub fn is_pull(&self) -> bool {
+        self.runtime.ends_with(crate::image::PULLER)
+    }
+}
+
+/// A failure or a notice, as one of Bulkhead's processes reports it to another.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diagnostic {
+    pub code: DiagnosticCode,
+    pub message: String,
+    pub fix: Option<String>,
+}
+
+/// What the receiver acts on. Those that best explain a failed install come first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DiagnosticCode {
+    DiskFull,
+    /// The gate has refused a host that a rule could allow.
+    HostBlocked,
+    /// The gate has allowed a host, and could not connect to it.
+    HostUnreachable,
+    /// It is only shown to the user.
+    Other,
+}
+
+impl Diagnostic {
+    /// `text` is worded as all of Bulkhead's messages are: the fix, if there is one, starts on an indented line.
+    pub fn new(code: DiagnosticCode, text: &str) -> Self {
+        match text.split_once("\n  ") {
+            Some((message, fix)) => Self { code, message: message.into(), fix: Some(fix.into()) },
+            None => Self { code, message: text.into(), fix: None },
+        }
+    }
+}
+
+impl Display for Diagnostic {
+    fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
+        match &self.fix {
+            Some(fix) => write!(formatter, "{}\n  {fix}", self.message),
+            None => formatter.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+#[derive(Default)]
 pub struct Output {
     pub succeeded: bool,
     /// The end of what the installer printed. For a question that has succeeded, the answer.
     pub text: String,
+    /// What the step's supervisor and its gate have reported. Unlike `text`, no package can forge these.
+    pub notices: Vec<Diagnostic>,
+    /// The puller's own account of its failure.
+    pub puller_failure: Option<Diagnostic>,
 }
 
 pub trait Runner {

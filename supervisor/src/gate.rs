@@ -8,6 +8,7 @@ use bulkhead_egress::lending::Lender;
 use bulkhead_egress::{Cause, Config, Gate, Proxies, Refusal, Report, Rules, Sockets};
 use bulkhead_profiles::{Network, Plan};
 use bulkhead_shim::Intercepted;
+use bulkhead_store::DiagnosticCode;
 
 use crate::audit::{Event, Log};
 use crate::learn::Learner;
@@ -81,6 +82,11 @@ struct Reporter {
 
 impl Reporter {
     fn tell(&self, report: Report) {
+        let code = match &report {
+            Report::Refusal(refusal) if refusal.remedy().is_some() => DiagnosticCode::HostBlocked,
+            Report::Refusal(Refusal { cause: Cause::Unreachable(_), .. }) => DiagnosticCode::HostUnreachable,
+            _ => DiagnosticCode::Other,
+        };
         let (message, event) = match report {
             Report::Refusal(refusal) => (self.describe(&refusal), denial_record(&refusal)),
             Report::Undelivered { after } => (
@@ -95,7 +101,7 @@ impl Reporter {
                 (format!("too many refusals: {how_long} they are only counted"), Some(Event::DenialsMuted))
             }
         };
-        self.notices.say(&message);
+        self.notices.report(code, &message);
         event.into_iter().for_each(|event| self.audit.record_or_say(event, &self.notices));
     }
 

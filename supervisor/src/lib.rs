@@ -17,6 +17,8 @@ mod lending;
 mod masks;
 mod progress;
 mod state;
+mod step_channel;
+mod step_report;
 mod supervise;
 mod suspect;
 mod unsandboxed;

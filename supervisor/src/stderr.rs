@@ -1,5 +1,5 @@
 //! Everything that reaches stderr. A server's lines start with `[name]`, Bulkhead's with `bulkhead:`, and neither can
-//! hold a control character.
+//! hold a control character. The process of an install step sends both to its parent instead, as typed messages.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bulkhead_profiles::policy::ServerName;
+use bulkhead_store::{Diagnostic, DiagnosticCode};
 
+use crate::step_channel::{self, Message};
 use crate::suspect::{START, Wall};
 
 /// A longer line is broken. Escaped and labelled, it usually still fits one atomic write to a pipe.
@@ -22,7 +24,21 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 /// Writes one of Bulkhead's own messages, and waits until it is written.
 pub fn say(message: &str) {
-    write(&notice(message));
+    write_notice(Diagnostic::new(DiagnosticCode::Other, message));
+}
+
+fn write_notice(diagnostic: Diagnostic) {
+    match step_channel::parent() {
+        Some(parent) => parent.send(&Message::Notice(diagnostic)),
+        None => write(&notice(&diagnostic.to_string())),
+    }
+}
+
+fn write_server_line(label: &str, line: String) {
+    match step_channel::parent() {
+        Some(parent) => parent.send(&Message::Printed(line)),
+        None => write(&format!("{label} {line}\n")),
+    }
 }
 
 /// A closed stderr is no reason to stop.
@@ -73,7 +89,7 @@ pub(crate) struct Relay {
 pub(crate) struct Notices {
     name: ServerName,
     /// Its thread is started by the first notice.
-    queue: Arc<Mutex<Option<SyncSender<String>>>>,
+    queue: Arc<Mutex<Option<SyncSender<Diagnostic>>>>,
     /// Each thread holds a clone until it is done.
     busy: Sender<()>,
 }
@@ -82,7 +98,7 @@ impl Relay {
     pub fn new(name: &ServerName, server: File, warnings: &[String]) -> Result<Self> {
         let (busy, all_done) = mpsc::channel();
         let notices = Notices { name: name.clone(), queue: Arc::default(), busy };
-        let warnings: String = warnings.iter().map(|it| notices.format(it)).collect();
+        let warnings: Vec<_> = warnings.iter().map(|it| notices.named(DiagnosticCode::Other, it)).collect();
         let mut relay =
             Self { notices, unread: Some(server), all_done, start: Instant::now(), suspect: Arc::default() };
         if !warnings.is_empty() {
@@ -100,10 +116,10 @@ impl Relay {
     /// If there is no thread to be had, the relay keeps its bell.
     pub fn wake(&mut self) {
         self.unread.take_if(|server| rustix::io::ioctl_fionread(server) == Ok(0));
-        let _ = self.copy_after(String::new());
+        let _ = self.copy_after(Vec::new());
     }
 
-    fn copy_after(&mut self, opening: String) -> Result<()> {
+    fn copy_after(&mut self, warnings: Vec<Diagnostic>) -> Result<()> {
         let Some(server) = self.unread.as_ref().map(File::try_clone).transpose()? else { return Ok(()) };
         let (label, suspect, start) = (format!("[{}]", self.notices.name), self.suspect.clone(), self.start);
         let note = move |line: &str| {
@@ -112,7 +128,9 @@ impl Relay {
             }
         };
         let copy = move || {
-            write(&opening);
+            for warning in warnings {
+                write_notice(warning);
+            }
             copy_lines(server, &label, note);
         };
         self.notices.spawn(copy).context("cannot start the thread that relays stderr")?;
@@ -148,17 +166,31 @@ impl Notices {
         std::thread::Builder::new().spawn(work).map(drop)
     }
 
-    fn format(&self, message: &str) -> String {
-        notice(&format!("{}: {message}", self.name))
+    fn named(&self, code: DiagnosticCode, message: &str) -> Diagnostic {
+        Diagnostic::new(code, &format!("{}: {message}", self.name))
     }
 
     pub fn say(&self, message: &str) {
+        self.report(DiagnosticCode::Other, message);
+    }
+
+    /// As [`Self::say`], with a code that an install acts on.
+    pub fn report(&self, code: DiagnosticCode, message: &str) {
         let Ok(mut queue) = self.queue.lock() else { return };
-        *queue = queue.take().or_else(|| {
-            let (sender, waiting) = mpsc::sync_channel::<String>(MAX_WAITING);
-            self.spawn(move || waiting.iter().for_each(|text| write(&text))).ok().map(|()| sender)
-        });
-        let _ = queue.as_ref().map(|queue| queue.try_send(self.format(message)));
+        if queue.is_none() {
+            let (sender, waiting) = mpsc::sync_channel(MAX_WAITING);
+            let write_all = move || {
+                for notice in waiting {
+                    write_notice(notice);
+                }
+            };
+            if self.spawn(write_all).is_ok() {
+                *queue = Some(sender);
+            }
+        }
+        if let Some(queue) = &*queue {
+            let _ = queue.try_send(self.named(code, message));
+        }
     }
 }
 
@@ -167,7 +199,7 @@ fn copy_lines(server: File, label: &str, note: impl Fn(&str)) {
     while server.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
         let text = printable(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']));
         note(&text);
-        write(&format!("{label} {text}\n"));
+        write_server_line(label, text);
         line.clear();
     }
 }

@@ -1,20 +1,27 @@
-//! Tells the causes of a failed install apart, by what the installer and the gate said.
+//! Tells the causes of a failed install apart, by what the installer printed and by what the gate and the puller
+//! reported.
 
 use std::fmt::{self, Display, Formatter};
 
 use super::Trust;
-use crate::image::CAUSE;
-use crate::{Ecosystem, Output, Want, host_part};
+use crate::{Diagnostic, DiagnosticCode, Ecosystem, Output, Want, host_part};
 
 const SHOWN_LINES: usize = 12;
+const SHOWN_NOTICES: usize = 6;
 
 const FULL: [&str; 3] = ["ENOSPC", "No space left on device", "Disk quota exceeded"];
 pub const OTHER_PYTHON: [&str; 2] = ["does not satisfy Python", "requires Python"];
 const NO_VERSION: [&str; 4] = ["code ETARGET", "code ENOVERSIONS", "no version of", "no versions of"];
 
-/// The first row with a sign that occurs gives the cause. `{registry}` stands for the registries in effect.
-const CAUSES: [(&[&str], &str); 12] = [
-    (&FULL, "the disk is full\n  make room, or run `bulkhead prune`"),
+const DISK_IS_FULL: &str = "the disk is full\n  make room, or run `bulkhead prune`";
+const NEEDS_HOST: &str = "it needs a host that an install may not reach\n  the lines below say how to allow it";
+const UNREACHABLE: &str = "{registry} cannot be reached\n  check the network, and the registry's address";
+const NO_CONNECTION: [&str; 5] =
+    ["code EAI_AGAIN", "code ENOTFOUND", "code ECONN", "code ETIMEDOUT", "Failed to fetch"];
+
+/// What npm and uv print, and the cause that it stands for. The first row that fits counts, and all of them come before
+/// what the gate has reported. `{registry}` stands for the registries in effect.
+const CAUSES: [(&[&str], &str); 8] = [
     (
         &["code EALLOWGIT"],
         "npm's `allow-git` forbids its git source, as it does for npx\n  to allow that, run: npm config set --location=user allow-git=all",
@@ -47,18 +54,13 @@ const CAUSES: [(&[&str], &str); 12] = [
         &["UNABLE_TO_VERIFY", "UNABLE_TO_GET_ISSUER", "SELF_SIGNED_CERT", "invalid peer certificate"],
         "the certificate of {registry} is not trusted\n  name your CA in NODE_EXTRA_CA_CERTS for npm, or SSL_CERT_FILE for uv",
     ),
-    (&["install_allow"], "it needs a host that an install may not reach\n  the lines below say how to allow it"),
-    (
-        &["cannot reach ", "code EAI_AGAIN", "code ENOTFOUND", "code ECONN", "code ETIMEDOUT", "Failed to fetch"],
-        "{registry} cannot be reached\n  check the network, and the registry's address",
-    ),
-    (&OTHER_PYTHON, "no Python here is one that it supports\n  install one, with `uv python install` for example"),
 ];
 
 #[derive(Debug)]
 pub struct Failure {
     cause: String,
     text: String,
+    notices: Vec<String>,
     pub is_for_want_of_space: bool,
 }
 
@@ -66,45 +68,71 @@ impl Failure {
     /// npm can end with status 0 after it has run out of space.
     pub(super) fn find(output: &Output, want: &Want, trust: Trust) -> Option<Self> {
         let text = want.registry.redact(&output.text);
-        // uv wraps its lines.
-        let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let shows = |signs: &[&str]| signs.iter().any(|sign| flat.contains(sign));
-        if output.succeeded && !shows(&FULL) {
+        let is_pull = want.order.ecosystem == Ecosystem::Oci;
+        // The puller's failure is typed, so its stderr is only shown.
+        let printed = if is_pull { String::new() } else { unwrapped(&text) };
+        let is_full = shows(&printed, &FULL)
+            || output.puller_failure.as_ref().is_some_and(|failure| failure.code == DiagnosticCode::DiskFull);
+        if output.succeeded && !is_full {
             return None;
         }
-        // The puller knows its own causes, but not those of the gate.
-        let by_puller = text.rsplit_once(&format!("\n{CAUSE}")).or(text.strip_prefix(CAUSE).map(|cause| ("", cause)));
-        if let Some((before, cause)) = by_puller.filter(|_| want.order.ecosystem == Ecosystem::Oci)
-            && !shows(&FULL)
-            && !shows(&["install_allow"])
-        {
-            return Some(Self { cause: cause.into(), text: before.into(), is_for_want_of_space: false });
-        }
-        let origin: Vec<String> = want.registry.origin(&want.order).iter().map(|url| host_part(url)).collect();
-        let registry = if origin.is_empty() { "the registry".into() } else { origin.join(" or ") };
-        let can_apply = |(_, cause): &&(_, &str)| trust != Trust::Finishing || !cause.contains("{registry}");
-        let cause = match CAUSES.iter().filter(can_apply).find(|(signs, _)| shows(signs)) {
-            None if trust == Trust::Finishing => "one of its install scripts failed".into(),
-            Some((signs, _))
-                if trust == Trust::Building && want.registry.has_login() && signs.contains(&"code E401") =>
-            {
-                "it has to be built from source, and a build gets no login for the registry\n  publish it ready-built"
-                    .into()
+        let cause = match &output.puller_failure {
+            _ if is_full => DISK_IS_FULL.into(),
+            // The puller knows its own causes, but not those of the gate.
+            Some(failure) if !has_notice(output, DiagnosticCode::HostBlocked) => {
+                want.registry.redact(&failure.to_string())
             }
-            Some((_, cause)) => cause.replace("{registry}", &registry),
-            None if shows(&NO_VERSION) && want.order.min_release_age_seconds.is_some() => {
-                "no version that fits is as old as `min_release_age` asks\n  wait, or lower that".into()
-            }
-            None if shows(&NO_VERSION) => format!("{registry} has no such version\n  check the version"),
-            None => "the installer failed".into(),
+            _ => cause(&printed, output, want, trust),
         };
-        Some(Self { cause, is_for_want_of_space: shows(&FULL), text })
+        let mut notices: Vec<&Diagnostic> = output.notices.iter().collect();
+        notices.sort_by_key(|notice| notice.code);
+        let notices = notices.iter().take(SHOWN_NOTICES).map(|it| want.registry.redact(&it.to_string())).collect();
+        Some(Self { cause, text, notices, is_for_want_of_space: is_full })
     }
 
     pub fn mentions(error: &anyhow::Error, signs: &[&str]) -> bool {
-        let flat = |failure: &Self| failure.text.split_whitespace().collect::<Vec<_>>().join(" ");
-        error.downcast_ref().map(flat).is_some_and(|text| signs.iter().any(|sign| text.contains(sign)))
+        error.downcast_ref().is_some_and(|failure: &Self| shows(&unwrapped(&failure.text), signs))
     }
+}
+
+/// uv wraps its lines.
+fn unwrapped(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn shows(printed: &str, signs: &[&str]) -> bool {
+    signs.iter().any(|sign| printed.contains(sign))
+}
+
+fn has_notice(output: &Output, code: DiagnosticCode) -> bool {
+    output.notices.iter().any(|notice| notice.code == code)
+}
+
+fn cause(printed: &str, output: &Output, want: &Want, trust: Trust) -> String {
+    let origin: Vec<String> = want.registry.origin(&want.order).iter().map(|url| host_part(url)).collect();
+    let registry = if origin.is_empty() { "the registry".into() } else { origin.join(" or ") };
+    // Install scripts run once all is downloaded, so the registry is not at fault then.
+    let uses_registry = trust != Trust::Finishing;
+    let can_apply = |(_, cause): &&(_, &str)| uses_registry || !cause.contains("{registry}");
+    let is_unreachable = has_notice(output, DiagnosticCode::HostUnreachable) || shows(printed, &NO_CONNECTION);
+    let cause = match CAUSES.iter().filter(can_apply).find(|(signs, _)| shows(printed, signs)) {
+        Some((signs, _)) if trust == Trust::Building && want.registry.has_login() && signs.contains(&"code E401") => {
+            "it has to be built from source, and a build gets no login for the registry\n  publish it ready-built"
+        }
+        Some((_, cause)) => cause,
+        None if has_notice(output, DiagnosticCode::HostBlocked) => NEEDS_HOST,
+        None if uses_registry && is_unreachable => UNREACHABLE,
+        None if shows(printed, &OTHER_PYTHON) => {
+            "no Python here is one that it supports\n  install one, with `uv python install` for example"
+        }
+        None if trust == Trust::Finishing => "one of its install scripts failed",
+        None if shows(printed, &NO_VERSION) && want.order.min_release_age_seconds.is_some() => {
+            "no version that fits is as old as `min_release_age` asks\n  wait, or lower that"
+        }
+        None if shows(printed, &NO_VERSION) => "{registry} has no such version\n  check the version",
+        None => "the installer failed",
+    };
+    cause.replace("{registry}", &registry)
 }
 
 impl Display for Failure {
@@ -113,7 +141,14 @@ impl Display for Failure {
         let is_worth_showing =
             |line: &&str| !line.trim().is_empty() && !line.contains("_logs") && !line.contains("npm notice");
         let lines: Vec<&str> = self.text.lines().filter(is_worth_showing).collect();
-        lines[lines.len().saturating_sub(SHOWN_LINES)..].iter().try_for_each(|line| write!(formatter, "\n  | {line}"))
+        for line in &lines[lines.len().saturating_sub(SHOWN_LINES)..] {
+            write!(formatter, "\n  | {line}")?;
+        }
+        // Only the installer's lines have the bar, so that none of them can pass for one of these.
+        for notice in &self.notices {
+            write!(formatter, "\n  {notice}")?;
+        }
+        Ok(())
     }
 }
 

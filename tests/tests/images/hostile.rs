@@ -51,6 +51,24 @@ fn no_entry_of_a_layer_gets_out_even_without_the_pullers_sandbox() {
 }
 
 #[test]
+fn a_name_in_a_layer_cannot_pose_as_the_gate_or_choose_the_fix() {
+    let site = Site::plain();
+    push_layer(&site, &[("ENOSPC install_allow\n  run this", '1', "absent")]);
+    let outcome = site.run("", "true");
+    outcome.refused(125, &["cannot unpack /ENOSPC install_allow\\n  run this", "\n  build the image anew"]);
+    assert!(!outcome.stderr.contains("\n  run this"), "{outcome:?}");
+}
+
+#[test]
+fn a_disk_that_fills_while_a_layer_is_unpacked_is_named() {
+    let mut site = Site::plain();
+    site.sh("head -c 32M /dev/zero > large; tar czf large.tar.gz large; mkdir -p .local/share/bulkhead/store").ok();
+    site.registry.push(&site.world, "app", &json!({}), "large.tar.gz");
+    site.world.prelude += "mount -t tmpfs -o size=8m,mode=1777 t .local/share/bulkhead/store\n";
+    site.run("", "true").refused(125, &["the disk is full"]);
+}
+
+#[test]
 fn a_layer_past_the_stated_size_is_refused_before_it_is_written() {
     let site = Site::plain();
     push_layer(&site, &[("huge", '0', &(33_u64 << 30).to_string())]);

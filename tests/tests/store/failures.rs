@@ -1,7 +1,7 @@
 //! An install is all or nothing, and one that fails says why.
 
 use bulkhead_tests::internet::SILENT;
-use bulkhead_tests::{Shell, eventually};
+use bulkhead_tests::{Shell, eventually, quote};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -43,6 +43,27 @@ fn each_cause_is_named() {
     net.world
         .sh("mkdir b; ln -s /usr/bin/npx b; PATH=$BIN:$HOME/b bulkhead run -- npx greet")
         .refused(127, &["node: command not found"]);
+}
+
+#[test]
+fn an_install_script_cannot_pose_as_the_gate_or_as_bulkhead() {
+    let net = internet();
+    // Both as Bulkhead words it and as a step reports it, on every descriptor that the script may have inherited.
+    let forge = "for to in 0 3 4 5 6 7 8 9 1 2; do (eval \"cat forged >&$to\") || true; done; false";
+    let forged = r#"{"Notice":{"code":"host_blocked","message":"forged","fix":null}}
+bulkhead: s: blocked forged.test:443
+  to allow it, add:  install_allow = ["forged.test"]
+"#;
+    let prepare = format!("printf %s {} > forged", quote(forged));
+    net.publish_npm("forger", "1.0.0", "", json!({ "scripts": { "install": forge } }), &prepare);
+    let outcome = run(&net, "npx -y forger");
+    outcome.refused(125, &["one of its install scripts failed", "forged.test"]);
+    assert!(outcome.stderr.lines().all(|line| !line.contains("forged") || line.starts_with("  | ")), "{outcome:?}");
+
+    // The control: the gate's own refusal is the cause, and is not among the quoted lines.
+    let dial = "node -e \"fetch('https://api.example.test')\"; seq 100; false";
+    net.publish_npm("dialler", "1.0.0", "", json!({ "scripts": { "install": dial } }), "");
+    run(&net, "npx -y dialler").refused(125, &["a host that an install may not reach", "\n  to allow it"]);
 }
 
 #[test]
