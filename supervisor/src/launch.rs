@@ -1,129 +1,260 @@
 //! A sandboxed server, from its plan to its exit status.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use bulkhead_egress::HostTraffic;
-use bulkhead_profiles::{Dirs, Exposure, Lack, Plan, Sandbox};
-use bulkhead_shim::cgroup::{Cgroup, OutOfMemory, Usage};
-use bulkhead_shim::{Bundle, Container, FORWARDED_SIGNALS, LaunchOptions, console};
+use bulkhead_egress::Gate;
+use bulkhead_profiles::{Dirs, Exposure, Plan, Sandbox};
+use bulkhead_shim::cgroup::Cgroup;
+use bulkhead_shim::{Additions, Bundle, Container, FORWARDED_SIGNALS, LaunchOptions, console};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::Spec;
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::audit::{Event, Log, Reporter};
+use crate::exit::{Exit, Traffic};
+use crate::gate::Outside;
 use crate::homes::HomeWatch;
 use crate::learn::Learner;
 use crate::lending::Pending;
+use crate::limits::Accommodation;
 use crate::masks::Masks;
 use crate::running::Counter;
 use crate::stderr::Relay;
-use crate::supervise::Supervisor;
-use crate::suspect::{self, Wall};
-use crate::{Client, Mode, OWN_FAILURE, exit_status_for, gate, limits, running, state};
+use crate::supervise::{Inputs, Supervisor};
+use crate::{Client, Mode, exit_status_for, limits, running, state};
 
 pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Client, mode: &Mode) -> Result<u8> {
-    let secrets = sandbox.borrowing.as_ref().map(Pending::open).transpose()?;
-    // From here on a signal waits for the server, so that it does not leave a cgroup behind.
-    let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
-    forwarded.thread_block()?;
-    let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
+    let mut launch = Launch { plan, sandbox, dirs, audit, mode, learner: None, has_terminal: false };
 
+    let secrets = launch.open_secrets()?;
+    let signals = block_signals()?;
     state::prepare_sandbox(sandbox, dirs)?;
-    let mut bundle = Bundle { directory: dirs.staging(), spec: sandbox.spec.clone() };
-    let learner = (*mode == Mode::Learn).then(|| Learner::new(&mut bundle.spec, sandbox)).transpose()?;
-    let has_terminal = if let Mode::Shell(command) = mode { put_shell(&mut bundle.spec, command)? } else { false };
-    let mut accommodation = limits::accommodate(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
-    let cgroup = accommodation.cgroup.as_ref();
-    let mut masks = Masks::watch(sandbox, plan.is_install_step)?;
-    let (from_server, to_relay) = pipe_with(PipeFlags::CLOEXEC)?;
-    let options = LaunchOptions { cgroup, stderr: Some(to_relay), ..LaunchOptions::default() };
-    let mut container = Container::create(&bundle, options)?;
-    // The kernel tends to put a new child on its parent's processor, where any work done here would hold it up.
-    container.await_network()?;
-    if let Some(masks) = &mut masks {
-        masks.start_helper()?;
-    }
-    if has_terminal || learner.is_some() {
-        container.await_walls()?;
-    }
-    learner.as_ref().zip(container.listener.take()).map(|(learner, listener)| learner.attend(listener)).transpose()?;
-    let console = container.terminal.take().map(console::Relay::start).transpose()?;
+    let mut bundle = launch.make_bundle()?;
+    let mut resources = limits::accommodate(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
+    let (mut server, stderr) = launch.create_sandbox(&bundle, resources.cgroup.as_ref())?;
 
     // All this happens while the child finishes its walls, and leaves nothing in its memory.
     release_streams().context("cannot let go of stdin and stdout")?;
-    accommodation.record.complete(container.pid(), cgroup.cloned().unwrap_or_default(), bundle.spec)?;
-    // Without it, `stats` shows no traffic.
-    let counter = Counter::open(&accommodation.record).ok();
-    let memory_alarm = cgroup.filter(|cgroup| !cgroup.is_v2()).map(Cgroup::memory_alarm).transpose()?;
-    let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&accommodation.notice).cloned().collect();
-    let (lender, additions) = secrets.map(|pending| pending.lend(sandbox)).transpose()?.unzip();
-    let outside = gate::Outside::prepare(&sandbox.network, lender, &mut warnings)?;
-    let home = if plan.is_install_step {
-        None
-    } else {
-        Some(HomeWatch::new(&plan.name, sandbox, &mut container, dirs, &mut warnings)?)
-    };
-    // A failure that the child has reported by now comes after the warnings, which may explain it.
-    let completed = masks.as_mut().map_or(Ok(Vec::new()), |masks| masks.complete(&mut container));
-    warnings.extend(completed.iter().flatten().cloned());
-    let mut relay = Relay::new(&plan.name, from_server.into(), &warnings)?;
-    audit.record(start_event(plan, sandbox, cgroup.is_some(), mode))?;
-    sandbox.unseen_paths.iter().try_for_each(|unseen| audit.record(Event::UnseenPath(unseen.into())))?;
+    resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
+    let inputs = open_inputs(&resources, signals, client)?;
+    let (startup, warnings) = launch.prepare_start(&mut server, secrets, &resources)?;
+    let mut relay = Relay::new(&plan.name, stderr, &warnings)?;
+    let cgroup = resources.cgroup.as_ref();
+    launch.record_start(cgroup.is_some())?;
 
-    let (started, mut traffic) = (Instant::now(), BTreeMap::new());
-    let outcome = completed.and_then(|_| container.start(additions.as_ref())).and_then(|inside| {
-        drop(additions);
-        let inside = inside.context("the sandbox has no network")?;
-        let mut gate = outside.open(inside, plan, relay.notices(), audit, learner.clone())?;
-        running::sweep(dirs);
-        plan.package.iter().for_each(|package| package.shelf.note_use());
-        let mut supervisor = Supervisor {
-            name: &plan.name,
-            container: &container,
-            cgroup,
-            limits: sandbox.limits,
-            reporter: &Reporter { log: audit.clone(), notices: relay.notices().clone() },
-            relay: &mut relay,
-            gate: &mut gate,
-            counter,
-            console: console.as_ref(),
-            masks: masks.as_mut(),
-            home,
-        };
-        let status = supervisor.run_to_end(signals, client, memory_alarm);
-        drop(supervisor);
-        let delivered = gate.finish();
-        traffic = gate.traffic();
-        status.and_then(|status| delivered.map(|()| status))
-    });
-    // The relays finish only once nothing is left to write to them.
-    drop((container, console, masks));
+    let started = Instant::now();
+    let (outcome, traffic) = launch.serve(server, startup, inputs, cgroup, &mut relay);
+
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
-    let end = End { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
-    let lacks = learner.map(|learner| end.with_limits_met(learner.finish(), cgroup));
-    for event in lacks.iter().map(|lacks| Event::Lacked { lacks }).chain(end.events()) {
-        audit.record_or_say(event, relay.notices());
-    }
-    let at_limit = end.has_met(|it| it.tasks_refused).then(|| {
-        let (limit, table) = (sandbox.limits.pids, plan.name.table());
-        format!("met its limit of {limit} tasks\n  to raise it, pass --pids, or set `pids` in {table} of the policy")
-    });
-    relay.finish(|said| end.hint(said).or(at_limit).filter(|_| *mode == Mode::Serve && !plan.is_install_step));
+    let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
+    launch.report_exit(&exit, cgroup, relay);
     outcome
 }
 
-/// Returns whether it gets a terminal.
-fn put_shell(spec: &mut Spec, command: &[String]) -> Result<bool> {
-    let (process, is_interactive) =
-        (spec.process_mut().as_mut().context("the plan has no process")?, console::is_interactive());
-    process.set_args(Some(command.to_vec())).set_terminal(Some(is_interactive));
-    let kind = std::env::var("TERM").ok().filter(|_| is_interactive);
-    process.env_mut().get_or_insert_default().extend(kind.map(|kind| format!("TERM={kind}")));
-    Ok(is_interactive)
+/// What the steps of one launch share.
+struct Launch<'a> {
+    plan: &'a Plan,
+    sandbox: &'a Sandbox,
+    dirs: &'a Dirs,
+    audit: &'a Log,
+    mode: &'a Mode,
+    /// [`Self::make_bundle`] sets these two, as the mode asks.
+    learner: Option<Learner>,
+    has_terminal: bool,
+}
+
+/// A sandbox that has been cloned. Dropping this kills it. The container comes first, since the console's relay waits
+/// until nothing is left to write to it.
+struct Server<'a> {
+    container: Container,
+    console: Option<console::Relay>,
+    masks: Option<Masks<'a>>,
+}
+
+/// What is made ready before the server starts, and used once it does.
+struct Startup {
+    /// A failure here waits until the warnings have been printed, since they may explain it.
+    masks_completed: Result<()>,
+    /// The placeholders and the certificates that the server gets in place of its secrets.
+    additions: Option<Additions>,
+    gate: Outside,
+    home: Option<HomeWatch>,
+}
+
+impl<'a> Launch<'a> {
+    /// A password manager may prompt, so this comes while signals still end the launcher.
+    fn open_secrets(&self) -> Result<Option<Pending<'a>>> {
+        match &self.sandbox.borrowing {
+            Some(borrowing) => Ok(Some(Pending::open(borrowing)?)),
+            None => Ok(None),
+        }
+    }
+
+    fn make_bundle(&mut self) -> Result<Bundle> {
+        let mut bundle = Bundle { directory: self.dirs.staging(), spec: self.sandbox.spec.clone() };
+        match self.mode {
+            Mode::Serve => {}
+            Mode::Learn => self.learner = Some(Learner::new(&mut bundle.spec, self.sandbox)?),
+            Mode::Shell(command) => {
+                self.has_terminal = console::is_interactive();
+                put_shell(&mut bundle.spec, command, self.has_terminal)?;
+            }
+        }
+        Ok(bundle)
+    }
+
+    /// Clones the child, which goes on to build its walls. Also returns the pipe that has the server's stderr.
+    fn create_sandbox(&self, bundle: &Bundle, cgroup: Option<&Cgroup>) -> Result<(Server<'a>, File)> {
+        let mut masks = Masks::watch(self.sandbox, self.plan.is_install_step)?;
+        let (from_server, to_relay) = pipe_with(PipeFlags::CLOEXEC)?;
+        let options = LaunchOptions { cgroup, stderr: Some(to_relay), ..LaunchOptions::default() };
+        let mut container = Container::create(bundle, options)?;
+        // The kernel tends to put a new child on its parent's processor, where any work done here would hold it up.
+        container.await_network()?;
+        if let Some(masks) = &mut masks {
+            masks.start_helper()?;
+        }
+        if self.has_terminal || self.learner.is_some() {
+            container.await_walls()?;
+        }
+        if let (Some(learner), Some(listener)) = (&self.learner, container.listener.take()) {
+            learner.attend(listener)?;
+        }
+        let console = match container.terminal.take() {
+            Some(terminal) => Some(console::Relay::start(terminal)?),
+            None => None,
+        };
+        Ok((Server { container, console, masks }, from_server.into()))
+    }
+
+    /// Reads the secrets, measures the home and completes the masks. Also returns what the user has to be warned of.
+    fn prepare_start(
+        &self,
+        server: &mut Server,
+        secrets: Option<Pending>,
+        resources: &Accommodation,
+    ) -> Result<(Startup, Vec<String>)> {
+        let Self { plan, sandbox, dirs, .. } = self;
+        let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&resources.notice).cloned().collect();
+        let (lender, additions) = match secrets {
+            Some(secrets) => Some(secrets.lend(sandbox)?).unzip(),
+            None => (None, None),
+        };
+        let gate = Outside::prepare(&sandbox.network, lender, &mut warnings)?;
+        let home = if plan.is_install_step {
+            None
+        } else {
+            Some(HomeWatch::new(&plan.name, sandbox, &mut server.container, dirs, &mut warnings)?)
+        };
+        let masks_completed = match &mut server.masks {
+            Some(masks) => masks.complete(&mut server.container, &mut warnings),
+            None => Ok(()),
+        };
+        Ok((Startup { masks_completed, additions, gate, home }, warnings))
+    }
+
+    fn record_start(&self, has_limits: bool) -> Result<()> {
+        let Self { plan, sandbox, audit, mode, .. } = self;
+        if plan.is_install_step {
+            audit.record(Event::InstallStep { doing: &plan.identity.summary, network: &sandbox.network })?;
+        } else {
+            audit.record(Event::Start {
+                identity: &plan.identity,
+                read: sandbox.paths(Exposure::Read).collect(),
+                write: sandbox.paths(Exposure::Write).collect(),
+                env: &sandbox.passed_variables,
+                borrowed: sandbox.borrowing.as_ref().map(|borrowing| &borrowing.terms),
+                network: &sandbox.network,
+                limits: has_limits.then(|| sandbox.limits.into()),
+                shell: matches!(mode, Mode::Shell(_)),
+            })?;
+        }
+        for unseen in &sandbox.unseen_paths {
+            audit.record(Event::UnseenPath(unseen.into()))?;
+        }
+        Ok(())
+    }
+
+    /// Starts the server, and returns once it has ended. Nothing is left then that could write to `relay`.
+    fn serve(
+        &self,
+        mut server: Server,
+        Startup { masks_completed, additions, gate, home }: Startup,
+        inputs: Inputs,
+        cgroup: Option<&Cgroup>,
+        relay: &mut Relay,
+    ) -> (Result<u8>, Traffic) {
+        let mut gate = match masks_completed.and_then(|()| self.start(&mut server.container, additions, gate, relay)) {
+            Ok(gate) => gate,
+            Err(error) => return (Err(error), Traffic::new()),
+        };
+        // The server is running, so its start does not wait for these.
+        running::sweep(self.dirs);
+        if let Some(package) = &self.plan.package {
+            package.shelf.note_use();
+        }
+        let supervisor = Supervisor {
+            name: &self.plan.name,
+            container: &server.container,
+            cgroup,
+            limits: self.sandbox.limits,
+            reporter: &Reporter { log: self.audit.clone(), notices: relay.notices().clone() },
+            relay,
+            gate: &mut gate,
+            inputs,
+            console: server.console.as_ref(),
+            masks: server.masks.as_mut(),
+            home,
+        };
+        let status = supervisor.run_to_end();
+        let delivered = gate.finish();
+        (status.and_then(|status| delivered.map(|()| status)), gate.traffic())
+    }
+
+    /// Lets the server's program run, and opens its gate.
+    fn start(
+        &self,
+        container: &mut Container,
+        additions: Option<Additions>,
+        gate: Outside,
+        relay: &Relay,
+    ) -> Result<Gate> {
+        let sockets = container.start(additions.as_ref())?.context("the sandbox has no network")?;
+        drop(additions);
+        gate.open(sockets, self.plan, relay.notices(), self.audit, self.learner.clone())
+    }
+
+    fn report_exit(&self, exit: &Exit, cgroup: Option<&Cgroup>, relay: Relay) {
+        if let Some(learner) = &self.learner {
+            let mut lacks = learner.finish();
+            lacks.extend(exit.exceeded_limits(cgroup));
+            self.audit.record_or_say(Event::Lacked { lacks: &lacks }, relay.notices());
+        }
+        exit.record(self.audit, relay.notices());
+        let gives_hints = *self.mode == Mode::Serve && !self.plan.is_install_step;
+        relay.finish(
+            |suspected| if gives_hints { exit.hint(suspected, &self.plan.name, self.sandbox.limits) } else { None },
+        );
+    }
+}
+
+/// From here on a signal waits for the server, so that it does not leave a cgroup behind.
+fn block_signals() -> Result<SignalFd> {
+    let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
+    forwarded.thread_block()?;
+    Ok(SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?)
+}
+
+fn put_shell(spec: &mut Spec, command: &[String], has_terminal: bool) -> Result<()> {
+    let process = spec.process_mut().as_mut().context("the plan has no process")?;
+    process.set_args(Some(command.to_vec())).set_terminal(Some(has_terminal));
+    if has_terminal && let Ok(kind) = std::env::var("TERM") {
+        process.env_mut().get_or_insert_default().push(format!("TERM={kind}"));
+    }
+    Ok(())
 }
 
 /// The client must see the end of stdout when the server closes it, and the other way round.
@@ -133,56 +264,12 @@ fn release_streams() -> Result<()> {
     Ok(rustix::stdio::dup2_stdout(&null)?)
 }
 
-fn start_event<'a>(plan: &'a Plan, sandbox: &'a Sandbox, has_limits: bool, mode: &Mode) -> Event<'a> {
-    if plan.is_install_step {
-        return Event::InstallStep { doing: &plan.identity.summary, network: &sandbox.network };
-    }
-    Event::Start {
-        identity: &plan.identity,
-        read: sandbox.paths(Exposure::Read).collect(),
-        write: sandbox.paths(Exposure::Write).collect(),
-        env: &sandbox.passed_variables,
-        borrowed: sandbox.borrowing.as_ref().map(|borrowing| &borrowing.terms),
-        network: &sandbox.network,
-        limits: has_limits.then(|| sandbox.limits.into()),
-        shell: matches!(mode, Mode::Shell(_)),
-    }
-}
-
-/// What there is to say of a server that has ended.
-struct End {
-    status: u8,
-    seconds: f64,
-    usage: Option<Usage>,
-    traffic: BTreeMap<String, HostTraffic>,
-}
-
-impl End {
-    fn has_met(&self, count: fn(&Usage) -> Option<u64>) -> bool {
-        self.usage.as_ref().and_then(count) > Some(0)
-    }
-
-    fn events(&self) -> impl Iterator<Item = Event<'_>> {
-        let limits =
-            [("pids", self.has_met(|it| it.tasks_refused)), ("cpus", self.has_met(|it| it.cpu_throttled_periods))];
-        let Self { status, seconds, usage, traffic } = self;
-        let exit =
-            Event::Exit { status: *status, seconds: Some(*seconds), usage: usage.as_ref(), traffic: Some(traffic) };
-        limits.into_iter().filter(|(_, is_met)| *is_met).map(|(limit, _)| Event::LimitMet { limit }).chain([exit])
-    }
-
-    fn with_limits_met(&self, mut lacks: Vec<Lack>, cgroup: Option<&Cgroup>) -> Vec<Lack> {
-        lacks.extend((cgroup.and_then(Cgroup::out_of_memory) == Some(OutOfMemory::OwnLimit)).then_some(Lack::Memory));
-        lacks.extend(self.has_met(|it| it.tasks_refused).then_some(Lack::Tasks));
-        lacks
-    }
-
-    /// A higher status is Bulkhead's own, which has been explained, or a signal's. An abort is the server's doing.
-    fn hint(&self, said: Option<Wall>) -> Option<String> {
-        const ABORTED: u8 = 134;
-        let has_failed = (1..OWN_FAILURE).contains(&self.status) || self.status == ABORTED;
-        let counted = Wall::in_figures(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
-        (has_failed && self.seconds < suspect::START.as_secs_f64())
-            .then(|| suspect::hint(counted.or(said), self.status))
-    }
+fn open_inputs(resources: &Accommodation, signals: SignalFd, client: Client) -> Result<Inputs> {
+    // Without it, `stats` shows no traffic.
+    let counter = Counter::open(&resources.record).ok();
+    let memory_alarm = match &resources.cgroup {
+        Some(cgroup) if !cgroup.is_v2() => Some(cgroup.memory_alarm()?),
+        _ => None,
+    };
+    Ok(Inputs { signals, client: client.pidfd, counter, memory_alarm })
 }

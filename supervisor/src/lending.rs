@@ -22,7 +22,7 @@ pub struct Pending<'a> {
 }
 
 impl<'a> Pending<'a> {
-    /// A password manager may prompt, so this comes while signals still end the launcher.
+    /// Runs each `secret_command`, which may prompt.
     pub fn open(borrowing: &'a Borrowing) -> Result<Self> {
         let open = |(name, source): (&String, &SecretSource)| match source {
             SecretSource::Variable(_) => Ok(None),

@@ -10,11 +10,13 @@ pub mod running;
 pub mod stderr;
 
 mod client;
+mod exit;
 mod gate;
 mod launch;
 mod learn;
 mod lending;
 mod masks;
+mod poll;
 mod progress;
 mod state;
 mod step_channel;

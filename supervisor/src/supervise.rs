@@ -1,6 +1,6 @@
 //! Waits for whatever can end a server. While nothing happens, it does not wake.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,15 +10,14 @@ use bulkhead_shim::cgroup::{Cgroup, OutOfMemory};
 use bulkhead_shim::{Container, console};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
 
+use crate::OWN_FAILURE;
 use crate::audit::{Event, Reporter};
 use crate::homes::HomeWatch;
 use crate::masks::{Breach, Masks};
+use crate::poll::wait_for;
 use crate::running::Counter;
 use crate::stderr::Relay;
-use crate::{Client, OWN_FAILURE};
 
 /// How long a server has between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(2);
@@ -36,92 +35,176 @@ pub struct Supervisor<'a, 'plan> {
     pub reporter: &'a Reporter,
     pub relay: &'a mut Relay,
     pub gate: &'a mut Gate,
-    pub counter: Option<Counter>,
+    pub inputs: Inputs,
     pub console: Option<&'a console::Relay>,
     pub masks: Option<&'a mut Masks<'plan>>,
     pub home: Option<HomeWatch>,
 }
 
+/// The descriptors that only the supervisor's loop reads.
+pub struct Inputs {
+    pub signals: SignalFd,
+    /// The client's pidfd, until it has died.
+    pub client: Option<OwnedFd>,
+    pub counter: Option<Counter>,
+    /// Only on cgroup v1, where the kernel kills one process at the limit, and not the whole server.
+    pub memory_alarm: Option<OwnedFd>,
+}
+
+/// What wakes the loop.
+#[derive(Clone, Copy, PartialEq)]
+enum Wake {
+    ServerEnded,
+    Signal,
+    ClientDied,
+    MemoryAlarm,
+    /// Something has changed in a folder that holds protected files.
+    FolderChanged,
+    StatsRequest,
+    /// The server has used the network for the first time, so the gate needs its thread.
+    FirstNetworkUse,
+    /// The same for stderr and its relay.
+    FirstStderrUse,
+}
+
+/// What the loop has to come back to, even if nothing wakes it.
+#[derive(Default)]
+struct Timers {
+    kill_at: Option<Instant>,
+    check_memory_until: Option<Instant>,
+    /// The gate or the relay could not start its thread.
+    retry_thread: bool,
+}
+
 impl Supervisor<'_, '_> {
-    pub fn run_to_end(&mut self, signals: SignalFd, client: Client, memory_alarm: Option<OwnedFd>) -> Result<u8> {
-        let mut verdict = self.await_end(&signals, client.pidfd, memory_alarm);
+    pub fn run_to_end(mut self) -> Result<u8> {
+        let mut verdict = self.await_end();
         self.container.signal(Signal::SIGKILL)?;
         let own_status = self.container.wait()?;
         if let (Ok(None), Some(masks)) = (&verdict, &mut self.masks) {
-            verdict = masks.finish(self.reporter).map(|breach| breach.map(|breach| self.report_breach(&breach)));
+            verdict = match masks.finish(self.reporter) {
+                Ok(Some(breach)) => Ok(Some(self.report_breach(&breach))),
+                Ok(None) => Ok(None),
+                Err(error) => Err(error),
+            };
         }
-        let out_of_disk = self.home.take().is_some_and(|home| home.finish(self.reporter)).then_some(KILLED);
-        let out_of_memory = self.cgroup.and_then(Cgroup::out_of_memory).map(|cause| self.report_memory(cause));
-        Ok(out_of_memory.or(out_of_disk).or(verdict?).unwrap_or(own_status))
+        let mut is_over_limit = false;
+        if let Some(home) = self.home.take() {
+            is_over_limit = home.finish(self.reporter);
+        }
+        if let Some(cause) = self.cgroup.and_then(Cgroup::out_of_memory) {
+            self.report_memory(cause);
+            is_over_limit = true;
+        }
+        let status = verdict?.unwrap_or(own_status);
+        Ok(if is_over_limit { KILLED } else { status })
     }
 
     /// Returns when the server has ended or has to, with the status to give if that is not the server's own.
-    fn await_end(
-        &mut self,
-        signals: &SignalFd,
-        mut client: Option<OwnedFd>,
-        memory_alarm: Option<OwnedFd>,
-    ) -> Result<Option<u8>> {
-        let (mut kill_at, mut check_memory_until) = (None::<Instant>, None::<Instant>);
-        let mut lacks_thread = false;
+    fn await_end(&mut self) -> Result<Option<u8>> {
+        let mut timers = Timers::default();
         loop {
-            let now = Instant::now();
-            check_memory_until = check_memory_until.filter(|until| now < *until);
-            let timeouts = [
-                kill_at.map(|at| at.saturating_duration_since(now)),
-                check_memory_until.map(|_| MEMORY_CHECKS.0),
-                lacks_thread.then_some(THREAD_RETRY),
-                self.home.as_mut().and_then(|home| home.begin_when_due(self.container, self.reporter)),
-                self.masks.as_ref().and_then(|masks| masks.next_work()),
-            ];
-            let sources = [
-                Some(self.container.as_fd()),
-                Some(signals.as_fd()),
-                client.as_ref().map(AsFd::as_fd),
-                memory_alarm.as_ref().map(AsFd::as_fd),
-                self.masks.as_ref().map(|masks| masks.as_fd()),
-                self.counter.as_ref().map(|counter| counter.0.as_fd()),
-                self.gate.bell().filter(|_| !lacks_thread),
-                self.relay.bell().filter(|_| !lacks_thread),
-            ];
-            let [ended, signalled, client_died, alarmed, changed, asked, dialled, wrote] =
-                readable(sources, timeouts.into_iter().flatten().min())?;
-
-            if !ended && let Some(status) = self.keep_masks(changed)? {
+            let events = self.wait(&mut timers)?;
+            let has_ended = events.contains(&Wake::ServerEnded);
+            // First, since a protected file may be without its mask.
+            if !has_ended && let Some(status) = self.keep_masks(events.contains(&Wake::FolderChanged))? {
                 return Ok(Some(status));
             }
-            dialled.then(|| self.gate.wake()).transpose()?;
-            wrote.then(|| self.relay.wake());
-            lacks_thread = dialled && self.gate.bell().is_some() || wrote && self.relay.bell().is_some();
-            if let Some(counter) = self.counter.as_ref().filter(|_| asked) {
+            timers.retry_thread = self.start_threads(&events)?;
+            if events.contains(&Wake::StatsRequest)
+                && let Some(counter) = &self.inputs.counter
+            {
                 counter.answer(&self.gate.traffic());
             }
-            if let Some(alarm) = memory_alarm.as_ref().filter(|_| alarmed) {
+            if events.contains(&Wake::MemoryAlarm)
+                && let Some(alarm) = &self.inputs.memory_alarm
+            {
                 rustix::io::read(alarm, &mut [0; 8])?;
-                check_memory_until = Some(Instant::now() + MEMORY_CHECKS.1);
+                timers.check_memory_until = Some(Instant::now() + MEMORY_CHECKS.1);
             }
-            let met_limit = check_memory_until.is_some() && self.cgroup.and_then(Cgroup::out_of_memory).is_some();
-            if ended || met_limit || kill_at.is_some_and(|at| at <= Instant::now()) {
+            if has_ended || self.must_be_killed(&timers) {
                 return Ok(None);
             }
-            let received = if signalled { signals.read_signal()? } else { None };
-            let received = received.map(|info| Signal::try_from(info.ssi_signo.cast_signed())).transpose()?;
-            for signal in received.into_iter().chain(client.take_if(|_| client_died).map(|_| Signal::SIGTERM)) {
-                match self.console {
-                    Some(console) if signal == Signal::SIGWINCH => console.resize(),
-                    _ => self.container.signal(signal)?,
-                }
-                kill_at = kill_at.or((signal == Signal::SIGTERM).then(|| Instant::now() + GRACE));
+            if events.contains(&Wake::Signal)
+                && let Some(info) = self.inputs.signals.read_signal()?
+            {
+                self.forward(Signal::try_from(info.ssi_signo.cast_signed())?, &mut timers)?;
+            }
+            if events.contains(&Wake::ClientDied) {
+                self.inputs.client = None;
+                self.forward(Signal::SIGTERM, &mut timers)?;
             }
         }
+    }
+
+    /// Sleeps until something happens, or a timer is due.
+    fn wait(&mut self, timers: &mut Timers) -> Result<Vec<Wake>> {
+        let now = Instant::now();
+        if timers.check_memory_until.is_some_and(|until| until <= now) {
+            timers.check_memory_until = None;
+        }
+        let home_watch_due = match &mut self.home {
+            Some(home) => home.begin_when_due(self.container, self.reporter),
+            None => None,
+        };
+        let timeouts = [
+            timers.kill_at.map(|at| at.saturating_duration_since(now)),
+            timers.check_memory_until.map(|_| MEMORY_CHECKS.0),
+            timers.retry_thread.then_some(THREAD_RETRY),
+            home_watch_due,
+            self.masks.as_ref().and_then(|masks| masks.next_work()),
+        ];
+        // These stay readable until their thread runs, so the loop would spin.
+        let (gate, relay) = if timers.retry_thread { (None, None) } else { (self.gate.bell(), self.relay.bell()) };
+        let sources = [
+            (Wake::ServerEnded, Some(self.container.as_fd())),
+            (Wake::Signal, Some(self.inputs.signals.as_fd())),
+            (Wake::ClientDied, self.inputs.client.as_ref().map(AsFd::as_fd)),
+            (Wake::MemoryAlarm, self.inputs.memory_alarm.as_ref().map(AsFd::as_fd)),
+            (Wake::FolderChanged, self.masks.as_ref().map(|masks| masks.as_fd())),
+            (Wake::StatsRequest, self.inputs.counter.as_ref().map(|counter| counter.0.as_fd())),
+            (Wake::FirstNetworkUse, gate),
+            (Wake::FirstStderrUse, relay),
+        ];
+        wait_for(&sources, timeouts.into_iter().flatten().min())
+    }
+
+    /// Returns whether a thread that is needed could not be started.
+    fn start_threads(&mut self, events: &[Wake]) -> Result<bool> {
+        let mut is_missing = false;
+        if events.contains(&Wake::FirstNetworkUse) {
+            self.gate.wake()?;
+            is_missing |= self.gate.bell().is_some();
+        }
+        if events.contains(&Wake::FirstStderrUse) {
+            self.relay.wake();
+            is_missing |= self.relay.bell().is_some();
+        }
+        Ok(is_missing)
+    }
+
+    fn must_be_killed(&self, timers: &Timers) -> bool {
+        let met_limit = timers.check_memory_until.is_some() && self.cgroup.and_then(Cgroup::out_of_memory).is_some();
+        met_limit || timers.kill_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    fn forward(&self, signal: Signal, timers: &mut Timers) -> Result<()> {
+        match self.console {
+            Some(console) if signal == Signal::SIGWINCH => console.resize(),
+            _ => self.container.signal(signal)?,
+        }
+        if signal == Signal::SIGTERM && timers.kill_at.is_none() {
+            timers.kill_at = Some(Instant::now() + GRACE);
+        }
+        Ok(())
     }
 
     /// Returns a status if the server has to end.
     fn keep_masks(&mut self, has_changes: bool) -> Result<Option<u8>> {
-        let Some(masks) = self.masks.as_mut().filter(|masks| has_changes || masks.next_work() == Some(Duration::ZERO))
-        else {
+        let Some(masks) = &mut self.masks else { return Ok(None) };
+        if !has_changes && masks.next_work() != Some(Duration::ZERO) {
             return Ok(None);
-        };
+        }
         match masks.attend(self.reporter) {
             Ok(None) => Ok(None),
             Ok(Some(breach)) => {
@@ -142,7 +225,7 @@ impl Supervisor<'_, '_> {
         OWN_FAILURE
     }
 
-    fn report_memory(&self, cause: OutOfMemory) -> u8 {
+    fn report_memory(&self, cause: OutOfMemory) {
         let limit = self.limits.memory;
         self.reporter.say(&match cause {
             OutOfMemory::OwnLimit => format!(
@@ -155,14 +238,5 @@ impl Supervisor<'_, '_> {
             ),
         });
         self.reporter.record(Event::OutOfMemory);
-        KILLED
     }
-}
-
-pub fn readable<const N: usize>(sources: [Option<BorrowedFd>; N], timeout: Option<Duration>) -> Result<[bool; N]> {
-    let mut polled: Vec<PollFd> = sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    let timeout = timeout.map(Timespec::try_from).transpose()?;
-    retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
-    let mut results = polled.iter().map(|fd| !fd.revents().is_empty());
-    Ok(sources.map(|source| source.is_some() && results.next() == Some(true)))
 }

@@ -19,7 +19,7 @@ use super::files::Contents;
 use super::limit::{DiskLimit, Excess, Size};
 use super::lost_writes::LostWrites;
 use crate::audit::{Event, Reporter};
-use crate::supervise::readable;
+use crate::poll::wait_for;
 
 /// Closing a watch takes the kernel longer than a whole launch, so a server that ends sooner than this gets none.
 const DELAY: Duration = Duration::from_millis(100);
@@ -35,6 +35,13 @@ pub struct HomeWatch {
     inspector: Arc<Mutex<Inspector>>,
     due: Instant,
     thread: Option<JoinHandle<()>>,
+}
+
+/// What wakes the thread that watches.
+#[derive(Clone, Copy, PartialEq)]
+enum Wake {
+    ServerEnded,
+    HomeChanged,
 }
 
 struct Inspector {
@@ -176,12 +183,13 @@ fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
         // What was written to a folder before it was watched shows only in another look.
         let mut has_changed = has_new;
         while !has_changed {
-            let sources = [Some(server.as_fd()), inotify.as_ref().map(AsFd::as_fd)];
-            let Ok([ended, changed]) = readable(sources, (!is_complete).then_some(POLL)) else { break };
-            if ended {
+            let sources =
+                [(Wake::ServerEnded, Some(server.as_fd())), (Wake::HomeChanged, inotify.as_ref().map(AsFd::as_fd))];
+            let Ok(events) = wait_for(&sources, (!is_complete).then_some(POLL)) else { break };
+            if events.contains(&Wake::ServerEnded) {
                 return;
             }
-            has_changed = changed
+            has_changed = events.contains(&Wake::HomeChanged)
                 || watched.is_empty()
                 || inspector.limit.space().free_bytes.abs_diff(free_bytes) > NOTABLE_BYTES;
         }
@@ -195,5 +203,5 @@ fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
 }
 
 fn has_ended(server: &OwnedFd, within: Duration) -> bool {
-    matches!(readable([Some(server.as_fd())], Some(within)), Ok([true]))
+    wait_for(&[(Wake::ServerEnded, Some(server.as_fd()))], Some(within)).is_ok_and(|events| !events.is_empty())
 }

@@ -87,8 +87,8 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    /// Adds the stand-ins, before the server starts. Returns what the user has to be told.
-    pub fn complete(&mut self, container: &mut Container) -> Result<Vec<String>> {
+    /// Adds the stand-ins, before the server starts. What the user has to be told goes to `warnings`.
+    pub fn complete(&mut self, container: &mut Container, warnings: &mut Vec<String>) -> Result<()> {
         self.survey = self.surveyor.first();
         let planned = self.survey.covers.clone();
         self.mounts()?.helper.join(container)?;
@@ -101,7 +101,8 @@ impl<'a> Masks<'a> {
         self.mounts()?.add(&covers)?;
         self.mounts()?.add(&stand_ins)?;
         self.history.guarded.extend(covers.into_keys());
-        Ok(self.notices.all_new(&mut self.survey))
+        warnings.extend(self.notices.all_new(&mut self.survey));
+        Ok(())
     }
 
     /// How soon [`Self::attend`] has work to do, if nothing more changes.

@@ -1,0 +1,18 @@
+//! Waits for the first of several descriptors.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
+
+/// Each source is an event, and the descriptor that becomes readable when it happens. One without a descriptor is left
+/// out. Returns the events that have happened, which are none after a timeout.
+pub fn wait_for<E: Copy>(sources: &[(E, Option<BorrowedFd>)], timeout: Option<Duration>) -> Result<Vec<E>> {
+    let (events, mut polled): (Vec<E>, Vec<PollFd>) =
+        sources.iter().filter_map(|(event, fd)| Some((*event, PollFd::new(fd.as_ref()?, PollFlags::IN)))).unzip();
+    let timeout = timeout.map(Timespec::try_from).transpose()?;
+    retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
+    Ok(events.into_iter().zip(polled).filter(|(_, fd)| !fd.revents().is_empty()).map(|(event, _)| event).collect())
+}
