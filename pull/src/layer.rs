@@ -44,9 +44,9 @@ struct Place {
 }
 
 /// Fails once it has given as many bytes as the cell allows.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+struct LimitedReader<'a, R>(R, &'a Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(length as u64);
@@ -81,7 +81,7 @@ impl Tree {
         let damaged = "one of its layers is damaged\n  build the image anew";
         // Headers and padding count for nothing below, so the stream has a bound of its own.
         let allowance = Cell::new(MAX_HEADERS);
-        for entry in Archive::new(Rationed(plain.take(2 * MAX_BYTES), &allowance)).entries().context(damaged)? {
+        for entry in Archive::new(LimitedReader(plain.take(2 * MAX_BYTES), &allowance)).entries().context(damaged)? {
             let mut entry = entry.context(damaged)?;
             allowance.set(u64::MAX);
             (self.bytes, self.entries) = (self.bytes.saturating_add(entry.size()), self.entries + 1);

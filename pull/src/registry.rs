@@ -31,7 +31,7 @@ pub struct Repository {
     reference: Reference,
     login: RegistryAuth,
     /// What the reference names: an image's manifest, or an index of them.
-    top: Vec<u8>,
+    raw_manifest: Vec<u8>,
 }
 
 fn login() -> RegistryAuth {
@@ -50,7 +50,7 @@ pub fn redact(text: &str) -> String {
 }
 
 impl Repository {
-    /// Also returns the digest of what `reference` names now. The login is used only if it is needed.
+    /// Also returns the digest of what `reference` names now. Credentials are used only if they are needed.
     pub async fn open(reference: &str) -> Result<(Self, String)> {
         match Self::open_as(reference, RegistryAuth::Anonymous).await {
             Err(_) if login() != RegistryAuth::Anonymous => Self::open_as(reference, login()).await,
@@ -68,8 +68,8 @@ impl Repository {
             let (connect_timeout, read_timeout) = (Some(Duration::from_secs(15)), Some(Duration::from_secs(120)));
             let client =
                 Client::try_from(ClientConfig { protocol, connect_timeout, read_timeout, ..Default::default() })?;
-            let (top, digest) = client.pull_manifest_raw(&reference, &login, &KINDS_OF_MANIFEST).await?;
-            Ok((client, top.to_vec(), digest))
+            let (raw_manifest, digest) = client.pull_manifest_raw(&reference, &login, &KINDS_OF_MANIFEST).await?;
+            Ok((client, raw_manifest.to_vec(), digest))
         };
         // As with Docker, only a registry on this machine may do without TLS.
         let is_local = ["localhost", "127.0.0.1"].contains(&reference.registry().split(':').next().unwrap_or_default());
@@ -77,18 +77,18 @@ impl Repository {
             Err(OciDistributionError::RequestError(_)) if is_local => attempt(ClientProtocol::Http).await,
             other => other,
         };
-        let (client, top, digest) = answer.map_err(|error| explain(error, &reference))?;
+        let (client, raw_manifest, digest) = answer.map_err(|error| explain(error, &reference))?;
         ensure!(
-            top.len() as u64 <= MAX_CONFIG,
+            raw_manifest.len() as u64 <= MAX_CONFIG,
             "its manifest is larger than {} MiB\n  build the image anew",
             MAX_CONFIG >> 20
         );
-        Ok((Self { client, reference, login, top }, digest))
+        Ok((Self { client, reference, login, raw_manifest }, digest))
     }
 
     pub async fn manifest_for_this_machine(&self) -> Result<OciImageManifest> {
         let unknown = "the registry's answer is no manifest that is known here\n  build the image anew";
-        let manifest = match serde_json::from_slice(&self.top).context(unknown)? {
+        let manifest = match serde_json::from_slice(&self.raw_manifest).context(unknown)? {
             OciManifest::Image(manifest) => manifest,
             OciManifest::ImageIndex(index) => {
                 let fits = |entry: &&manifest::ImageIndexEntry| {

@@ -8,16 +8,16 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use rustix::fs::{FileType, fstat};
 
-use crate::cgroup::{Cgroup, Entrance};
+use crate::cgroup::{Cgroup, CgroupFds};
 use crate::config::{Config, Namespaces, Process};
-use crate::handshake::{self, Channel, Order, Report};
+use crate::handshake::{self, Channel, Report, Request};
 use crate::hooks::{Hooks, Stage};
 use crate::init::Program;
 use crate::network::Intercepted;
 use crate::outer_proc::OuterProc;
 use crate::process::Handle;
 use crate::seccomp::Agent;
-use crate::setup::{self, Surroundings};
+use crate::setup::{self, ChildContext};
 use crate::{Additions, Bundle, init, spawn, sys};
 
 /// The signals that init passes on to its child.
@@ -73,9 +73,9 @@ impl Container {
         ensure!(!has_limits || options.cgroup.is_some(), "the config has `linux.resources`, but no cgroup was made");
         let mut flags = config.namespaces.made_by_clone();
         flags.set(CloneFlags::CLONE_NEWNET, flags.contains(CloneFlags::CLONE_NEWNET) && !config.makes_network_later());
-        let entrance = options.cgroup.map(Cgroup::entrance).transpose()?.unwrap_or_default();
-        let walls = |around: &mut Surroundings| setup::build_walls(&config, around);
-        let mut container = Self::launch(&config.namespaces, flags, &config.process, entrance, options, walls)?;
+        let cgroup_fds = options.cgroup.map(Cgroup::open_fds).transpose()?.unwrap_or_default();
+        let walls = |child: &mut ChildContext| setup::build_walls(&config, child);
+        let mut container = Self::launch(&config.namespaces, flags, &config.process, cgroup_fds, options, walls)?;
 
         if let Some(maps) = config.id_maps.as_ref().filter(|maps| !maps.are_the_callers_own()) {
             maps.write_for(container.pid())?;
@@ -90,11 +90,11 @@ impl Container {
         namespaces: &Namespaces,
         process: &Process,
         hooks: Hooks,
-        entrance: Entrance,
+        cgroup_fds: CgroupFds,
         options: LaunchOptions,
     ) -> Result<Self> {
-        let walls = |around: &mut Surroundings| setup::join_walls(process, around);
-        let mut joined = Self::launch(namespaces, CloneFlags::empty(), process, entrance, options, walls)?;
+        let walls = |child: &mut ChildContext| setup::join_walls(process, child);
+        let mut joined = Self::launch(namespaces, CloneFlags::empty(), process, cgroup_fds, options, walls)?;
         joined.hooks = Some(hooks);
         Ok(joined)
     }
@@ -103,9 +103,9 @@ impl Container {
         namespaces: &Namespaces,
         flags: CloneFlags,
         process: &Process,
-        entrance: Entrance,
+        cgroup_fds: CgroupFds,
         options: LaunchOptions,
-        walls: impl FnOnce(&mut Surroundings) -> Result<Program<'c>>,
+        walls: impl FnOnce(&mut ChildContext) -> Result<Program<'c>>,
     ) -> Result<Self> {
         for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
             ensure!(
@@ -118,17 +118,17 @@ impl Container {
 
         let (ours, theirs) = Channel::pair()?;
         let launchers_end = ours.as_fd().as_raw_fd().cast_unsigned();
-        let (proc, entrance) = (OuterProc::open()?, &entrance);
-        let handle = spawn::spawn(namespaces, flags, &process.limits, entrance.unified(), move |so_far| {
-            let mut around = Surroundings { launcher: &theirs, proc: &proc, entrance, options };
+        let (proc, cgroup_fds) = (OuterProc::open()?, &cgroup_fds);
+        let handle = spawn::spawn(namespaces, flags, &process.limits, cgroup_fds.unified(), move |so_far| {
+            let mut child = ChildContext { launcher: &theirs, proc: &proc, cgroup_fds, options };
             let program = so_far
                 .and_then(|()| {
                     sys::close_range(launchers_end, launchers_end).context("cannot close the launcher's descriptors")
                 })
-                .and_then(|()| walls(&mut around));
-            let status = init::run(program, around.options.start_signal.as_ref(), &theirs);
+                .and_then(|()| walls(&mut child));
+            let status = init::run(program, child.options.start_signal.as_ref(), &theirs);
             // Their descriptors may have been closed already, and the process ends here.
-            std::mem::forget(around);
+            std::mem::forget(child);
             std::mem::forget(proc);
             status
         })?;
@@ -151,7 +151,7 @@ impl Container {
 
     fn proceed(&self) -> Result<()> {
         // If the child has failed, this does too, and the child's report says why.
-        let _ = self.channel()?.send(&Order::Proceed, &[]);
+        let _ = self.channel()?.send(&Request::Proceed, &[]);
         Ok(())
     }
 
@@ -208,7 +208,7 @@ impl Container {
     pub fn open_inside(&mut self, paths: &[&Path]) -> Result<Vec<OwnedFd>> {
         self.await_walls()?;
         let channel = self.channel()?;
-        channel.send(&Order::Open { paths: paths.iter().map(|path| path.to_path_buf()).collect() }, &[])?;
+        channel.send(&Request::Open { paths: paths.iter().map(|path| path.to_path_buf()).collect() }, &[])?;
         match channel.receive()? {
             Some((Report::Opened, files)) if files.len() == paths.len() => Ok(files),
             Some((Report::SetupFailed(message), _)) => bail!(message),
@@ -223,7 +223,7 @@ impl Container {
         if self.hooks.as_ref().is_some_and(Hooks::interrupt_set_up) {
             self.await_walls()?;
         }
-        let _ = self.channel()?.send(&Order::Start, additions.map(handshake::pack).transpose()?.as_slice());
+        let _ = self.channel()?.send(&Request::Start, additions.map(handshake::pack).transpose()?.as_slice());
         self.await_program()?;
         Ok(self.channel.take().and_then(|channel| Intercepted::new(std::mem::take(&mut self.sockets), channel)))
     }
@@ -235,7 +235,7 @@ impl Container {
     }
 
     /// Closes the sockets that were made for a gate, so that the container is refused at once and does not wait for one.
-    pub(crate) fn forgo_gate(&mut self) {
+    pub(crate) fn close_gate_sockets(&mut self) {
         self.sockets.clear();
     }
 

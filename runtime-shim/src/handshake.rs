@@ -25,7 +25,7 @@ const MAX_DESCRIPTORS: usize = 253;
 
 /// From the launcher.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum Request {
     /// The launcher has done its part: the id maps, or its hooks.
     Proceed,
     /// [`crate::Additions`] may come with it.
@@ -42,7 +42,7 @@ pub enum Order {
 /// From the child.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// From the usher, who has made the child.
+    /// From the intermediate process, which has made the child.
     Made {
         pid: i32,
     },
@@ -113,7 +113,7 @@ impl Channel {
     }
 
     pub fn await_go_ahead(&self) -> Result<()> {
-        ensure!(matches!(self.receive()?, Some((Order::Proceed, _))), "the launcher has given up");
+        ensure!(matches!(self.receive()?, Some((Request::Proceed, _))), "the launcher has given up");
         Ok(())
     }
 

@@ -18,7 +18,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{WaitOptions, wait};
 
 use crate::config::Process;
-use crate::handshake::{self, Channel, Order, Report};
+use crate::handshake::{self, Channel, Report, Request};
 use crate::hooks::{Hooks, Stage};
 use crate::program::{self, CannotRun};
 use crate::{Additions, FORWARDED_SIGNALS, accounts, network, sys};
@@ -70,7 +70,7 @@ impl<'a> Program<'a> {
         launcher.send(&Report::Waiting, &[])?;
         match start_signal {
             Some(signal) => drop(retry_on_intr(|| rustix::io::read(signal, &mut [0]))?),
-            None => self.await_order(launcher)?,
+            None => self.await_start_request(launcher)?,
         }
         self.hooks.iter().try_for_each(|hooks| hooks.run(Stage::StartContainer, std::process::id().cast_signed()))?;
         let cannot_run = |errno: nix::Error| CannotRun::after_exec(as_path(&self.path), &errno.into());
@@ -91,11 +91,11 @@ impl<'a> Program<'a> {
         Ok((child, signals))
     }
 
-    fn await_order(&mut self, launcher: &Channel) -> Result<()> {
+    fn await_start_request(&mut self, launcher: &Channel) -> Result<()> {
         let packed = loop {
             match launcher.receive()? {
-                Some((Order::Start, packed)) => break packed,
-                Some((Order::Open { paths }, _)) => {
+                Some((Request::Start, packed)) => break packed,
+                Some((Request::Open { paths }, _)) => {
                     let open =
                         |path: &PathBuf| File::open(path).with_context(|| format!("cannot open {}", path.display()));
                     let files = paths.iter().map(|path| open(path).map(OwnedFd::from));
@@ -146,7 +146,7 @@ fn supervise(child: Pid, signals: &SignalFd, launcher: &Channel) -> Result<u8> {
         retry_on_intr(|| poll(&mut sources, None))?;
         if sources[0].revents().is_empty() {
             match launcher.receive()? {
-                Some((Order::MakeSocket { ipv6 }, _)) => {
+                Some((Request::MakeSocket { ipv6 }, _)) => {
                     launcher.send(&Report::Sockets, network::tcp_socket(ipv6).ok().as_slice())?
                 }
                 _ => sources.truncate(1),

@@ -84,7 +84,7 @@ fn launch(record: &mut Record, bundle: Bundle, cgroup: &Cgroup, options: LaunchO
     let mut container = Container::create(&bundle, LaunchOptions { cgroup: Some(cgroup), start_signal, ..options })?;
     record.complete(container.pid(), cgroup.clone(), bundle.spec)?;
     container.await_walls()?;
-    container.forgo_gate();
+    container.close_gate_sockets();
     Ok(container)
 }
 
@@ -139,7 +139,7 @@ impl Record {
     }
 
     pub fn delete(&self, force: bool, warn: impl FnMut(anyhow::Error)) -> Result<()> {
-        let (status, sighting) = self.status()?;
+        let (status, process_state) = self.status()?;
         ensure!(
             force || [Status::Stopped, Status::Created].contains(&status),
             "cannot delete container {} that is not stopped: {}\n  kill it first, or pass --force",
@@ -149,7 +149,7 @@ impl Record {
         if status != Status::Stopped && self.made.is_some() {
             self.kill(libc::SIGKILL, false).or_else(|error| self.has_stopped()?.then_some(()).ok_or(error))?;
         }
-        if let Sighting::Alive(process) = sighting {
+        if let Sighting::Alive(process) = process_state {
             ensure!(process.ends_within(Some(TIME_TO_DIE))?, "the container's process will not end\n  try again");
         }
         // A server's launcher reads the cgroup's totals, and then cleans up.
@@ -198,7 +198,7 @@ impl Record {
         let (start_signal, mut go) = std::io::pipe()?;
         go.write_all(b"\n")?;
         let options = LaunchOptions { start_signal: Some(start_signal.into()), ..options };
-        Container::join(&namespaces, &process, hooks, cgroup.entrance()?, options)
+        Container::join(&namespaces, &process, hooks, cgroup.open_fds()?, options)
     }
 }
 

@@ -167,14 +167,14 @@ impl Record {
         Ok(paths.into_iter().filter_map(|path| Self::read(path).transpose()))
     }
 
-    /// Removes the records that were never finished, and gives each server whose launcher has died to `bury`.
-    pub fn sweep(root: &Path, bury: impl Fn(&Self)) {
+    /// Removes the records that were never finished, and gives each server whose launcher has died to `on_abandoned`.
+    pub fn sweep(root: &Path, on_abandoned: impl Fn(&Self)) {
         for path in paths(root).unwrap_or_default() {
             // The lock is kept, so that a launcher which has only just made the file waits for the outcome.
             let Some(_lock) = File::open(&path).ok().filter(|file| file.try_lock().is_ok()) else { continue };
             match Self::read(path.clone()) {
                 Ok(None) => drop(std::fs::remove_file(path)),
-                Ok(Some(record)) if record.summary.server.is_some() => bury(&record),
+                Ok(Some(record)) if record.summary.server.is_some() => on_abandoned(&record),
                 _ => {}
             }
         }
@@ -239,8 +239,8 @@ impl Record {
         let Some(made) = &self.made else {
             return Ok((if self.has_launcher() { Status::Creating } else { Status::Stopped }, Sighting::Gone));
         };
-        let sighting = made.process.look_up()?;
-        let is_gone = match sighting {
+        let process_state = made.process.look_up()?;
+        let is_gone = match process_state {
             Sighting::Alive(_) => false,
             Sighting::Gone => true,
             Sighting::OutOfSight if self.summary.server.is_some() => !self.has_launcher(),
@@ -252,6 +252,6 @@ impl Record {
             false if self.start_signal().exists() => Status::Created,
             false => Status::Running,
         };
-        Ok((status, sighting))
+        Ok((status, process_state))
     }
 }

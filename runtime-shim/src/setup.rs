@@ -8,7 +8,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use rustix::fs::Mode;
 use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal, setsid};
 
-use crate::cgroup::Entrance;
+use crate::cgroup::CgroupFds;
 use crate::config::{Config, Process};
 use crate::diagnosis::{Step, explain};
 use crate::handshake::{Channel, Report};
@@ -19,23 +19,23 @@ use crate::terminal::Terminal;
 use crate::{LaunchOptions, Root, init, landlock, network, rootfs, sys};
 
 /// What the child has from its launcher.
-pub struct Surroundings<'a> {
+pub struct ChildContext<'a> {
     pub launcher: &'a Channel,
     pub proc: &'a OuterProc,
-    pub entrance: &'a Entrance,
+    pub cgroup_fds: &'a CgroupFds,
     pub options: LaunchOptions<'a>,
 }
 
 /// Every step, in order. If one fails, the program never runs.
-pub fn build_walls<'c>(config: &'c Config, around: &mut Surroundings) -> Result<Program<'c>> {
-    let (process, launcher) = (&config.process, around.launcher);
-    leave_launcher(around)?;
+pub fn build_walls<'c>(config: &'c Config, child: &mut ChildContext) -> Result<Program<'c>> {
+    let (process, launcher) = (&config.process, child.launcher);
+    leave_launcher(child)?;
     match &config.id_maps {
         Some(maps) if maps.are_the_callers_own() => maps.write_own()?,
         Some(_) => launcher.await_go_ahead()?,
         None => {}
     }
-    finish_namespaces(config, around.proc)?;
+    finish_namespaces(config, child.proc)?;
     // From here on nothing inside can read this process's memory or descriptors, or reach its binary. A rootless
     // container that has yet to start is the exception: it is empty, and its owner's hooks have to get in.
     let is_empty_and_rootless = !process.init
@@ -45,7 +45,7 @@ pub fn build_walls<'c>(config: &'c Config, around: &mut Surroundings) -> Result<
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
     let tree = network::set_up_during(config, launcher, || rootfs::build(&config.layout, &process.privileges))?;
-    config.sysctls.iter().try_for_each(|(path, value)| around.proc.write(path, value))?;
+    config.sysctls.iter().try_for_each(|(path, value)| child.proc.write(path, value))?;
     let terminal = process.terminal.map(|size| Terminal::open(&tree.root, size, launcher)).transpose()?;
     terminal.iter().try_for_each(|terminal| tree.add_console(terminal))?;
 
@@ -55,43 +55,43 @@ pub fn build_walls<'c>(config: &'c Config, around: &mut Surroundings) -> Result<
         config.hooks.run(Stage::CreateContainer, std::process::id().cast_signed())?;
     }
     tree.seal_and_enter(&config.layout)?;
-    Ok(confine(process, terminal, around)?.after_hooks(&config.hooks))
+    Ok(confine(process, terminal, child)?.after_hooks(&config.hooks))
 }
 
 /// The same for a process that has been born into a container's namespaces.
-pub fn join_walls<'c>(process: &Process, around: &mut Surroundings) -> Result<Program<'c>> {
-    leave_launcher(around)?;
+pub fn join_walls<'c>(process: &Process, child: &mut ChildContext) -> Result<Program<'c>> {
+    leave_launcher(child)?;
     process.privileges.become_namespace_root()?;
-    let terminal = process.terminal.map(|size| Terminal::open(&Root::current()?, size, around.launcher));
-    confine(process, terminal.transpose()?, around)
+    let terminal = process.terminal.map(|size| Terminal::open(&Root::current()?, size, child.launcher));
+    confine(process, terminal.transpose()?, child)
 }
 
-fn leave_launcher(around: &Surroundings) -> Result<()> {
-    die_with_launcher(around)?;
+fn leave_launcher(child: &ChildContext) -> Result<()> {
+    die_with_launcher(child)?;
     init::hold_signals()?;
     sys::erase_environment();
     sys::erase_arguments();
-    around.entrance.enter()
+    child.cgroup_fds.enter()
 }
 
-fn confine<'c>(process: &Process, terminal: Option<Terminal>, around: &mut Surroundings) -> Result<Program<'c>> {
+fn confine<'c>(process: &Process, terminal: Option<Terminal>, child: &mut ChildContext) -> Result<Program<'c>> {
     let (privileges, cwd) = (&process.privileges, &process.command.cwd);
     Root::current()?.change_to(cwd).with_context(|| format!("cannot start in {}", cwd.display()))?;
     setsid().context("cannot leave the caller's session")?;
-    around.options.stderr.take().map(rustix::stdio::dup2_stderr).transpose()?;
+    child.options.stderr.take().map(rustix::stdio::dup2_stderr).transpose()?;
     terminal.map(|terminal| terminal.control(privileges.uid)).transpose()?;
     privileges.take_pipes();
-    set_attributes(process, around)?;
-    close_descriptors(around)?;
+    set_attributes(process, child)?;
+    close_descriptors(child)?;
     process.limits.apply()?;
     // Without no_new_privs, a filter can only be loaded before the capabilities go.
-    let load_filter = || process.seccomp.iter().try_for_each(|filter| filter.load_for(around.launcher));
+    let load_filter = || process.seccomp.iter().try_for_each(|filter| filter.load_for(child.launcher));
     if !privileges.no_new_privs {
         load_filter()?;
     }
     privileges.assume()?;
     // A change of user has undone this.
-    die_with_launcher(around)?;
+    die_with_launcher(child)?;
     process.landlock.as_deref().map(landlock::restrict).transpose()?;
     let program = Program::find(process)?;
     if privileges.no_new_privs {
@@ -101,11 +101,11 @@ fn confine<'c>(process: &Process, terminal: Option<Terminal>, around: &mut Surro
 }
 
 /// When the first process of a pid namespace dies, the kernel kills the rest.
-fn die_with_launcher(around: &Surroundings) -> Result<()> {
-    if !around.options.detached {
+fn die_with_launcher(child: &ChildContext) -> Result<()> {
+    if !child.options.detached {
         set_parent_process_death_signal(Some(Signal::KILL))?;
     }
-    ensure!(!around.launcher.peer_is_gone()?, "the launcher has died");
+    ensure!(!child.launcher.peer_is_gone()?, "the launcher has died");
     Ok(())
 }
 
@@ -128,21 +128,21 @@ fn finish_namespaces(config: &Config, proc: &OuterProc) -> Result<()> {
     Ok(())
 }
 
-fn set_attributes(process: &Process, around: &Surroundings) -> Result<()> {
+fn set_attributes(process: &Process, child: &ChildContext) -> Result<()> {
     if let Some(mask) = process.umask {
         rustix::process::umask(Mode::from_raw_mode(mask));
     }
     if process.is_32_bit {
         sys::take_32_bit_personality().context("cannot set the personality")?;
     }
-    if around.options.new_keyring {
+    if child.options.new_keyring {
         sys::join_new_session_keyring().context("cannot make a session keyring, which --no-new-keyring leaves out")?;
     }
-    process.apparmor_profile.iter().try_for_each(|name| around.proc.set_apparmor_profile_at_exec(name))
+    process.apparmor_profile.iter().try_for_each(|name| child.proc.set_apparmor_profile_at_exec(name))
 }
 
 /// The two that are spared close at exec, and neither is a directory.
-fn close_descriptors(Surroundings { launcher, options, .. }: &Surroundings) -> Result<()> {
+fn close_descriptors(ChildContext { launcher, options, .. }: &ChildContext) -> Result<()> {
     let spared = [launcher.as_fd()].into_iter().chain(options.start_signal.as_ref().map(AsFd::as_fd));
     let mut spared: Vec<u32> = spared.map(|fd| fd.as_raw_fd().cast_unsigned()).chain([u32::MAX]).collect();
     spared.sort_unstable();

@@ -22,26 +22,28 @@ pub fn spawn(
     child: impl FnOnce(Result<()>) -> u8,
 ) -> Result<Handle> {
     let alone = SingleThreaded::check().map_err(|error| explain(Step::Namespaces, error))?;
-    let needs_usher = !namespaces.joined.is_empty() || flags.contains(CloneFlags::CLONE_NEWUSER) && !limits.is_empty();
-    if !needs_usher {
+    let needs_intermediate =
+        !namespaces.joined.is_empty() || flags.contains(CloneFlags::CLONE_NEWUSER) && !limits.is_empty();
+    if !needs_intermediate {
         let (pid, pidfd) = sys::spawn(alone, flags, cgroup, || child(limits.make_room()))
             .map_err(|error| explain(Step::Namespaces, error))?;
         return Ok(Handle::new(pid, pidfd));
     }
 
-    // A process cannot join a pid namespace, only its children can. So an usher goes first, makes the child as its own
-    // sibling, and ends.
+    // A process cannot join a pid namespace, only its children can. So an intermediate process goes first, makes the
+    // child as its own sibling, and ends.
     let (ours, theirs) = Channel::pair()?;
-    let usher = move || {
+    let intermediate = move || {
         let made = limits.make_room().and_then(|()| join(namespaces, flags)).and_then(|()| {
             sys::spawn(alone, flags | CloneFlags::CLONE_PARENT, None, || child(Ok(())))
                 .map_err(|error| explain(Step::Namespaces, error))
         });
         theirs.send(&made.map_or_else(Report::from, |(pid, _)| Report::Made { pid }), &[]).is_err().into()
     };
-    let (pid, pidfd) = sys::spawn(alone, CloneFlags::empty(), cgroup, usher).context("cannot start a process")?;
-    let usher_failed = Handle::new(pid, pidfd).reap()? != 0;
-    match if usher_failed { None } else { ours.receive()? } {
+    let (pid, pidfd) =
+        sys::spawn(alone, CloneFlags::empty(), cgroup, intermediate).context("cannot start a process")?;
+    let intermediate_failed = Handle::new(pid, pidfd).reap()? != 0;
+    match if intermediate_failed { None } else { ours.receive()? } {
         // It is our child and has not been reaped, so the pid is still its own.
         Some((Report::Made { pid }, _)) => Ok(Handle::open(pid)?),
         Some((Report::SetupFailed(message), _)) => bail!(message),

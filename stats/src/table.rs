@@ -68,9 +68,9 @@ pub fn render(servers: &[Server]) -> String {
             ),
         ]);
         for (host, it) in server.hosts.iter().flatten() {
-            let figures = [count(it.connections), bytes(it.bytes_sent), bytes(it.bytes_received), count(it.denials)];
+            let metrics = [count(it.connections), bytes(it.bytes_sent), bytes(it.bytes_received), count(it.denials)];
             hosts.push(
-                [server.title(), run.clone(), host.escape_debug().to_string()].into_iter().chain(figures).collect(),
+                [server.title(), run.clone(), host.escape_debug().to_string()].into_iter().chain(metrics).collect(),
             );
         }
     }

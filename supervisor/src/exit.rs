@@ -58,7 +58,7 @@ impl Exit {
     /// `suspected` is the wall that the server's own stderr points to.
     pub fn hint(&self, suspected: Option<Wall>, name: &ServerName, limits: Limits) -> Option<String> {
         if self.failed_at_start() {
-            let counted = Wall::in_figures(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
+            let counted = Wall::in_metrics(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
             Some(suspect::hint(counted.or(suspected), self.status))
         } else if self.met_task_limit() {
             Some(format!(

@@ -14,15 +14,15 @@ use crate::audit::{Event, Log};
 use crate::learn::Learner;
 use crate::stderr::Notices;
 
-/// The gate's side in the caller's network.
-pub struct Outside {
+/// All that the gate needs apart from the sandbox's sockets.
+pub struct GateConfig {
     rules: Rules,
     proxies: Proxies,
     lender: Option<Lender>,
     inward: Vec<TcpListener>,
 }
 
-impl Outside {
+impl GateConfig {
     /// Reads the proxy's password, so it must come after the container has been cloned from this process.
     pub fn prepare(network: &Network, lender: Option<Lender>, warnings: &mut Vec<String>) -> Result<Self> {
         let is_needed = !network.rules.allow.is_empty();
@@ -63,7 +63,7 @@ impl Outside {
             lender: self.lender,
             report: Box::new(move |report| match (&report, &learner) {
                 (Report::Refusal(refusal), Some(learner)) if !learner.refused(refusal) => {}
-                _ => reporter.tell(report),
+                _ => reporter.report(report),
             }),
         };
         let Intercepted { udp, listeners, socket_maker } = inside;
@@ -81,7 +81,7 @@ struct Reporter {
 }
 
 impl Reporter {
-    fn tell(&self, report: Report) {
+    fn report(&self, report: Report) {
         let code = match &report {
             Report::Refusal(refusal) if refusal.remedy().is_some() => DiagnosticCode::HostBlocked,
             Report::Refusal(Refusal { cause: Cause::Unreachable(_), .. }) => DiagnosticCode::HostUnreachable,

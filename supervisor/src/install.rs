@@ -30,7 +30,7 @@ pub const STEP_COMMAND: &str = "install-step";
 const STEP_TIME: Duration = Duration::from_secs(30 * 60);
 const TICK: Duration = Duration::from_millis(100);
 
-/// What a step's process reads from its channel. The logins' values are in its environment.
+/// What a step's process reads from its channel. The credentials' values are in its environment.
 #[derive(Serialize, Deserialize)]
 struct StepRequest<S> {
     step: S,
@@ -38,11 +38,11 @@ struct StepRequest<S> {
     logins: Vec<String>,
 }
 
-pub fn install(errand: &Errand, versions: Versions, dirs: &Dirs) -> Result<Change> {
-    let (server, label) = (&errand.terms.server, errand.want.order.label());
+pub fn install(request: &Errand, versions: Versions, dirs: &Dirs) -> Result<Change> {
+    let (server, label) = (&request.terms.server, request.want.order.label());
     let progress = Progress::new(format!("{server}: installing {label}"));
-    let mut steps = Steps { terms: &errand.terms, progress, notices: Vec::new() };
-    let change = dirs.store().shelf(&errand.want).install(&errand.want, versions, &errand.tools, &mut steps);
+    let mut steps = Steps { terms: &request.terms, progress, notices: Vec::new() };
+    let change = dirs.store().shelf(&request.want).install(&request.want, versions, &request.tools, &mut steps);
     steps.progress.finish();
     let change = change.with_context(|| format!("{server}: cannot install {label}"))?;
     steps.notices.iter().for_each(|notice| stderr::say(notice));

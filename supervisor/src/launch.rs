@@ -15,13 +15,13 @@ use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::audit::{Event, Log, Reporter};
 use crate::exit::{Exit, Traffic};
-use crate::gate::Outside;
+use crate::gate::GateConfig;
 use crate::homes::HomeWatch;
 use crate::learn::Learner;
-use crate::lending::Pending;
-use crate::limits::Accommodation;
+use crate::limits::RunResources;
 use crate::masks::Masks;
-use crate::running::Counter;
+use crate::running::StatsSocket;
+use crate::secrets::SecretSources;
 use crate::stderr::Relay;
 use crate::supervise::{Inputs, Supervisor};
 use crate::{Client, Mode, exit_status_for, limits, running, state};
@@ -33,7 +33,7 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Cli
     let signals = block_signals()?;
     state::prepare_sandbox(sandbox, dirs)?;
     let mut bundle = launch.make_bundle()?;
-    let mut resources = limits::accommodate(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
+    let mut resources = limits::reserve(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
     let (mut server, stderr) = launch.create_sandbox(&bundle, resources.cgroup.as_ref())?;
 
     // All this happens while the child finishes its walls, and leaves nothing in its memory.
@@ -80,15 +80,15 @@ struct Startup {
     masks_completed: Result<()>,
     /// The placeholders and the certificates that the server gets in place of its secrets.
     additions: Option<Additions>,
-    gate: Outside,
+    gate: GateConfig,
     home: Option<HomeWatch>,
 }
 
 impl<'a> Launch<'a> {
     /// A password manager may prompt, so this comes while signals still end the launcher.
-    fn open_secrets(&self) -> Result<Option<Pending<'a>>> {
+    fn open_secrets(&self) -> Result<Option<SecretSources<'a>>> {
         match &self.sandbox.borrowing {
-            Some(borrowing) => Ok(Some(Pending::open(borrowing)?)),
+            Some(borrowing) => Ok(Some(SecretSources::open(borrowing)?)),
             None => Ok(None),
         }
     }
@@ -121,7 +121,7 @@ impl<'a> Launch<'a> {
             container.await_walls()?;
         }
         if let (Some(learner), Some(listener)) = (&self.learner, container.listener.take()) {
-            learner.attend(listener)?;
+            learner.spawn_listener(listener)?;
         }
         let console = match container.terminal.take() {
             Some(terminal) => Some(console::Relay::start(terminal)?),
@@ -134,16 +134,16 @@ impl<'a> Launch<'a> {
     fn prepare_start(
         &self,
         server: &mut Server,
-        secrets: Option<Pending>,
-        resources: &Accommodation,
+        secrets: Option<SecretSources>,
+        resources: &RunResources,
     ) -> Result<(Startup, Vec<String>)> {
         let Self { plan, sandbox, dirs, .. } = self;
         let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&resources.notice).cloned().collect();
         let (lender, additions) = match secrets {
-            Some(secrets) => Some(secrets.lend(sandbox)?).unzip(),
+            Some(secrets) => Some(secrets.load(sandbox)?).unzip(),
             None => (None, None),
         };
-        let gate = Outside::prepare(&sandbox.network, lender, &mut warnings)?;
+        let gate = GateConfig::prepare(&sandbox.network, lender, &mut warnings)?;
         let home = if plan.is_install_step {
             None
         } else {
@@ -219,7 +219,7 @@ impl<'a> Launch<'a> {
         &self,
         container: &mut Container,
         additions: Option<Additions>,
-        gate: Outside,
+        gate: GateConfig,
         relay: &Relay,
     ) -> Result<Gate> {
         let sockets = container.start(additions.as_ref())?.context("the sandbox has no network")?;
@@ -264,12 +264,12 @@ fn release_streams() -> Result<()> {
     Ok(rustix::stdio::dup2_stdout(&null)?)
 }
 
-fn open_inputs(resources: &Accommodation, signals: SignalFd, client: Client) -> Result<Inputs> {
+fn open_inputs(resources: &RunResources, signals: SignalFd, client: Client) -> Result<Inputs> {
     // Without it, `stats` shows no traffic.
-    let counter = Counter::open(&resources.record).ok();
+    let stats_socket = StatsSocket::open(&resources.record).ok();
     let memory_alarm = match &resources.cgroup {
         Some(cgroup) if !cgroup.is_v2() => Some(cgroup.memory_alarm()?),
         _ => None,
     };
-    Ok(Inputs { signals, client: client.pidfd, counter, memory_alarm })
+    Ok(Inputs { signals, client: client.pidfd, stats_socket, memory_alarm })
 }

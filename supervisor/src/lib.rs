@@ -14,10 +14,11 @@ mod exit;
 mod gate;
 mod launch;
 mod learn;
-mod lending;
+
 mod masks;
 mod poll;
 mod progress;
+mod secrets;
 mod state;
 mod step_channel;
 mod step_report;

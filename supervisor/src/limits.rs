@@ -18,10 +18,10 @@ pub const CPU_FIX: &str =
 const NAME_IN_ID: usize = 40;
 
 /// Both go when this is dropped. What a killed launcher leaves, a later command sweeps.
-pub(crate) struct Accommodation {
+pub(crate) struct RunResources {
     pub cgroup: Option<Cgroup>,
     pub record: Record,
-    /// Set if the default limits have lapsed.
+    /// Set if the default limits are not applied.
     pub notice: Option<String>,
 }
 
@@ -32,23 +32,23 @@ fn id(name: &ServerName, run: &str) -> String {
     format!("{}-{run}", name.to_string().chars().take(NAME_IN_ID).map(plain).collect::<String>())
 }
 
-/// Limits that lapse are taken out of the bundle.
-pub(crate) fn accommodate(
+/// Limits that cannot be applied are taken out of the bundle.
+pub(crate) fn reserve(
     bundle: &mut Bundle,
     limits: Limits,
     name: &ServerName,
     run: &str,
     dirs: &Dirs,
-) -> Result<Accommodation> {
+) -> Result<RunResources> {
     let id = id(name, run);
     let planned = Cgroup::beneath_caller(&format!("{SERVER_PREFIX}{id}"));
     let summary = Summary::new(&id, bundle, planned.as_ref().cloned().unwrap_or_default(), Some(name.to_string()))?;
-    let mut made = Accommodation { record: Record::create(&dirs.running(), summary)?, cgroup: None, notice: None };
+    let mut reserved = RunResources { record: Record::create(&dirs.running(), summary)?, cgroup: None, notice: None };
 
     let linux = bundle.spec.linux_mut().as_mut().context("the plan has no `linux`")?;
     let resources = linux.resources().as_ref().context("the plan has no limits")?;
     match planned.and_then(|planned| planned.create(resources)) {
-        Ok(cgroup) => made.cgroup.insert(cgroup).end_as_one()?,
+        Ok(cgroup) => reserved.cgroup.insert(cgroup).end_as_one()?,
         Err(cause) if limits.required => {
             let for_cpu = limits.cpus.map(|_| format!("\n  {CPU_FIX}")).unwrap_or_default();
             bail!(
@@ -57,10 +57,11 @@ pub(crate) fn accommodate(
         }
         Err(cause) => {
             linux.set_resources(None);
-            made.notice = Some(format!("running without the default limits, for want of a cgroup: {cause:#}\n  {FIX}"));
+            reserved.notice =
+                Some(format!("running without the default limits, for want of a cgroup: {cause:#}\n  {FIX}"));
         }
     }
-    Ok(made)
+    Ok(reserved)
 }
 
 /// Makes a cgroup with the default limits, and removes it. Returns the version of cgroups, and whether CPU could be
@@ -77,7 +78,7 @@ pub fn try_out() -> Result<(u8, bool)> {
     Ok((cgroup.by_version(1, 2), limits_cpu))
 }
 
-impl Drop for Accommodation {
+impl Drop for RunResources {
     fn drop(&mut self) {
         self.record.remove_if_unused();
     }

@@ -32,19 +32,19 @@ fn by_short_path<T>(path: &Path, work: impl FnOnce(&Path) -> std::io::Result<T>)
 }
 
 /// Where a launcher tells whoever connects what its gate has counted.
-pub(crate) struct Counter(pub UnixListener);
+pub(crate) struct StatsSocket(pub UnixListener);
 
-impl Counter {
+impl StatsSocket {
     pub fn open(record: &Record) -> std::io::Result<Self> {
         let listener =
             by_short_path(&record.socket(), |path| UnixListener::bind_addr(&SocketAddr::from_pathname(path)?))?;
         listener.set_nonblocking(true).map(|()| Self(listener))
     }
 
-    /// It never waits: the figures fit a socket's buffer.
+    /// It never waits: the metrics fit a socket's buffer.
     pub fn answer(&self, traffic: &BTreeMap<String, HostTraffic>) {
-        if let Ok((mut asker, _)) = self.0.accept() {
-            let _ = asker.set_nonblocking(true).and_then(|()| asker.write_all(&serde_json::to_vec(traffic)?));
+        if let Ok((mut peer, _)) = self.0.accept() {
+            let _ = peer.set_nonblocking(true).and_then(|()| peer.write_all(&serde_json::to_vec(traffic)?));
         }
     }
 }
@@ -115,12 +115,12 @@ pub fn figures(dirs: &Dirs) -> Result<Vec<Server>> {
 pub fn stop(records: &[Record], dirs: &Dirs) -> Result<()> {
     let mut launchers: Vec<Handle> = Vec::new();
     for (record, made) in records.iter().filter_map(|record| Some((record, record.made.as_ref()?))) {
-        let sighting = made.launcher.look_up()?;
+        let state = made.launcher.look_up()?;
         ensure!(
-            !matches!(sighting, Sighting::OutOfSight),
+            !matches!(state, Sighting::OutOfSight),
             "it was started in another pid namespace\n  run this command there"
         );
-        if let Sighting::Alive(launcher) = sighting {
+        if let Sighting::Alive(launcher) = state {
             launcher.signal(Signal::SIGTERM as i32).context("cannot signal its launcher")?;
             // A full disk is no reason to leave it running.
             let _ = log_of(record, dirs).and_then(|log| log.record(Event::Stop));

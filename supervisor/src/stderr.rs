@@ -108,12 +108,12 @@ impl Relay {
     }
 
     /// Becomes readable when it is time to wake the relay. `None` once it is awake.
-    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
+    pub fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
         self.unread.as_ref().map(AsFd::as_fd)
     }
 
-    /// Only for when the bell has rung, or the server has ended. One that never wrote costs no thread.
-    /// If there is no thread to be had, the relay keeps its bell.
+    /// Only for when [`Self::wake_fd`] is readable, or the server has ended. One that never wrote costs no thread.
+    /// If no thread can be started, the relay stays asleep, and this can be called again.
     pub fn wake(&mut self) {
         self.unread.take_if(|server| rustix::io::ioctl_fionread(server) == Ok(0));
         let _ = self.copy_after(Vec::new());
@@ -142,13 +142,13 @@ impl Relay {
         &self.notices
     }
 
-    /// `last_word` comes after all that the server has said.
-    pub fn finish(mut self, last_word: impl FnOnce(Option<Wall>) -> Option<String>) {
+    /// `final_notice` comes after all that the server has said.
+    pub fn finish(mut self, final_notice: impl FnOnce(Option<Wall>) -> Option<String>) {
         self.wake();
         let name = self.notices.name.clone();
         drop(self.notices);
         let is_drained = self.all_done.recv_timeout(DRAIN_TIME) == Err(RecvTimeoutError::Disconnected);
-        if let Some(message) = last_word(self.suspect.lock().ok().and_then(|wall| *wall)).filter(|_| is_drained) {
+        if let Some(message) = final_notice(self.suspect.lock().ok().and_then(|wall| *wall)).filter(|_| is_drained) {
             let (busy, done) = mpsc::channel();
             Notices { name, queue: Arc::default(), busy }.say(&message);
             let _ = done.recv_timeout(DRAIN_TIME);

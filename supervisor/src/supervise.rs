@@ -16,7 +16,7 @@ use crate::audit::{Event, Reporter};
 use crate::homes::HomeWatch;
 use crate::masks::{Breach, Masks};
 use crate::poll::wait_for;
-use crate::running::Counter;
+use crate::running::StatsSocket;
 use crate::stderr::Relay;
 
 /// How long a server has between SIGTERM and SIGKILL.
@@ -46,7 +46,7 @@ pub struct Inputs {
     pub signals: SignalFd,
     /// The client's pidfd, until it has died.
     pub client: Option<OwnedFd>,
-    pub counter: Option<Counter>,
+    pub stats_socket: Option<StatsSocket>,
     /// Only on cgroup v1, where the kernel kills one process at the limit, and not the whole server.
     pub memory_alarm: Option<OwnedFd>,
 }
@@ -112,9 +112,9 @@ impl Supervisor<'_, '_> {
             }
             timers.retry_thread = self.start_threads(&events)?;
             if events.contains(&Wake::StatsRequest)
-                && let Some(counter) = &self.inputs.counter
+                && let Some(stats_socket) = &self.inputs.stats_socket
             {
-                counter.answer(&self.gate.traffic());
+                stats_socket.answer(&self.gate.traffic());
             }
             if events.contains(&Wake::MemoryAlarm)
                 && let Some(alarm) = &self.inputs.memory_alarm
@@ -155,14 +155,14 @@ impl Supervisor<'_, '_> {
             self.masks.as_ref().and_then(|masks| masks.next_work()),
         ];
         // These stay readable until their thread runs, so the loop would spin.
-        let (gate, relay) = if timers.retry_thread { (None, None) } else { (self.gate.bell(), self.relay.bell()) };
+        let (gate, relay) = if timers.retry_thread { (None, None) } else { (self.gate.bell(), self.relay.wake_fd()) };
         let sources = [
             (Wake::ServerEnded, Some(self.container.as_fd())),
             (Wake::Signal, Some(self.inputs.signals.as_fd())),
             (Wake::ClientDied, self.inputs.client.as_ref().map(AsFd::as_fd)),
             (Wake::MemoryAlarm, self.inputs.memory_alarm.as_ref().map(AsFd::as_fd)),
             (Wake::FolderChanged, self.masks.as_ref().map(|masks| masks.as_fd())),
-            (Wake::StatsRequest, self.inputs.counter.as_ref().map(|counter| counter.0.as_fd())),
+            (Wake::StatsRequest, self.inputs.stats_socket.as_ref().map(|stats_socket| stats_socket.0.as_fd())),
             (Wake::FirstNetworkUse, gate),
             (Wake::FirstStderrUse, relay),
         ];
@@ -178,7 +178,7 @@ impl Supervisor<'_, '_> {
         }
         if events.contains(&Wake::FirstStderrUse) {
             self.relay.wake();
-            is_missing |= self.relay.bell().is_some();
+            is_missing |= self.relay.wake_fd().is_some();
         }
         Ok(is_missing)
     }
@@ -205,7 +205,7 @@ impl Supervisor<'_, '_> {
         if !has_changes && masks.next_work() != Some(Duration::ZERO) {
             return Ok(None);
         }
-        match masks.attend(self.reporter) {
+        match masks.handle_changes(self.reporter) {
             Ok(None) => Ok(None),
             Ok(Some(breach)) => {
                 // Before anything that could wait.

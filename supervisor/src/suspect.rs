@@ -46,7 +46,7 @@ impl Wall {
         SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| line.contains(sign))).map(|(wall, _)| *wall)
     }
 
-    pub fn in_figures(usage: Option<&Usage>, denials: u64) -> Option<Self> {
+    pub fn in_metrics(usage: Option<&Usage>, denials: u64) -> Option<Self> {
         let met_task_limit = usage.is_some_and(|usage| usage.tasks_refused > Some(0));
         met_task_limit.then_some(Self::Tasks).or((denials > 0).then_some(Self::Network))
     }

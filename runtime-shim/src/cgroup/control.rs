@@ -15,7 +15,7 @@ use super::{Cgroup, write};
 use crate::process::Handle;
 
 /// How long the kernel gets to freeze a cgroup, or to empty one.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why the kernel killed a process for its memory.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,9 +25,9 @@ pub enum OutOfMemory {
     Outside,
 }
 
-/// `top` and the cgroups below it, parents first. A container may have made them as deep as it liked.
-fn tree(top: &Path) -> Vec<PathBuf> {
-    let mut all = vec![top.to_owned()];
+/// `root` and the cgroups below it, parents first. A container may have made them as deep as it liked.
+fn tree(root: &Path) -> Vec<PathBuf> {
+    let mut all = vec![root.to_owned()];
     for index in 0.. {
         let Some(entries) = all.get(index).map(|it| it.read_dir().into_iter().flatten().flatten()) else { break };
         all.extend(entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path()));
@@ -35,17 +35,17 @@ fn tree(top: &Path) -> Vec<PathBuf> {
     all
 }
 
-pub(super) fn processes_below(top: &Path) -> Vec<i32> {
+pub(super) fn processes_below(root: &Path) -> Vec<i32> {
     let listings =
-        tree(top).into_iter().filter_map(|directory| fs::read_to_string(directory.join("cgroup.procs")).ok());
+        tree(root).into_iter().filter_map(|directory| fs::read_to_string(directory.join("cgroup.procs")).ok());
     // A process that this pid namespace does not have is listed as 0.
     listings.flat_map(|text| text.lines().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>()).collect()
 }
 
-fn within_patience(mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
+fn retry_until_timeout(mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
     let (start, mut pause) = (Instant::now(), Duration::from_micros(100));
     while !is_done()? {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             return Ok(false);
         }
         std::thread::sleep(pause);
@@ -80,7 +80,7 @@ impl Cgroup {
 
     pub fn freeze(&self) -> Result<()> {
         // On v1 a cgroup can stay half frozen until it is asked again.
-        if !within_patience(|| self.ask_freezer(true).map(|()| self.is_frozen()))? {
+        if !retry_until_timeout(|| self.ask_freezer(true).map(|()| self.is_frozen()))? {
             self.thaw()?;
             bail!("a process would not freeze\n  try again");
         }
@@ -102,8 +102,8 @@ impl Cgroup {
     /// Returns whether nothing is left of it.
     pub fn remove_if_empty(&self) -> bool {
         let is_gone = |result: io::Result<()>| result.map_or_else(|it| it.kind() == ErrorKind::NotFound, |()| true);
-        let is_removed = |top: &Path| {
-            is_gone(fs::remove_dir(top)) || tree(top).iter().rev().all(|directory| is_gone(fs::remove_dir(directory)))
+        let is_removed = |root: &Path| {
+            is_gone(fs::remove_dir(root)) || tree(root).iter().rev().all(|directory| is_gone(fs::remove_dir(directory)))
         };
         self.hierarchies.iter().filter(|it| !is_removed(&it.directory)).count() == 0
     }
@@ -119,7 +119,7 @@ impl Cgroup {
             let _ = self.thaw();
             Ok(false)
         };
-        match within_patience(attempt)? {
+        match retry_until_timeout(attempt)? {
             true => Ok(()),
             false => bail!("cannot remove the cgroup, which still has processes\n  try again once they have ended"),
         }

@@ -25,7 +25,7 @@ pub use self::place::{DELEGATED, enable_controllers};
 use self::settings::Setting;
 pub use self::usage::{Pressure, Usage};
 
-/// The controllers that a server's limits and figures come from. v2 has `io` for `blkio`, and no `cpuacct`.
+/// The controllers that a server's limits and metrics come from. v2 has `io` for `blkio`, and no `cpuacct`.
 pub const CONTROLLERS: [&str; 6] = ["memory", "cpu", "pids", "cpuacct", "blkio", "io"];
 
 /// What a server's cgroup is called, before its id.
@@ -41,7 +41,7 @@ pub struct Cgroup {
 
 /// The open files by which a new process gets into a cgroup.
 #[derive(Default)]
-pub(crate) struct Entrance {
+pub(crate) struct CgroupFds {
     unified: Option<File>,
     tasks: Vec<File>,
 }
@@ -84,7 +84,7 @@ impl Cgroup {
             if needed.into_iter().any(|controller| self.directory(controller).is_none()) {
                 refusal.take().map_or(Ok(()), Err)?;
             }
-            self.write_all(&settings, Setting::excuse_in_new_cgroup)?;
+            self.write_all(&settings, Setting::ignore_if_harmless_in_new_cgroup)?;
             resources.devices().as_deref().map_or(Ok(()), |rules| devices::apply(&self, rules))
         };
         let made = make_all();
@@ -106,37 +106,43 @@ impl Cgroup {
             let current = self.cpu_quota_and_period().map(|(quota, _)| quota.cast_signed());
             cpu.set_quota(cpu.quota().filter(|quota| *quota != 0).or(current));
         }
-        self.write_all(&settings::of(&resources, self.is_v2)?, Setting::excuse)
+        self.write_all(&settings::of(&resources, self.is_v2)?, Setting::ignore_if_harmless)
     }
 
     /// The kernel checks some values against others, in an order that depends on the old ones. So those that it
     /// refuses get a second turn.
-    fn write_all(&self, settings: &[Setting], excuse: fn(&Setting, anyhow::Error) -> Result<()>) -> Result<()> {
+    fn write_all(
+        &self,
+        settings: &[Setting],
+        ignore_if_harmless: fn(&Setting, anyhow::Error) -> Result<()>,
+    ) -> Result<()> {
         let directory = |setting: &Setting| self.needed(setting.controller);
         let mut refused = Vec::new();
         for setting in settings {
             refused.extend(setting.write(directory(setting)?).is_err().then_some(setting));
         }
-        refused.into_iter().try_for_each(|setting| setting.write(directory(setting)?).or_else(|it| excuse(setting, it)))
+        refused
+            .into_iter()
+            .try_for_each(|setting| setting.write(directory(setting)?).or_else(|it| ignore_if_harmless(setting, it)))
     }
 
     fn needed(&self, controller: &str) -> Result<&Path> {
         self.directory(controller).with_context(|| format!("there is no cgroup with the {controller} controller"))
     }
 
-    pub(crate) fn entrance(&self) -> Result<Entrance> {
-        let mut entrance = Entrance::default();
+    pub(crate) fn open_fds(&self) -> Result<CgroupFds> {
+        let mut cgroup_fds = CgroupFds::default();
         for hierarchy in &self.hierarchies {
             let context = || format!("cannot open {}", hierarchy.directory.display());
             if hierarchy.is_unified() {
-                entrance.unified = Some(File::open(&hierarchy.directory).with_context(context)?);
+                cgroup_fds.unified = Some(File::open(&hierarchy.directory).with_context(context)?);
             } else {
-                entrance
+                cgroup_fds
                     .tasks
                     .push(File::options().write(true).open(hierarchy.directory.join("tasks")).with_context(context)?);
             }
         }
-        Ok(entrance)
+        Ok(cgroup_fds)
     }
 
     /// The same cgroup, with `place` in the stead of each directory for which it gives another.
@@ -146,7 +152,7 @@ impl Cgroup {
     }
 }
 
-impl Entrance {
+impl CgroupFds {
     pub fn unified(&self) -> Option<BorrowedFd<'_>> {
         self.unified.as_ref().map(File::as_fd)
     }

@@ -29,7 +29,7 @@ impl Cgroup {
         // With no scope from systemd, the caller may still have been given this cgroup.
         let parent = keeps_slice.then(|| systemd::enter_delegated_scope(name, slice).ok()).flatten().or(unified);
         let parent = parent.context("no cgroup file system is mounted")?;
-        vacate(&parent.directory)?;
+        move_self_to_leaf(&parent.directory)?;
         enable_controllers(&parent.directory)?;
         Ok(Self::of(vec![parent]).child(name.as_ref()))
     }
@@ -67,7 +67,7 @@ impl Cgroup {
         let below = scope.directory.strip_prefix(&scope.mount_point)?.join("container");
         let cgroup = Self::of(Membership::of("self")?).moved(|it| Some(it.mount_point.join(&below)));
         if cgroup.is_v2 {
-            vacate(&scope.directory)?;
+            move_self_to_leaf(&scope.directory)?;
             offer_all(&scope.directory);
         }
         Ok(cgroup)
@@ -113,7 +113,7 @@ fn delegated() -> Cgroup {
 
 /// On v2 only the root may have both processes and children with limits. A process that has its cgroup to itself can
 /// step down into a leaf. It does not move anybody else.
-fn vacate(directory: &Path) -> Result<()> {
+fn move_self_to_leaf(directory: &Path) -> Result<()> {
     let is_root = !directory.join("cgroup.type").exists();
     if is_root {
         return Ok(());

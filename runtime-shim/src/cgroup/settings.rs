@@ -184,7 +184,7 @@ impl Setting {
     }
 
     /// For the refusals that leave the limit in force all the same.
-    pub fn excuse(&self, error: anyhow::Error) -> Result<()> {
+    pub fn ignore_if_harmless(&self, error: anyhow::Error) -> Result<()> {
         match self.file.as_str() {
             // Absent where the kernel does not account for swap, which matters only if there is some.
             "memory.swap.max" | "memory.memsw.limit_in_bytes" if has_kind(&error, ErrorKind::NotFound) => {
@@ -198,9 +198,13 @@ impl Setting {
 
     /// v1 refuses a valid quota that is above an ancestor's, which then is the tighter limit. Once a cgroup has children,
     /// the same error can mean that one of them has more.
-    pub fn excuse_in_new_cgroup(&self, error: anyhow::Error) -> Result<()> {
+    pub fn ignore_if_harmless_in_new_cgroup(&self, error: anyhow::Error) -> Result<()> {
         let is_valid_quota = self.file == "cpu.cfs_quota_us" && self.value.parse().is_ok_and(|it: u32| it >= 1000);
-        if is_valid_quota && has_kind(&error, ErrorKind::InvalidInput) { Ok(()) } else { self.excuse(error) }
+        if is_valid_quota && has_kind(&error, ErrorKind::InvalidInput) {
+            Ok(())
+        } else {
+            self.ignore_if_harmless(error)
+        }
     }
 }
 

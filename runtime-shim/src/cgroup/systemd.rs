@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::Membership;
 
 /// systemd answers before it has moved the process.
-const PATIENCE: (u32, Duration) = (5000, Duration::from_millis(1));
+const POLLING: (u32, Duration) = (5000, Duration::from_millis(1));
 const CALL: &str = "call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager \
                     StartTransientUnit ssa(sv)a(sa(sv))";
 
@@ -51,8 +51,8 @@ pub fn enter_delegated_scope(name: &str, slice: Option<&str>) -> Result<Membersh
         .stdin(Stdio::null())
         .output()?;
     ensure!(answer.status.success(), "systemd gave no scope: {}", String::from_utf8_lossy(&answer.stderr).trim_end());
-    let arrival = (0..PATIENCE.0).find_map(|attempt| {
-        std::thread::sleep(PATIENCE.1 * attempt.min(1));
+    let arrival = (0..POLLING.0).find_map(|attempt| {
+        std::thread::sleep(POLLING.1 * attempt.min(1));
         Membership::of("self").ok()?.into_iter().rfind(|it| it.directory.ends_with(&unit))
     });
     arrival.with_context(|| format!("systemd has not started {unit}"))

@@ -51,8 +51,8 @@ impl Covers {
         unshare(CloneFlags::CLONE_NEWNS).context("cannot make a mount namespace")?;
         let make = || {
             mount("tmpfs", SCRATCH, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?;
-            let tops = (0..).map(|number: usize| Path::new(SCRATCH).join(number.to_string()));
-            contents.iter().zip(tops).map(|(content, top)| make_tree(&top, content)).collect::<Result<Vec<_>>>()
+            let roots = (0..).map(|number: usize| Path::new(SCRATCH).join(number.to_string()));
+            contents.iter().zip(roots).map(|(content, root)| make_tree(&root, content)).collect::<Result<Vec<_>>>()
         };
         let trees = make().context("cannot make a mask");
         setns(&self.mount_namespace, CloneFlags::CLONE_NEWNS).context("cannot return to the sandbox's mounts")?;
@@ -87,8 +87,8 @@ impl Covers {
 
     pub fn remove_stand_ins(&mut self, paths: &[PathBuf]) -> Result<()> {
         for path in paths {
-            let Some(top) = open(path)?.map(mount_id).transpose()? else { continue };
-            if self.stand_ins.iter().any(|held| mount_id(held) == Ok(top)) {
+            let Some(topmost) = open(path)?.map(mount_id).transpose()? else { continue };
+            if self.stand_ins.iter().any(|held| mount_id(held) == Ok(topmost)) {
                 // Nothing inside can change where the path leads, since each folder on the way is pinned or read-only.
                 match unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
                     Ok(()) | Err(Errno::NOENT | Errno::INVAL) => {}
@@ -111,7 +111,7 @@ fn content_of(cover: &Cover, path: &Path) -> Result<Vec<(OsString, StandIn)>> {
     Ok(vec![(OsString::new(), blank)])
 }
 
-fn make_tree(top: &Path, content: &[(OsString, StandIn)]) -> Result<Option<DetachedTree>> {
+fn make_tree(root: &Path, content: &[(OsString, StandIn)]) -> Result<Option<DetachedTree>> {
     if content.is_empty() {
         return Ok(None);
     }
@@ -121,7 +121,7 @@ fn make_tree(top: &Path, content: &[(OsString, StandIn)]) -> Result<Option<Detac
         // Each part goes into a folder that has just been made, so that neither `..` nor a link can lead elsewhere.
         let is_plain = relative.components().all(|name| matches!(name, Component::Normal(_)));
         ensure!(is_plain && relative.parent().is_none_or(|parent| folders.contains(&parent)), "a part has no folder");
-        let path: PathBuf = top.iter().chain(relative).collect();
+        let path: PathBuf = root.iter().chain(relative).collect();
         match part {
             StandIn::Folder { mode } => {
                 fs::create_dir(&path)?;
@@ -136,8 +136,8 @@ fn make_tree(top: &Path, content: &[(OsString, StandIn)]) -> Result<Option<Detac
             StandIn::Link(target) => symlink(target, &path)?,
         }
     }
-    let top = open(top)?.context("it has gone")?;
-    Ok(Some(DetachedTree::copy_of(top)?.restricted(READ_ONLY)?))
+    let root = open(root)?.context("it has gone")?;
+    Ok(Some(DetachedTree::copy_of(root)?.restricted(READ_ONLY)?))
 }
 
 /// It follows no link. `None` if the path has gone, or has come to lead through one.

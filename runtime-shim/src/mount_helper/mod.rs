@@ -34,7 +34,7 @@ pub enum Cover {
     ReadOnly,
     /// The same folder, so that it cannot be renamed.
     Pin,
-    /// A read-only tree that is made from this list, in which the empty path is its top and a folder comes before its
+    /// A read-only tree that is made from this list, in which the empty path is its root and a folder comes before its
     /// content. It goes over a mask, so that the mask shows when it is removed.
     StandIn(Vec<(OsString, StandIn)>),
 }

@@ -17,7 +17,7 @@ use self::netlink::Netlink;
 use crate::config::Config;
 use crate::diagnosis::{Step, explain};
 use crate::extension::Interception;
-use crate::handshake::{Channel, Order, Report};
+use crate::handshake::{Channel, Report, Request};
 
 /// With loopback addresses alone, `getaddrinfo` with `AI_ADDRCONFIG` decides that there is no network. These are
 /// RFC 7600's dummy address, and one from RFC 6666's discard block.
@@ -32,18 +32,18 @@ pub(crate) fn set_up_during<T>(
     launcher: &Channel,
     other_work: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let furnish = || {
+    let configure_and_report = || {
         let sockets = configure(config.interception.as_ref());
         let sockets = sockets.map_err(|error| explain(Step::Privileged("set up the sandbox's network"), error))?;
         launcher.send(&Report::Sockets, &sockets)
     };
     if !config.makes_network_later() {
-        config.namespaces.new.contains(CloneFlags::CLONE_NEWNET).then(furnish).transpose()?;
+        config.namespaces.new.contains(CloneFlags::CLONE_NEWNET).then(configure_and_report).transpose()?;
         return other_work();
     }
     let make = || -> Result<File> {
         unshare(CloneFlags::CLONE_NEWNET).map_err(|error| explain(Step::Namespaces, error))?;
-        furnish()?;
+        configure_and_report()?;
         File::open("/proc/thread-self/ns/net").context("cannot open the sandbox's network namespace")
     };
     std::thread::scope(|scope| {
@@ -108,7 +108,7 @@ impl SocketMaker {
     /// Waits for init.
     pub fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
         let init = self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-        init.send(&Order::MakeSocket { ipv6 }, &[])?;
+        init.send(&Request::MakeSocket { ipv6 }, &[])?;
         init.receive::<Report>()?.and_then(|(_, mut sockets)| sockets.pop()).context("init made no socket")
     }
 }

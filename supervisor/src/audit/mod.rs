@@ -49,7 +49,7 @@ pub(crate) enum Event<'a> {
         env: &'a [String],
         borrowed: Option<&'a Terms>,
         network: &'a Network,
-        limits: Option<LimitFigures>,
+        limits: Option<RecordedLimits>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         shell: bool,
     },
@@ -137,13 +137,13 @@ impl Reporter {
 }
 
 #[derive(Serialize)]
-pub(crate) struct LimitFigures {
+pub(crate) struct RecordedLimits {
     memory_bytes: u64,
     cpus: Option<f64>,
     pids: u64,
 }
 
-impl From<Limits> for LimitFigures {
+impl From<Limits> for RecordedLimits {
     fn from(limits: Limits) -> Self {
         Self { memory_bytes: limits.memory.0, cpus: limits.cpus.map(|cpus| cpus.count()), pids: limits.pids.0 }
     }

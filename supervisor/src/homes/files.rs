@@ -12,18 +12,18 @@ pub struct Contents {
     /// On the disk.
     pub bytes: u64,
     pub last_written: Option<SystemTime>,
-    /// The top first, and those with fewer steps before those with more.
+    /// The root first, and those with fewer steps before those with more.
     pub folders: Vec<PathBuf>,
     /// Whether a folder is closed or too deep to be listed, so that `bytes` is too low.
     pub is_partial: bool,
 }
 
 impl Contents {
-    /// `visit` gets each file, link and empty folder, by its path within `top`.
-    pub fn of(top: &Path, mut visit: impl FnMut(&Path, &Metadata)) -> Self {
+    /// `visit` gets each file, link and empty folder, by its path within `root`.
+    pub fn of(root: &Path, mut visit: impl FnMut(&Path, &Metadata)) -> Self {
         let mut contents = Self::default();
-        let Ok(own) = top.metadata() else { return contents };
-        let (mut pending, mut linked) = (VecDeque::from([(top.to_owned(), own.clone())]), HashSet::new());
+        let Ok(own) = root.metadata() else { return contents };
+        let (mut pending, mut linked) = (VecDeque::from([(root.to_owned(), own.clone())]), HashSet::new());
         while let Some((folder, metadata)) = pending.pop_front() {
             let entries = match folder.read_dir() {
                 Ok(entries) => entries,
@@ -53,11 +53,11 @@ impl Contents {
                     pending.push_back((entry.path(), metadata));
                 } else {
                     contents.last_written = contents.last_written.max(metadata.modified().ok());
-                    visit(entry.path().strip_prefix(top).unwrap_or(top), &metadata);
+                    visit(entry.path().strip_prefix(root).unwrap_or(root), &metadata);
                 }
             }
-            if is_empty && folder != top {
-                visit(folder.strip_prefix(top).unwrap_or(top), &metadata);
+            if is_empty && folder != root {
+                visit(folder.strip_prefix(root).unwrap_or(root), &metadata);
             }
             contents.folders.push(folder);
         }

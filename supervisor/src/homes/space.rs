@@ -25,11 +25,11 @@ impl Space {
     /// A file system that does not tell has no end.
     pub fn of(path: &Path) -> Self {
         let known = |free: u64, total: u64| if total == 0 { (u64::MAX, u64::MAX) } else { (free, total) };
-        let figures = rustix::fs::statvfs(path).ok();
-        let bytes = figures
+        let statistics = rustix::fs::statvfs(path).ok();
+        let bytes = statistics
             .as_ref()
             .map(|it| (it.f_bavail.saturating_mul(it.f_frsize), it.f_blocks.saturating_mul(it.f_frsize)));
-        let files = figures.map(|it| (it.f_favail, it.f_files));
+        let files = statistics.map(|it| (it.f_favail, it.f_files));
         let [(free_bytes, total_bytes), (free_files, total_files)] =
             [bytes, files].map(Option::unwrap_or_default).map(|(free, total)| known(free, total));
         Self { free_bytes, free_files, total_bytes, total_files }

@@ -24,7 +24,7 @@ use crate::poll::wait_for;
 /// Closing a watch takes the kernel longer than a whole launch, so a server that ends sooner than this gets none.
 const DELAY: Duration = Duration::from_millis(100);
 /// After a look, the next waits this many times as long as it took, but within these bounds.
-const REST: (u32, Duration, Duration) = (20, Duration::from_millis(20), Duration::from_secs(2));
+const PAUSE: (u32, Duration, Duration) = (20, Duration::from_millis(20), Duration::from_secs(2));
 /// Watches count against a limit of the whole user. With more folders, the disk's free space is polled too.
 const MAX_WATCHES: usize = 1000;
 const POLL: Duration = Duration::from_secs(1);
@@ -141,9 +141,9 @@ impl Inspector {
         });
         folders.sort_by_key(|folder| folder.starts_with(home.join(".cache")));
         if let (Some((path, folder)), Some(lost_writes)) = (&self.temporary, lost_writes) {
-            let top = PathBuf::from(format!("/proc/self/fd/{}/.", folder.as_raw_fd()));
-            let device = top.metadata().map(|it| it.dev()).ok();
-            let contents = Contents::of(&top, |relative, file| {
+            let root = PathBuf::from(format!("/proc/self/fd/{}/.", folder.as_raw_fd()));
+            let device = root.metadata().map(|it| it.dev()).ok();
+            let contents = Contents::of(&root, |relative, file| {
                 // Any other is a file of the caller's that is mounted there.
                 if Some(file.dev()) == device {
                     lost_writes.check(path.join(relative), file, None, reporter);
@@ -177,7 +177,7 @@ fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
             let _ = inotify.rm_watch(old);
         }
         watched = now;
-        if has_ended(server, (start.elapsed() * REST.0).clamp(REST.1, REST.2)) {
+        if has_ended(server, (start.elapsed() * PAUSE.0).clamp(PAUSE.1, PAUSE.2)) {
             return;
         }
         // What was written to a folder before it was watched shows only in another look.

@@ -7,22 +7,26 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use bulkhead_egress::{DNS_PORT, Host, Hostname, Rule, Rules};
 
 /// RFC 2544's block, which no rule for a name or for `*` reaches.
-const FIRST_DECOY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+const FIRST_FAKE_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 const MAX_NAMES: u32 = 1000;
 
 pub struct Hosts {
     rules: Rules,
     /// The name that last led to each address.
     names: HashMap<IpAddr, Hostname>,
-    /// In the order of their decoys, each with whether it has been dialled.
+    /// In the order of their fake addresses, each with whether it has been dialled.
     denied: Vec<(Hostname, bool)>,
     own_ports: BTreeSet<u16>,
     loopback_ports: BTreeSet<u16>,
 }
 
-fn decoy_number(address: IpAddr) -> Option<usize> {
+fn fake_address_number(address: IpAddr) -> Option<usize> {
     let IpAddr::V4(address) = address else { return None };
-    address.to_bits().checked_sub(FIRST_DECOY.to_bits()).filter(|number| *number < MAX_NAMES).map(|it| it as usize)
+    address
+        .to_bits()
+        .checked_sub(FIRST_FAKE_ADDRESS.to_bits())
+        .filter(|number| *number < MAX_NAMES)
+        .map(|it| it as usize)
 }
 
 impl Hosts {
@@ -46,7 +50,7 @@ impl Hosts {
         let number = self.denied.iter().position(|(known, _)| known == name).unwrap_or(self.denied.len());
         let offset = u32::try_from(number).ok().filter(|number| *number < MAX_NAMES)?;
         self.denied.extend((number == self.denied.len()).then(|| (name.clone(), false)));
-        Some(Ipv4Addr::from_bits(FIRST_DECOY.to_bits() + offset).into())
+        Some(Ipv4Addr::from_bits(FIRST_FAKE_ADDRESS.to_bits() + offset).into())
     }
 
     pub fn binds(&mut self, port: u16) {
@@ -61,7 +65,7 @@ impl Hosts {
             self.loopback_ports.insert(port);
             return None;
         }
-        let host = match decoy_number(address).and_then(|number| self.denied.get_mut(number)) {
+        let host = match fake_address_number(address).and_then(|number| self.denied.get_mut(number)) {
             Some((name, is_dialled)) => {
                 *is_dialled = true;
                 Host::Name(name.clone())

@@ -67,14 +67,14 @@ impl Learner {
     }
 
     /// Answers on a thread of its own, until the server has ended.
-    pub fn attend(&self, listener: OwnedFd) -> Result<()> {
+    pub fn spawn_listener(&self, listener: OwnedFd) -> Result<()> {
         let learner = self.clone();
-        std::thread::Builder::new().spawn(move || listener::serve(&listener, |call| learner.hear(call)))?;
+        std::thread::Builder::new().spawn(move || listener::serve(&listener, |call| learner.on_syscall(call)))?;
         Ok(())
     }
 
     /// Says whether the call may go on, which rests on its name alone.
-    fn hear(&self, call: &Call) -> bool {
+    fn on_syscall(&self, call: &Call) -> bool {
         let mut notes = self.notes();
         let Some(name) = call.name else { return false };
         if !notes.watched.iter().any(|watched| watched == name) {

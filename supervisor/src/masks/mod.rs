@@ -2,10 +2,10 @@
 //! git replaces that file. The server is then stopped, the mount is made again, and the server goes on.
 
 mod breach;
+mod granted_folders;
 mod history;
 mod mounts;
 mod notices;
-mod tops;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,10 +20,10 @@ use bulkhead_shim::mount_helper::{Cover, Hold, MountHelper};
 
 pub use self::breach::Breach;
 use self::breach::Checks;
+use self::granted_folders::GrantedFolders;
 use self::history::{History, Need};
 use self::mounts::{Covers, Mounts};
 use self::notices::{LASTING, Notices};
-use self::tops::Tops;
 use self::watch::{Interest, Watcher};
 use crate::audit::{Event, Reporter};
 
@@ -36,11 +36,11 @@ pub struct Masks<'a> {
     survey: Survey,
     watcher: Watcher,
     history: History,
-    tops: Tops,
+    granted_folders: GrantedFolders,
     /// Every path that has had a mask in this run.
     masked: BTreeSet<PathBuf>,
     /// Secrets that the server was still writing when they appeared.
-    its_own: BTreeSet<PathBuf>,
+    written_by_server: BTreeSet<PathBuf>,
     mounts: Option<Mounts<'a>>,
     is_stopped: bool,
     checks: Checks,
@@ -71,9 +71,9 @@ impl<'a> Masks<'a> {
             survey,
             watcher,
             history,
-            tops: Tops::open(sandbox.guards.tops())?,
+            granted_folders: GrantedFolders::open(sandbox.guards.tops())?,
             masked: BTreeSet::new(),
-            its_own: BTreeSet::new(),
+            written_by_server: BTreeSet::new(),
             mounts: None,
             is_stopped: false,
             checks: Checks::default(),
@@ -105,7 +105,7 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    /// How soon [`Self::attend`] has work to do, if nothing more changes.
+    /// How soon [`Self::handle_changes`] has work to do, if nothing more changes.
     pub fn next_work(&self) -> Option<Duration> {
         if self.history.need != Need::Nothing {
             return Some(Duration::ZERO);
@@ -115,7 +115,7 @@ impl<'a> Masks<'a> {
     }
 
     /// For when [`Self::as_fd`] is readable. After a breach the server is left stopped.
-    pub fn attend(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
+    pub fn handle_changes(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
         self.read_changes()?;
         let need = std::mem::take(&mut self.history.need);
         if need == Need::StopAndLook {
@@ -123,8 +123,8 @@ impl<'a> Masks<'a> {
             // The survey comes after all that has been read so far.
             self.history.need = Need::Nothing;
         }
-        if need == Need::StopAndLook || need == Need::Look && self.tops.moved().is_none() {
-            if let Some(breach) = self.put_back(reporter)? {
+        if need == Need::StopAndLook || need == Need::Look && self.granted_folders.moved().is_none() {
+            if let Some(breach) = self.restore_masks(reporter)? {
                 return Ok(Some(breach));
             }
             self.read_changes()?;
@@ -140,16 +140,19 @@ impl<'a> Masks<'a> {
     /// For when the server has ended. What it did just before is still to be read.
     pub fn finish(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
         self.read_changes()?;
-        if self.history.need != Need::Nothing && self.tops.moved().is_none() {
+        if self.history.need != Need::Nothing && self.granted_folders.moved().is_none() {
             // Only for what it has to say of git's index.
-            let last = self.surveyor.again(&self.masked, &self.its_own, &self.tops.removed()).unwrap_or_default();
+            let last = self
+                .surveyor
+                .again(&self.masked, &self.written_by_server, &self.granted_folders.removed())
+                .unwrap_or_default();
             self.survey.index_notices.extend(last.index_notices);
         }
         self.report(Duration::ZERO, reporter);
         self.notices.all_new(&mut self.survey).iter().for_each(|notice| reporter.say(notice));
         // The mounts have gone with the server, so nothing shows any more which files were replaced.
         if self.history.has_missed_changes && self.surveyor.can_write_any() {
-            let path = self.tops.first().unwrap_or(Path::new("a granted folder")).to_owned();
+            let path = self.granted_folders.first().unwrap_or(Path::new("a granted folder")).to_owned();
             return Ok(Some(Breach {
                 path,
                 cause: "or another granted folder had more changes than could be followed",
@@ -191,7 +194,8 @@ impl<'a> Masks<'a> {
         self.masked.append(&mut masked);
         for _ in 0..MAX_SURVEYS {
             let mut earlier = std::mem::take(&mut self.survey.index_notices);
-            self.survey = self.surveyor.again(&self.masked, &self.its_own, &self.tops.removed())?;
+            self.survey =
+                self.surveyor.again(&self.masked, &self.written_by_server, &self.granted_folders.removed())?;
             self.survey.index_notices.append(&mut earlier);
             if !self.watcher.watch(&folders_to_watch(&self.survey, &self.history))? {
                 break;
@@ -200,10 +204,10 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
-    fn put_back(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
-        if let Some(top) = self.tops.moved() {
+    fn restore_masks(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
+        if let Some(folder) = self.granted_folders.moved() {
             return Ok(Some(Breach {
-                path: top.to_owned(),
+                path: folder.to_owned(),
                 cause: "was moved, so its files cannot be protected again",
             }));
         }
@@ -228,7 +232,7 @@ impl<'a> Masks<'a> {
         {
             return Ok(Some(breach));
         }
-        self.leave_out_its_own(&mut missing)?;
+        self.leave_out_written_by_server(&mut missing)?;
         let mounts = self.mounts()?;
         mounts.remove_stand_ins(outdated)?;
         mounts.add(&missing)?;
@@ -246,14 +250,14 @@ impl<'a> Masks<'a> {
     }
 
     /// A new secret that the server has open is one that it is writing itself.
-    fn leave_out_its_own(&mut self, missing: &mut Covers) -> Result<()> {
+    fn leave_out_written_by_server(&mut self, missing: &mut Covers) -> Result<()> {
         let is_new = |path: &&PathBuf| !self.history.guarded.contains(*path) && !self.surveyor.is_forbidden(path);
         let new: Vec<PathBuf> =
             missing.iter().filter(|it| *it.1 == Cover::Mask).map(|it| it.0).filter(is_new).cloned().collect();
         for (path, _) in self.mounts()?.holds(new.iter())?.into_iter().filter(|(_, hold)| *hold == Hold::Writing) {
             missing.remove(path);
             self.survey.covers.remove(path);
-            self.its_own.insert(path.clone());
+            self.written_by_server.insert(path.clone());
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Hears of changes in the folders that hold protected files.
+//! Watches for changes in the folders that hold protected files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};

@@ -47,7 +47,7 @@ enum Command {
     List(list::Args),
     /// List a container's processes
     Ps(ps::Args),
-    /// Print a container's figures, and its kills for memory
+    /// Print a container's metrics, and its kills for memory
     Events(events::Args),
     /// Change a container's limits
     Update(Box<update::Args>),

@@ -16,10 +16,10 @@ const UNTIL_COUNTED: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How often to print the figures
+    /// How often to print the metrics
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     interval: Duration,
-    /// Print the figures once, and end
+    /// Print the metrics once, and end
     #[arg(long)]
     stats: bool,
     id: String,
@@ -29,9 +29,9 @@ pub fn run(Args { interval, stats, id }: Args, globals: &Globals) -> Result<()> 
     ensure!(!interval.is_zero(), "the interval must be above zero");
     let record = globals.find(&id)?;
     let (process, cgroup) = (record.live_process()?, record.own_cgroup()?);
-    let print_figures = || print(&json!({ "type": "stats", "id": id, "data": figures(cgroup) }).to_string());
+    let print_metrics = || print(&json!({ "type": "stats", "id": id, "data": metrics(cgroup) }).to_string());
     if stats {
-        return print_figures();
+        return print_metrics();
     }
     let (alarm, mut kills, mut due) = (cgroup.memory_alarm()?, cgroup.oom_kills(), Instant::now() + interval);
     loop {
@@ -48,13 +48,13 @@ pub fn run(Args { interval, stats, id }: Args, globals: &Globals) -> Result<()> 
             return Ok(());
         }
         if due <= Instant::now() {
-            print_figures()?;
+            print_metrics()?;
             due = Instant::now() + interval;
         }
     }
 }
 
-fn figures(cgroup: &Cgroup) -> Value {
+fn metrics(cgroup: &Cgroup) -> Value {
     let (cpu, raw) = (cgroup.counters("cpu", "cpu.stat"), cgroup.counters("memory", "memory.stat"));
     let time = |v1: &str, v2: &str| match cgroup.is_v2() {
         true => cpu.get(v2).map(|microseconds| microseconds * 1000),
@@ -76,7 +76,7 @@ fn figures(cgroup: &Cgroup) -> Value {
         transfers.extend([("Read", read), ("Write", written)].map(entry));
     }
     let usage = cgroup.usage();
-    let mut figures = json!({
+    let mut metrics = json!({
         "cpu": {
             "usage": {
                 "total": time("cpuacct.usage", "usage_usec"),
@@ -103,9 +103,9 @@ fn figures(cgroup: &Cgroup) -> Value {
         "hugetlb": {},
         "intel_rdt": {},
     });
-    drop_absent(&mut figures);
-    figures["network_interfaces"] = Value::Null;
-    figures
+    drop_absent(&mut metrics);
+    metrics["network_interfaces"] = Value::Null;
+    metrics
 }
 
 fn drop_absent(value: &mut Value) {

@@ -20,11 +20,11 @@ pub struct Args {
 }
 
 fn describe(record: &Record, owner: &str) -> Result<Value> {
-    let (summary, (status, sighting)) = (&record.summary, record.status()?);
+    let (summary, (status, process_state)) = (&record.summary, record.status()?);
     let mut state = json!({
         "ociVersion": OCI_VERSION,
         "id": summary.id,
-        "pid": if let Sighting::Alive(process) = sighting { process.pid } else { 0 },
+        "pid": if let Sighting::Alive(process) = process_state { process.pid } else { 0 },
         "status": status,
         "bundle": summary.bundle,
         "rootfs": summary.rootfs,

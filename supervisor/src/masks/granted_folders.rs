@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::fs::{Mode, OFlags};
 
-pub struct Tops(Vec<(PathBuf, OwnedFd)>);
+pub struct GrantedFolders(Vec<(PathBuf, OwnedFd)>);
 
-impl Tops {
+impl GrantedFolders {
     pub fn open<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Self> {
-        let mut tops = Vec::new();
+        let mut folders = Vec::new();
         for path in paths {
-            tops.push((path.clone(), rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?));
+            folders.push((path.clone(), rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?));
         }
-        Ok(Self(tops))
+        Ok(Self(folders))
     }
 
     pub fn first(&self) -> Option<&Path> {

@@ -16,12 +16,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 const MAX_READ: u64 = 64 << 10;
 
 /// Each secret's source, opened but not read.
-pub struct Pending<'a> {
+pub struct SecretSources<'a> {
     borrowing: &'a Borrowing,
     files: Vec<Option<File>>,
 }
 
-impl<'a> Pending<'a> {
+impl<'a> SecretSources<'a> {
     /// Runs each `secret_command`, which may prompt.
     pub fn open(borrowing: &'a Borrowing) -> Result<Self> {
         let open = |(name, source): (&String, &SecretSource)| match source {
@@ -36,7 +36,8 @@ impl<'a> Pending<'a> {
         Ok(Self { borrowing, files: borrowing.sources.iter().map(open).collect::<Result<_>>()? })
     }
 
-    pub fn lend(self, sandbox: &Sandbox) -> Result<(Lender, Additions)> {
+    /// Reads the values. Returns what the gate needs to inject them, and what the server gets in their place.
+    pub fn load(self, sandbox: &Sandbox) -> Result<(Lender, Additions)> {
         let (mut secrets, mut additions) = (Vec::new(), Additions::default());
         for ((name, source), file) in self.borrowing.sources.iter().zip(self.files) {
             let mut text = String::new();
