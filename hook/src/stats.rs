@@ -29,7 +29,9 @@ pub fn gather() -> Result<Vec<Server>> {
             let container = Some(record.id.clone());
             let server =
                 Server { name: name.into(), run: run.into(), container, uptime_seconds: None, usage, hosts: None };
-            servers.extend((server.usage.tasks != Some(0)).then_some(server));
+            if server.usage.tasks != Some(0) {
+                servers.push(server);
+            }
         }
     }
     let key = |it: &Server| (it.container.clone(), it.name.clone(), it.run.clone());

@@ -27,7 +27,7 @@ pub fn create(pid: u32, owner: u32) -> Result<Vec<Membership>> {
     // Where the runtime leaves a hierarchy alone, the container is still in the engine's own cgroup.
     cgroups.retain(|cgroup| !own.contains(cgroup));
     ensure!(
-        delegated(&cgroups).next().is_some(),
+        !delegated(&cgroups).is_empty(),
         "the container has no cgroup of its own\n  give it one, or turn `nesting` off"
     );
     for cgroup in &cgroups {
@@ -55,20 +55,18 @@ fn hand_over(path: &Path, owner: u32, mode: u32) -> Result<()> {
 }
 
 /// The hierarchies that have the controllers for a server's limits, each with its place in the container.
-fn delegated(cgroups: &[Membership]) -> impl Iterator<Item = (&Membership, PathBuf)> {
+fn delegated(cgroups: &[Membership]) -> Vec<(&Membership, PathBuf)> {
     let v1 = |name| Some((cgroups.iter().find(|cgroup| cgroup.has(name))?, Path::new(DELEGATED).join(name)));
-    let v2 = cgroups.iter().find(|cgroup| cgroup.is_unified()).filter(|_| v1("memory").is_none());
-    CONTROLLERS
-        .into_iter()
-        .filter(move |_| v2.is_none())
-        .filter_map(v1)
-        .chain(v2.map(|cgroup| (cgroup, DELEGATED.into())))
+    match cgroups.iter().find(|cgroup| cgroup.is_unified()) {
+        Some(v2) if v1("memory").is_none() => vec![(v2, DELEGATED.into())],
+        _ => CONTROLLERS.into_iter().filter_map(v1).collect(),
+    }
 }
 
 /// The mounts to attach in the container. They must be taken while the host's mounts are in view.
 pub fn mounts(cgroups: &[Membership]) -> Result<Vec<(PathBuf, DetachedTree)>> {
     let copy = |cgroup: &Membership| DetachedTree::copy_of(File::open(cgroup.directory.join(SUBTREE))?);
-    delegated(cgroups).map(|(cgroup, place)| Ok((place, copy(cgroup)?))).collect()
+    delegated(cgroups).into_iter().map(|(cgroup, place)| Ok((place, copy(cgroup)?))).collect()
 }
 
 /// Moves the waiting container into the leaf. Any earlier, and the engine would take the leaf for the container's
@@ -79,7 +77,7 @@ pub fn settle(cgroups: &[Membership]) -> Result<()> {
             cgroup::write(&cgroup.directory.join(LEAF), "cgroup.procs", pid)?;
         }
     }
-    for (cgroup, _) in delegated(cgroups).filter(|(cgroup, _)| cgroup.is_unified()) {
+    for (cgroup, _) in delegated(cgroups).into_iter().filter(|(cgroup, _)| cgroup.is_unified()) {
         cgroup::enable_controllers(&cgroup.directory)?;
         cgroup::enable_controllers(&cgroup.directory.join(SUBTREE))?;
     }

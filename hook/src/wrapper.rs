@@ -88,7 +88,10 @@ fn create(store: &Store, id: String, bundle: &Path, starts_at_once: bool, global
         policy,
     };
     store.create(&record, &edited.secrets)?;
-    files::replace(&path, &serde_json::to_vec(&config)?, Lifetime::Transient).inspect_err(|_| drop(store.remove()))?;
+    if let Err(error) = files::replace(&path, &serde_json::to_vec(&config)?, Lifetime::Transient) {
+        let _ = store.remove();
+        return Err(error);
+    }
     Ok(record.runtime)
 }
 

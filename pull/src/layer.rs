@@ -129,7 +129,9 @@ impl Tree {
         let place = self.place(folder, name)?;
         if !(kind.is_dir() && place.path.symlink_metadata().is_ok_and(|found| found.is_dir())) {
             remove(&place.path)?;
-            kind.is_dir().then(|| fs::create_dir(&place.path)).transpose()?;
+            if kind.is_dir() {
+                fs::create_dir(&place.path)?;
+            }
         }
         let mode = entry.header().mode()? & 0o777;
         let target = || entry.link_name()?.context("the link has no target");
@@ -153,7 +155,9 @@ impl Tree {
                 file.set_permissions(Permissions::from_mode(mode | 0o600))?;
                 // Python trusts its bytecode by the source's time.
                 let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(entry.header().mtime().unwrap_or(0)));
-                time.map(|time| file.set_modified(time)).transpose()?;
+                if let Some(time) = time {
+                    file.set_modified(time)?;
+                }
             }
             _ => {}
         }
@@ -162,17 +166,21 @@ impl Tree {
 
     fn hide(&self, folder: &Path, name: &OsStr) -> Result<()> {
         let place = self.place(folder, name)?;
-        match self.own.contains(&folder.join(name)) {
-            true if place.path.symlink_metadata().is_ok_and(|found| found.is_dir()) => self.empty(&folder.join(name)),
-            true => Ok(()),
-            false => Ok(remove(&place.path)?),
+        if !self.own.contains(&folder.join(name)) {
+            remove(&place.path)?;
+        } else if place.path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            self.empty(&folder.join(name))?;
         }
+        Ok(())
     }
 
     fn empty(&self, folder: &Path) -> Result<()> {
         let listing = fs::read_dir(&self.place(folder, "".as_ref())?.path)?;
         let names = listing.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
-        names.iter().try_for_each(|name| self.hide(folder, name))
+        for name in &names {
+            self.hide(folder, name)?;
+        }
+        Ok(())
     }
 }
 

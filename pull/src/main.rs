@@ -32,7 +32,9 @@ async fn unpack(reference: &str) -> Result<()> {
     let config = fs::read(repository.download(&manifest.config, registry::MAX_CONFIG, &cache).await?)?;
     registry::check_platform(&config)?;
     fs::write(CONFIG, config)?;
-    repository.is_private().then(|| fs::write(PRIVATE, "")).transpose()?;
+    if repository.is_private() {
+        fs::write(PRIVATE, "")?;
+    }
 
     fs::create_dir(ROOTFS)?;
     let mut tree = layer::Tree::new(Path::new(ROOTFS))?;

@@ -126,11 +126,13 @@ impl Repository {
         let draft = cache.join(format!("draft-{:p}", blob));
         let (mut file, mut received) = (File::create(&draft)?, 0);
         while let Some(bytes) = body.next().await {
-            let bytes =
-                bytes.map_err(|error| match error.get_ref().is_some_and(|inner| inner.is::<DigestError>()) {
-                    true => anyhow!(error).context(WRONG_DIGEST),
-                    false => anyhow!(error).context("a download broke off\n  check the network, and try again"),
-                })?;
+            let bytes = bytes.map_err(|error| {
+                if error.get_ref().is_some_and(|inner| inner.is::<DigestError>()) {
+                    anyhow!(error).context(WRONG_DIGEST)
+                } else {
+                    anyhow!(error).context("a download broke off\n  check the network, and try again")
+                }
+            })?;
             received += bytes.len() as u64;
             ensure!(
                 received <= size,

@@ -49,7 +49,10 @@ impl Relay {
         tcsetattr(&relay.outer, OptionalActions::Now, &raw)?;
         relay.resize();
         std::thread::Builder::new().spawn(move || pump(inward))?;
-        std::thread::Builder::new().spawn(move || (pump(outward), drop(done)))?;
+        std::thread::Builder::new().spawn(move || {
+            pump(outward);
+            drop(done);
+        })?;
         Ok(relay)
     }
 

@@ -73,7 +73,10 @@ impl Container {
         ensure!(!has_limits || options.cgroup.is_some(), "the config has `linux.resources`, but no cgroup was made");
         let mut flags = config.namespaces.made_by_clone();
         flags.set(CloneFlags::CLONE_NEWNET, flags.contains(CloneFlags::CLONE_NEWNET) && !config.makes_network_later());
-        let cgroup_fds = options.cgroup.map(Cgroup::open_fds).transpose()?.unwrap_or_default();
+        let cgroup_fds = match options.cgroup {
+            Some(cgroup) => cgroup.open_fds()?,
+            None => CgroupFds::default(),
+        };
         let walls = |child: &mut ChildContext| setup::build_walls(&config, child);
         let mut container = Self::launch(&config.namespaces, flags, &config.process, cgroup_fds, options, walls)?;
 
@@ -165,8 +168,9 @@ impl Container {
             Report::Sockets => self.sockets = received,
             Report::Terminal => self.terminal = received.pop(),
             Report::Mounted => {
-                for stage in [Stage::Prestart, Stage::CreateRuntime] {
-                    self.hooks.iter().try_for_each(|hooks| hooks.run(stage, pid))?;
+                if let Some(hooks) = &self.hooks {
+                    hooks.run(Stage::Prestart, pid)?;
+                    hooks.run(Stage::CreateRuntime, pid)?;
                 }
                 self.proceed()?;
             }
@@ -223,7 +227,12 @@ impl Container {
         if self.hooks.as_ref().is_some_and(Hooks::interrupt_set_up) {
             self.await_walls()?;
         }
-        let _ = self.channel()?.send(&Request::Start, additions.map(handshake::pack).transpose()?.as_slice());
+        let packed = match additions {
+            Some(additions) => Some(handshake::pack(additions)?),
+            None => None,
+        };
+        let _ = self.channel()?.send(&Request::Start, packed.as_slice());
+        drop(packed);
         self.await_program()?;
         Ok(self.channel.take().and_then(|channel| Intercepted::new(std::mem::take(&mut self.sockets), channel)))
     }

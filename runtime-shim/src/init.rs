@@ -69,10 +69,14 @@ impl<'a> Program<'a> {
     fn start(mut self, start_signal: Option<&OwnedFd>, launcher: &Channel) -> Result<(Pid, SignalFd)> {
         launcher.send(&Report::Waiting, &[])?;
         match start_signal {
-            Some(signal) => drop(retry_on_intr(|| rustix::io::read(signal, &mut [0]))?),
+            Some(signal) => {
+                retry_on_intr(|| rustix::io::read(signal, &mut [0]))?;
+            }
             None => self.await_start_request(launcher)?,
         }
-        self.hooks.iter().try_for_each(|hooks| hooks.run(Stage::StartContainer, std::process::id().cast_signed()))?;
+        if let Some(hooks) = self.hooks {
+            hooks.run(Stage::StartContainer, std::process::id().cast_signed())?;
+        }
         let cannot_run = |errno: nix::Error| CannotRun::after_exec(as_path(&self.path), &errno.into());
         // From here on the launcher may have gone, and a report is only a courtesy.
         if !self.under_init {
@@ -85,8 +89,10 @@ impl<'a> Program<'a> {
         // The peer must see the end of a stream as soon as the program closes it.
         sys::close_range(0, 2)?;
         // Whoever gave the signal waits for this.
-        let signal = start_signal.map(|signal| signal.as_raw_fd().cast_unsigned());
-        signal.map_or(Ok(()), |number| sys::close_range(number, number))?;
+        if let Some(signal) = start_signal {
+            let number = signal.as_raw_fd().cast_unsigned();
+            sys::close_range(number, number)?;
+        }
         let _ = launcher.send(&Report::Started, &[]);
         Ok((child, signals))
     }
@@ -107,7 +113,9 @@ impl<'a> Program<'a> {
         for packed in packed {
             let Additions { variables, files } = handshake::unpack(packed)?;
             self.env.extend(variables.into_iter().map(CString::new).collect::<Result<Vec<_>, _>>()?);
-            files.iter().try_for_each(|(path, text)| std::fs::write(path, text))?;
+            for (path, text) in &files {
+                std::fs::write(path, text)?;
+            }
         }
         Ok(())
     }

@@ -49,20 +49,24 @@ pub fn create(
     resources.set_devices(limits_devices.then(|| with_standard_devices(resources.devices().as_deref())));
 
     let path = linux.cgroups_path().as_deref().filter(|path| !path.as_os_str().is_empty());
-    let planned = match uses_systemd {
-        true => Cgroup::in_scope(path, options.id)?,
-        false => Cgroup::at_path(path.unwrap_or(options.id.as_ref())).or_else(|error| {
-            (path.is_none() && resources == LinuxResources::default()).then(Cgroup::default).ok_or(error)
-        })?,
+    let planned = if uses_systemd {
+        Cgroup::in_scope(path, options.id)?
+    } else {
+        match Cgroup::at_path(path.unwrap_or(options.id.as_ref())) {
+            Err(_) if path.is_none() && resources == LinuxResources::default() => Cgroup::default(),
+            other => other?,
+        }
     };
     let mut record = Record::create(root, Summary::new(options.id, &bundle, planned.clone(), None)?)?;
-    let cgroup = planned.create(&resources).inspect_err(|_| drop(record.remove())).map_err(|error| {
-        match error.downcast_ref().map(std::io::Error::kind) {
-            Some(std::io::ErrorKind::PermissionDenied) => {
-                anyhow!("{error:#}\n  run it as root or in a delegated cgroup, or take `linux.resources` out")
-            }
-            _ => error,
+    let created = planned.create(&resources);
+    if created.is_err() {
+        let _ = record.remove();
+    }
+    let cgroup = created.map_err(|error| match error.downcast_ref().map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::PermissionDenied) => {
+            anyhow!("{error:#}\n  run it as root or in a delegated cgroup, or take `linux.resources` out")
         }
+        _ => error,
     })?;
     match launch(&mut record, bundle, &cgroup, options) {
         Ok(container) => Ok((record, container)),
@@ -121,21 +125,35 @@ impl Record {
     }
 
     /// A failed one is passed to `warn`, and stops nothing.
-    pub fn run_hooks(&self, spec: &oci::Spec, stage: Stage, pid: i32, warn: impl FnMut(anyhow::Error)) -> Result<()> {
-        Hooks::new(spec, &self.summary.id, &self.summary.bundle)?
-            .run_each(stage, pid)
-            .filter_map(Result::err)
-            .for_each(warn);
+    pub fn run_hooks(
+        &self,
+        spec: &oci::Spec,
+        stage: Stage,
+        pid: i32,
+        mut warn: impl FnMut(anyhow::Error),
+    ) -> Result<()> {
+        let hooks = Hooks::new(spec, &self.summary.id, &self.summary.bundle)?;
+        for outcome in hooks.run_each(stage, pid) {
+            if let Err(error) = outcome {
+                warn(error);
+            }
+        }
         Ok(())
     }
 
     pub fn kill(&self, signal: i32, all: bool) -> Result<()> {
-        match self.cgroup().filter(|_| all) {
-            Some(cgroup) => cgroup.signal_all(signal)?,
-            None => self.live_process()?.signal(signal)?,
+        match self.cgroup() {
+            Some(cgroup) if all => cgroup.signal_all(signal)?,
+            _ => self.live_process()?.signal(signal)?,
         }
         // On v1 a frozen process does not die.
-        self.cgroup().filter(|cgroup| signal == libc::SIGKILL && cgroup.is_frozen()).map_or(Ok(()), Cgroup::thaw)
+        if signal == libc::SIGKILL
+            && let Some(cgroup) = self.cgroup()
+            && cgroup.is_frozen()
+        {
+            cgroup.thaw()?;
+        }
+        Ok(())
     }
 
     pub fn delete(&self, force: bool, warn: impl FnMut(anyhow::Error)) -> Result<()> {
@@ -160,10 +178,15 @@ impl Record {
         match &self.made {
             Some(made) => made.cgroup.remove()?,
             // It may be somebody else's.
-            None => drop(self.summary.planned.remove_if_empty()),
+            None => {
+                self.summary.planned.remove_if_empty();
+            }
         }
         self.remove()?;
-        spec.map_or(Ok(()), |spec| self.run_hooks(&spec, Stage::Poststop, 0, warn))
+        if let Some(spec) = spec {
+            self.run_hooks(&spec, Stage::Poststop, 0, warn)?;
+        }
+        Ok(())
     }
 
     fn has_stopped(&self) -> Result<bool> {

@@ -40,9 +40,10 @@ impl Limits {
 
     /// Comes late, since a low limit could stop the set-up itself.
     pub fn apply(&self) -> Result<()> {
-        self.rlimits
-            .iter()
-            .try_for_each(|it| set(it.typ(), Rlimit { current: Some(it.soft()), maximum: Some(it.hard()) }))
+        for limit in &self.rlimits {
+            set(limit.typ(), Rlimit { current: Some(limit.soft()), maximum: Some(limit.hard()) })?;
+        }
+        Ok(())
     }
 }
 

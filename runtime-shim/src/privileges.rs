@@ -68,8 +68,10 @@ impl Privileges {
     /// So that the process can open `/dev/stdout`. Anything but a pipe belongs to the host, and keeps its owner.
     pub fn take_pipes(&self) {
         const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
-        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
-        for stream in streams.into_iter().filter(|_| self.uid != geteuid()) {
+        if self.uid == geteuid() {
+            return;
+        }
+        for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
             if fstatfs(stream).is_ok_and(|it| it.f_type == PIPEFS_MAGIC) {
                 // Its owner may be unknown in this user namespace. The open descriptor works all the same.
                 let _ = fchown(stream, Some(self.uid), None);
@@ -96,9 +98,9 @@ impl Privileges {
         set_thread_res_uid(self.uid, self.uid, self.uid).context("cannot set the process's uid")?;
         set_capabilities(None, self.held).context("cannot set capabilities, of which the runtime may lack one")?;
         clear_ambient_capability_set()?;
-        each(self.ambient.bits())
-            .try_for_each(|capability| configure_capability_in_ambient_set(capability, true))
-            .context("cannot set the ambient capabilities")?;
+        for capability in each(self.ambient.bits()) {
+            configure_capability_in_ambient_set(capability, true).context("cannot set the ambient capabilities")?;
+        }
         if self.no_new_privs {
             set_no_new_privs(true).context("cannot set no_new_privs")?;
         }

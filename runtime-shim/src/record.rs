@@ -120,8 +120,10 @@ impl Record {
                 file.lock()?;
                 // A sweep may have come between those two steps.
                 if file.metadata()?.nlink() > 0 {
-                    let written = file.write_all(&line(&summary)?);
-                    written.inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+                    if let Err(error) = file.write_all(&line(&summary)?) {
+                        let _ = std::fs::remove_file(&path);
+                        return Err(error.into());
+                    }
                     return Ok(file);
                 }
             }
@@ -136,7 +138,9 @@ impl Record {
         if let Some(process) = spec.process_mut() {
             process.set_args(None);
             let is_kept = |entry: &String| KEPT_VARIABLES.iter().any(|name| entry.starts_with(name));
-            process.env_mut().iter_mut().for_each(|env| env.retain(is_kept));
+            if let Some(env) = process.env_mut() {
+                env.retain(is_kept);
+            }
         }
         let written = self.file.write_all(&[line(&made)?, line(spec.set_mounts(None))?].concat());
         self.made = Some(made);
@@ -173,7 +177,9 @@ impl Record {
             // The lock is kept, so that a launcher which has only just made the file waits for the outcome.
             let Some(_lock) = File::open(&path).ok().filter(|file| file.try_lock().is_ok()) else { continue };
             match Self::read(path.clone()) {
-                Ok(None) => drop(std::fs::remove_file(path)),
+                Ok(None) => {
+                    let _ = std::fs::remove_file(path);
+                }
                 Ok(Some(record)) if record.summary.server.is_some() => on_abandoned(&record),
                 _ => {}
             }
@@ -246,11 +252,14 @@ impl Record {
             Sighting::OutOfSight if self.summary.server.is_some() => !self.has_launcher(),
             Sighting::OutOfSight => made.cgroup.hierarchies().iter().any(|it| !it.directory.exists()),
         };
-        let status = match is_gone {
-            true => Status::Stopped,
-            false if made.cgroup.is_frozen() => Status::Paused,
-            false if self.start_signal().exists() => Status::Created,
-            false => Status::Running,
+        let status = if is_gone {
+            Status::Stopped
+        } else if made.cgroup.is_frozen() {
+            Status::Paused
+        } else if self.start_signal().exists() {
+            Status::Created
+        } else {
+            Status::Running
         };
         Ok((status, process_state))
     }

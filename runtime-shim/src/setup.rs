@@ -45,9 +45,16 @@ pub fn build_walls<'c>(config: &'c Config, child: &mut ChildContext) -> Result<P
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     }
     let tree = network::set_up_during(config, launcher, || rootfs::build(&config.layout, &process.privileges))?;
-    config.sysctls.iter().try_for_each(|(path, value)| child.proc.write(path, value))?;
-    let terminal = process.terminal.map(|size| Terminal::open(&tree.root, size, launcher)).transpose()?;
-    terminal.iter().try_for_each(|terminal| tree.add_console(terminal))?;
+    for (path, value) in &config.sysctls {
+        child.proc.write(path, value)?;
+    }
+    let terminal = match process.terminal {
+        Some(size) => Some(Terminal::open(&tree.root, size, launcher)?),
+        None => None,
+    };
+    if let Some(terminal) = &terminal {
+        tree.add_console(terminal)?;
+    }
 
     if config.hooks.interrupt_set_up() {
         launcher.send(&Report::Mounted, &[])?;
@@ -62,8 +69,11 @@ pub fn build_walls<'c>(config: &'c Config, child: &mut ChildContext) -> Result<P
 pub fn join_walls<'c>(process: &Process, child: &mut ChildContext) -> Result<Program<'c>> {
     leave_launcher(child)?;
     process.privileges.become_namespace_root()?;
-    let terminal = process.terminal.map(|size| Terminal::open(&Root::current()?, size, child.launcher));
-    confine(process, terminal.transpose()?, child)
+    let terminal = match process.terminal {
+        Some(size) => Some(Terminal::open(&Root::current()?, size, child.launcher)?),
+        None => None,
+    };
+    confine(process, terminal, child)
 }
 
 fn leave_launcher(child: &ChildContext) -> Result<()> {
@@ -78,21 +88,30 @@ fn confine<'c>(process: &Process, terminal: Option<Terminal>, child: &mut ChildC
     let (privileges, cwd) = (&process.privileges, &process.command.cwd);
     Root::current()?.change_to(cwd).with_context(|| format!("cannot start in {}", cwd.display()))?;
     setsid().context("cannot leave the caller's session")?;
-    child.options.stderr.take().map(rustix::stdio::dup2_stderr).transpose()?;
-    terminal.map(|terminal| terminal.control(privileges.uid)).transpose()?;
+    if let Some(stderr) = child.options.stderr.take() {
+        rustix::stdio::dup2_stderr(stderr)?;
+    }
+    if let Some(terminal) = terminal {
+        terminal.control(privileges.uid)?;
+    }
     privileges.take_pipes();
     set_attributes(process, child)?;
     close_descriptors(child)?;
     process.limits.apply()?;
     // Without no_new_privs, a filter can only be loaded before the capabilities go.
-    let load_filter = || process.seccomp.iter().try_for_each(|filter| filter.load_for(child.launcher));
+    let load_filter = || match &process.seccomp {
+        Some(filter) => filter.load_for(child.launcher),
+        None => Ok(()),
+    };
     if !privileges.no_new_privs {
         load_filter()?;
     }
     privileges.assume()?;
     // A change of user has undone this.
     die_with_launcher(child)?;
-    process.landlock.as_deref().map(landlock::restrict).transpose()?;
+    if let Some(rules) = &process.landlock {
+        landlock::restrict(rules)?;
+    }
     let program = Program::find(process)?;
     if privileges.no_new_privs {
         load_filter()?;
@@ -138,7 +157,10 @@ fn set_attributes(process: &Process, child: &ChildContext) -> Result<()> {
     if child.options.new_keyring {
         sys::join_new_session_keyring().context("cannot make a session keyring, which --no-new-keyring leaves out")?;
     }
-    process.apparmor_profile.iter().try_for_each(|name| child.proc.set_apparmor_profile_at_exec(name))
+    if let Some(name) = &process.apparmor_profile {
+        child.proc.set_apparmor_profile_at_exec(name)?;
+    }
+    Ok(())
 }
 
 /// The two that are spared close at exec, and neither is a directory.

@@ -63,8 +63,9 @@ fn join(namespaces: &Namespaces, to_be_made: CloneFlags) -> Result<()> {
     let (user, mut others): (Vec<_>, Vec<_>) =
         namespaces.joined.iter().partition(|(kind, _)| *kind == CloneFlags::CLONE_NEWUSER);
     others.retain(|(kind, namespace)| setns(namespace.as_fd(), *kind).is_err());
-    user.into_iter().chain(others).try_for_each(|(kind, namespace)| {
+    for (kind, namespace) in user.into_iter().chain(others) {
         let name = KINDS.iter().find(|known| known.1 == *kind).map_or("", |known| known.2);
-        setns(namespace.as_fd(), *kind).with_context(|| format!("cannot join the {name} namespace"))
-    })
+        setns(namespace.as_fd(), *kind).with_context(|| format!("cannot join the {name} namespace"))?;
+    }
+    Ok(())
 }

@@ -26,7 +26,7 @@ impl GateConfig {
     /// Reads the proxy's password, so it must come after the container has been cloned from this process.
     pub fn prepare(network: &Network, lender: Option<Lender>, warnings: &mut Vec<String>) -> Result<Self> {
         let is_needed = !network.rules.allow.is_empty();
-        let proxies = Proxies::from_variables(|name| std::env::var(name).ok().filter(|_| is_needed))?;
+        let proxies = Proxies::from_variables(|name| if is_needed { std::env::var(name).ok() } else { None })?;
         let mut inward = Vec::new();
         for &port in &network.listen {
             match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
@@ -102,7 +102,9 @@ impl Reporter {
             }
         };
         self.notices.report(code, &message);
-        event.into_iter().for_each(|event| self.audit.record_or_say(event, &self.notices));
+        if let Some(event) = event {
+            self.audit.record_or_say(event, &self.notices);
+        }
     }
 
     fn describe(&self, refusal: &Refusal) -> String {

@@ -45,7 +45,9 @@ pub fn install(request: &Errand, versions: Versions, dirs: &Dirs) -> Result<Chan
     let change = dirs.store().shelf(&request.want).install(&request.want, versions, &request.tools, &mut steps);
     steps.progress.finish();
     let change = change.with_context(|| format!("{server}: cannot install {label}"))?;
-    steps.notices.iter().for_each(|notice| stderr::say(notice));
+    for notice in &steps.notices {
+        stderr::say(notice);
+    }
     if change.installed {
         Log::new(dirs, server, None)?.record(Event::Install { packages: &change.new.packages })?;
     }

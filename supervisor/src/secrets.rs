@@ -50,8 +50,8 @@ impl<'a> SecretSources<'a> {
             }
             // Password managers put notes on further lines.
             let has_notes = matches!(source, SecretSource::Command(_));
-            let value =
-                text.lines().next().filter(|_| has_notes).unwrap_or(&text).trim_start_matches('\u{feff}').trim();
+            let value = if has_notes { text.lines().next().unwrap_or_default() } else { &text };
+            let value = value.trim_start_matches('\u{feff}').trim();
             ensure!(
                 !value.is_empty(),
                 "the secret {name} is unset or empty\n  set it, or {name}_FILE, or give it a `secret_command` in the policy"

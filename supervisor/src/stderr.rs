@@ -64,7 +64,10 @@ pub fn printable(line: &str) -> String {
     let mut characters = line.chars().peekable();
     while let Some(character) = characters.next() {
         match character {
-            '\x1b' if characters.next_if_eq(&'[').is_some() => drop(characters.find(|c| !(' '..='?').contains(c))),
+            '\x1b' if characters.next_if_eq(&'[').is_some() => {
+                // Skips the sequence's parameters, and the letter that ends it.
+                characters.find(|c| !(' '..='?').contains(c));
+            }
             '\t' => result.push('\t'),
             _ if !is_plain(character) => result.extend(character.escape_default()),
             _ => result.push(character),
@@ -115,15 +118,20 @@ impl Relay {
     /// Only for when [`Self::wake_fd`] is readable, or the server has ended. One that never wrote costs no thread.
     /// If no thread can be started, the relay stays asleep, and this can be called again.
     pub fn wake(&mut self) {
-        self.unread.take_if(|server| rustix::io::ioctl_fionread(server) == Ok(0));
+        if self.unread.as_ref().is_some_and(|server| rustix::io::ioctl_fionread(server) == Ok(0)) {
+            self.unread = None;
+        }
         let _ = self.copy_after(Vec::new());
     }
 
     fn copy_after(&mut self, warnings: Vec<Diagnostic>) -> Result<()> {
-        let Some(server) = self.unread.as_ref().map(File::try_clone).transpose()? else { return Ok(()) };
+        let Some(server) = &self.unread else { return Ok(()) };
+        let server = server.try_clone()?;
         let (label, suspect, start) = (format!("[{}]", self.notices.name), self.suspect.clone(), self.start);
         let note = move |line: &str| {
-            if let (true, Ok(mut so_far)) = (start.elapsed() < START, suspect.lock()) {
+            if start.elapsed() < START
+                && let Ok(mut so_far) = suspect.lock()
+            {
                 *so_far = [*so_far, Wall::behind(line)].into_iter().flatten().min();
             }
         };
@@ -148,7 +156,7 @@ impl Relay {
         let name = self.notices.name.clone();
         drop(self.notices);
         let is_drained = self.all_done.recv_timeout(DRAIN_TIME) == Err(RecvTimeoutError::Disconnected);
-        if let Some(message) = final_notice(self.suspect.lock().ok().and_then(|wall| *wall)).filter(|_| is_drained) {
+        if is_drained && let Some(message) = final_notice(self.suspect.lock().ok().and_then(|wall| *wall)) {
             let (busy, done) = mpsc::channel();
             Notices { name, queue: Arc::default(), busy }.say(&message);
             let _ = done.recv_timeout(DRAIN_TIME);

@@ -48,7 +48,13 @@ impl Wall {
 
     pub fn in_metrics(usage: Option<&Usage>, denials: u64) -> Option<Self> {
         let met_task_limit = usage.is_some_and(|usage| usage.tasks_refused > Some(0));
-        met_task_limit.then_some(Self::Tasks).or((denials > 0).then_some(Self::Network))
+        if met_task_limit {
+            Some(Self::Tasks)
+        } else if denials > 0 {
+            Some(Self::Network)
+        } else {
+            None
+        }
     }
 }
 

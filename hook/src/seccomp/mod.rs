@@ -91,7 +91,9 @@ pub fn allow_nesting(linux: &mut Value) -> Result<()> {
         let is_held_back = |call: &str| call == "clone3" && (profile.denies("clone") || profile.denies("unshare"));
         let wanted: Vec<_> =
             NESTING_CALLS.into_iter().filter(|call| !profile.denies(call) && !is_held_back(call)).collect();
-        wanted.into_iter().for_each(|call| profile.add(rules::allowance(call, &[])));
+        for call in wanted {
+            profile.add(rules::allowance(call, &[]));
+        }
     }
     network::close(&mut profile);
     Ok(())

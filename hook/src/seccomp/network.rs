@@ -43,11 +43,15 @@ pub fn close(profile: &mut Profile) {
     if profile.allows_by_default {
         let sockets =
             each(0, all_in(0..=63, &FAMILIES)).chain(given((0, NETLINK), 2, all_in(0..=31, &NETLINK_PROTOCOLS)));
-        sockets.for_each(|case| profile.add(rules::denial("socket", &case, EPERM)));
+        for case in sockets {
+            profile.add(rules::denial("socket", &case, EPERM));
+        }
         for level in &LEVELS {
             let closed =
                 [level.closed.map(Pattern::exactly).into(), all_in(level.last_ordinary + 1..=2047, &[])].concat();
-            given((1, level.number), 2, closed).for_each(|case| profile.add(rules::denial("setsockopt", &case, EPERM)));
+            for case in given((1, level.number), 2, closed) {
+                profile.add(rules::denial("setsockopt", &case, EPERM));
+            }
         }
     }
 }

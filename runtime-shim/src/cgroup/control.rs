@@ -69,7 +69,10 @@ impl Cgroup {
         let handles: Vec<Handle> = listed().into_iter().filter_map(|pid| Handle::open(pid).ok()).collect();
         // A pid may have gone to another process before it was opened.
         let still = listed();
-        handles.iter().filter(|it| still.contains(&it.pid)).try_for_each(|it| it.signal(number))
+        for handle in handles.iter().filter(|it| still.contains(&it.pid)) {
+            handle.signal(number)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn is_frozen(&self) -> bool {
@@ -93,9 +96,10 @@ impl Cgroup {
 
     fn ask_freezer(&self, freeze: bool) -> Result<()> {
         let directory = self.needed("freezer")?;
-        match self.is_v2 {
-            true => write(directory, "cgroup.freeze", u8::from(freeze)),
-            false => write(directory, "freezer.state", if freeze { "FROZEN" } else { "THAWED" }),
+        if self.is_v2 {
+            write(directory, "cgroup.freeze", u8::from(freeze))
+        } else {
+            write(directory, "freezer.state", if freeze { "FROZEN" } else { "THAWED" })
         }
     }
 
@@ -119,16 +123,19 @@ impl Cgroup {
             let _ = self.thaw();
             Ok(false)
         };
-        match retry_until_timeout(attempt)? {
-            true => Ok(()),
-            false => bail!("cannot remove the cgroup, which still has processes\n  try again once they have ended"),
+        if !retry_until_timeout(attempt)? {
+            bail!("cannot remove the cgroup, which still has processes\n  try again once they have ended");
         }
+        Ok(())
     }
 
     /// On v2, has the kernel end every process when it kills one for memory. On v1 that takes [`Self::memory_alarm`].
     pub fn end_as_one(&self) -> Result<()> {
         let directory = self.directory("memory").filter(|it| self.is_v2 && it.join("memory.oom.group").exists());
-        directory.map_or(Ok(()), |directory| write(directory, "memory.oom.group", 1))
+        if let Some(directory) = directory {
+            write(directory, "memory.oom.group", 1)?;
+        }
+        Ok(())
     }
 
     /// Becomes readable when the kernel may be about to kill for memory, or has done so. A read resets it.
@@ -149,11 +156,10 @@ impl Cgroup {
     pub fn out_of_memory(&self) -> Option<OutOfMemory> {
         self.oom_kills().filter(|kills| *kills > 0)?;
         let directory = self.directory("memory")?;
-        let failures = match self.is_v2 {
-            true => counter(directory, "memory.events", "oom"),
-            false => {
-                ["memory.failcnt", "memory.memsw.failcnt"].map(|it| self.number("memory", it)).into_iter().max()?
-            }
+        let failures = if self.is_v2 {
+            counter(directory, "memory.events", "oom")
+        } else {
+            ["memory.failcnt", "memory.memsw.failcnt"].map(|it| self.number("memory", it)).into_iter().max()?
         };
         Some(if failures > Some(0) { OutOfMemory::OwnLimit } else { OutOfMemory::Outside })
     }

@@ -54,7 +54,9 @@ pub fn apply(cgroup: &Cgroup, stated: &[LinuxDeviceCgroup]) -> Result<()> {
             |earlier: &Rule| earlier.allows && !rule.allows && !earlier.covers_all() && earlier.straddles(rule);
         ensure!(!rules[..index].iter().any(is_lost), "cgroup v1 cannot deny a part of what a device rule allows");
         let file = if rule.allows { "devices.allow" } else { "devices.deny" };
-        rule.lines().iter().try_for_each(|line| write(directory, file, line))?;
+        for line in rule.lines() {
+            write(directory, file, line)?;
+        }
     }
     Ok(())
 }
@@ -119,12 +121,10 @@ fn filter(rules: &[Rule]) -> Vec<u64> {
         instruction(load, minor, request, 8, 0),
     ];
     for rule in rules.iter().rev() {
-        let mut block = match rule.allows {
-            true => vec![
-                instruction(and, undecided, 0, 0, !rule.access),
-                instruction(jump_unless_equal, undecided, 0, 2, 0),
-            ],
-            false => vec![instruction(jump_if_any_bit, undecided, 0, 1, rule.access), instruction(jump, 0, 0, 2, 0)],
+        let mut block = if rule.allows {
+            vec![instruction(and, undecided, 0, 0, !rule.access), instruction(jump_unless_equal, undecided, 0, 2, 0)]
+        } else {
+            vec![instruction(jump_if_any_bit, undecided, 0, 1, rule.access), instruction(jump, 0, 0, 2, 0)]
         };
         block.extend(give(rule.allows.into()));
         for (register, wanted) in [kind, major, minor].into_iter().zip(rule.fields()) {

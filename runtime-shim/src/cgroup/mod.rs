@@ -81,11 +81,16 @@ impl Cgroup {
             }
             let settings = settings::of(resources, self.is_v2)?;
             let needed = settings.iter().map(|it| it.controller).chain(resources.devices().as_ref().map(|_| "devices"));
-            if needed.into_iter().any(|controller| self.directory(controller).is_none()) {
-                refusal.take().map_or(Ok(()), Err)?;
+            if needed.into_iter().any(|controller| self.directory(controller).is_none())
+                && let Some(refusal) = refusal.take()
+            {
+                return Err(refusal);
             }
             self.write_all(&settings, Setting::ignore_if_harmless_in_new_cgroup)?;
-            resources.devices().as_deref().map_or(Ok(()), |rules| devices::apply(&self, rules))
+            if let Some(rules) = resources.devices() {
+                devices::apply(&self, rules)?;
+            }
+            Ok(())
         };
         let made = make_all();
         if made.is_err() {
@@ -119,11 +124,16 @@ impl Cgroup {
         let directory = |setting: &Setting| self.needed(setting.controller);
         let mut refused = Vec::new();
         for setting in settings {
-            refused.extend(setting.write(directory(setting)?).is_err().then_some(setting));
+            if setting.write(directory(setting)?).is_err() {
+                refused.push(setting);
+            }
         }
-        refused
-            .into_iter()
-            .try_for_each(|setting| setting.write(directory(setting)?).or_else(|it| ignore_if_harmless(setting, it)))
+        for setting in refused {
+            if let Err(error) = setting.write(directory(setting)?) {
+                ignore_if_harmless(setting, error)?;
+            }
+        }
+        Ok(())
     }
 
     fn needed(&self, controller: &str) -> Result<&Path> {
@@ -159,7 +169,10 @@ impl CgroupFds {
 
     /// Moves the calling thread in. Unlike a move by pid, this spares the kernel a global lock that costs milliseconds.
     pub fn enter(&self) -> Result<()> {
-        self.tasks.iter().try_for_each(|mut tasks| tasks.write_all(b"0")).context("cannot enter the cgroup")
+        for mut tasks in &self.tasks {
+            tasks.write_all(b"0").context("cannot enter the cgroup")?;
+        }
+        Ok(())
     }
 }
 

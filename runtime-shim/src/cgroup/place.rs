@@ -27,8 +27,8 @@ impl Cgroup {
         let slice = place.and_then(|place| systemd::slice_of(place, is_root));
         let keeps_slice = is_root || !place.is_some_and(systemd::is_in_system_slice);
         // With no scope from systemd, the caller may still have been given this cgroup.
-        let parent = keeps_slice.then(|| systemd::enter_delegated_scope(name, slice).ok()).flatten().or(unified);
-        let parent = parent.context("no cgroup file system is mounted")?;
+        let scope = if keeps_slice { systemd::enter_delegated_scope(name, slice).ok() } else { None };
+        let parent = scope.or(unified).context("no cgroup file system is mounted")?;
         move_self_to_leaf(&parent.directory)?;
         enable_controllers(&parent.directory)?;
         Ok(Self::of(vec![parent]).child(name.as_ref()))
@@ -47,7 +47,8 @@ impl Cgroup {
             }
             // The caller's own has a process, and so cannot have children with limits.
             Err(_) if own.is_v2 => {
-                let above = |it: &Membership| Some(it.directory.parent()?.to_owned()).filter(|_| !it.is_at_top());
+                let above =
+                    |it: &Membership| if it.is_at_top() { None } else { it.directory.parent().map(Path::to_owned) };
                 own.moved(above).child(path)
             }
             Err(_) => own.child(path),
@@ -79,7 +80,10 @@ impl Cgroup {
 
     /// What fails here is noticed when a limit needs it.
     fn offer_all_controllers(&self) {
-        for own in self.hierarchies.iter().filter(|_| self.is_v2) {
+        if !self.is_v2 {
+            return;
+        }
+        for own in &self.hierarchies {
             let above = own.directory.ancestors().skip(1).take_while(|it| it.starts_with(&own.mount_point));
             for directory in above.collect::<Vec<_>>().into_iter().rev() {
                 let _ = fs::create_dir(directory);

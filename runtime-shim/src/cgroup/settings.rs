@@ -25,9 +25,15 @@ pub fn of(resources: &LinuxResources, is_v2: bool) -> Result<Vec<Setting>> {
     let device_rules = resources.devices().as_ref().map_or(0, Vec::len);
     ensure!(device_rules <= MAX_DEVICE_RULES, "there are more than {MAX_DEVICE_RULES} device rules\n  give fewer");
     let mut list = List { settings: Vec::new(), is_v2 };
-    resources.memory().iter().try_for_each(|memory| list.memory(memory))?;
-    resources.cpu().iter().try_for_each(|cpu| list.cpu(cpu))?;
-    resources.block_io().iter().try_for_each(|block_io| list.block_io(block_io))?;
+    if let Some(memory) = resources.memory() {
+        list.memory(memory)?;
+    }
+    if let Some(cpu) = resources.cpu() {
+        list.cpu(cpu)?;
+    }
+    if let Some(block_io) = resources.block_io() {
+        list.block_io(block_io)?;
+    }
     list.add("pids", "pids.max", stated(resources.pids().map(|pids| pids.limit())).map(or_max));
     for pages in resources.hugepage_limits().iter().flatten() {
         let size = pages.page_size();
@@ -50,7 +56,9 @@ pub fn of(resources: &LinuxResources, is_v2: bool) -> Result<Vec<Setting>> {
         ensure!(is_v2, "`linux.resources.unified` needs cgroup v2\n  remove it");
         let moves_processes = ["cgroup.procs", "cgroup.threads"].contains(&file.as_str());
         ensure!(!file.contains('/') && !moves_processes, "`{file}` is not one of a cgroup's settings");
-        value.lines().for_each(|line| list.add("unified", file, Some(line)));
+        for line in value.lines() {
+            list.add("unified", file, Some(line));
+        }
     }
     Ok(list.settings)
 }

@@ -38,7 +38,9 @@ pub(crate) fn set_up_during<T>(
         launcher.send(&Report::Sockets, &sockets)
     };
     if !config.makes_network_later() {
-        config.namespaces.new.contains(CloneFlags::CLONE_NEWNET).then(configure_and_report).transpose()?;
+        if config.namespaces.new.contains(CloneFlags::CLONE_NEWNET) {
+            configure_and_report()?;
+        }
         return other_work();
     }
     let make = || -> Result<File> {

@@ -15,8 +15,9 @@ pub fn expand(mount: Mount, cgroup: Option<&Cgroup>, has_namespace: bool) -> Res
     let mut hierarchies = Membership::of("self")?;
     // Where the container has no cgroup of its own, it stays in the launcher's.
     for own in cgroup.iter().flat_map(|cgroup| cgroup.hierarchies()) {
-        let same = hierarchies.iter_mut().filter(|it| it.controllers == own.controllers);
-        same.for_each(|it| it.directory.clone_from(&own.directory));
+        for same in hierarchies.iter_mut().filter(|it| it.controllers == own.controllers) {
+            same.directory.clone_from(&own.directory);
+        }
     }
     let bind = |source: &Path, destination: PathBuf| {
         let propagation = Some(MountPropagationFlags::PRIVATE);
@@ -34,9 +35,10 @@ pub fn expand(mount: Mount, cgroup: Option<&Cgroup>, has_namespace: bool) -> Res
     for hierarchy in &hierarchies {
         let name = PathBuf::from(hierarchy.mount_point.file_name().unwrap_or_default());
         mounts.push(bind(&hierarchy.directory, mount.destination.join(&name)));
-        let aliases = hierarchy.controllers.iter().filter(|_| hierarchy.controllers.len() > 1);
-        let link = |alias| Node { path: mount.destination.join(alias), kind: NodeKind::Link(name.clone()) };
-        links.extend(aliases.filter(|it| name != **it).map(link));
+        if hierarchy.controllers.len() > 1 {
+            let link = |alias| Node { path: mount.destination.join(alias), kind: NodeKind::Link(name.clone()) };
+            links.extend(hierarchy.controllers.iter().filter(|it| name != **it).map(link));
+        }
     }
     let options = Options { data: vec!["mode=755".into()], ..mount.options };
     mounts.insert(0, Mount { file_system: Some("tmpfs".into()), source: "tmpfs".into(), options, ..mount });

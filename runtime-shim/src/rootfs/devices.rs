@@ -66,7 +66,10 @@ pub fn add(root: &Root, devices: &Devices, in_user_namespace: bool) -> Result<()
         let provide = || if must_bind || !device.make(root)? { device.bind(root) } else { Ok(()) };
         provide().with_context(|| format!("cannot provide {}", device.path.display()))?;
     }
-    devices.links.iter().try_for_each(|(path, target)| root.create(path.as_ref(), &NodeKind::Link(target.into())))
+    for (path, target) in &devices.links {
+        root.create(path.as_ref(), &NodeKind::Link(target.into()))?;
+    }
+    Ok(())
 }
 
 impl Device {

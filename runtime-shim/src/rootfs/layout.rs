@@ -61,7 +61,7 @@ impl Layout {
             read_only: bundle.spec.root().as_ref().is_some_and(|root| root.readonly() == Some(true)),
             propagation: propagation.transpose()?,
             in_user_namespace: namespaces.has(CloneFlags::CLONE_NEWUSER),
-            devices: (!has_hosts_dev).then(|| devices::wanted(linux, &mounts)).transpose()?,
+            devices: if has_hosts_dev { None } else { Some(devices::wanted(linux, &mounts)?) },
             cwd: bundle.spec.process().as_ref().map(|process| process.cwd().clone()).unwrap_or_default(),
             read_only_paths: paths(linux.readonly_paths()),
             masked_paths: paths(linux.masked_paths()),

@@ -45,10 +45,14 @@ pub fn build(layout: &Layout, privileges: &Privileges) -> Result<Built> {
             .map_err(|error| explain(Step::Privileged("detach from the caller's mounts"), error))
     };
     // A bind mount can only share with the host if it is taken before the rest stops doing so.
-    (!layout.shares_with_host()).then(detach).transpose()?;
+    if !layout.shares_with_host() {
+        detach()?;
+    }
     // Sources are taken first, so that none of them holds a copy of the tree that is being built.
     let mounts = layout.mounts.iter().map(|mount| mount.prepare(links, towards_host)).collect::<Result<Vec<_>>>()?;
-    layout.shares_with_host().then(detach).transpose()?;
+    if layout.shares_with_host() {
+        detach()?;
+    }
     privileges.become_namespace_root()?;
     let callers_mask = umask(Mode::empty());
     let (root, blanks) = stage(layout, links)
@@ -98,8 +102,10 @@ impl Built {
         }
         pivot(&root).map_err(|error| explain(Step::Privileged("move into the sandbox's root"), error))?;
         let late = layout.propagation.filter(|it| it.intersects(Propagation::SHARED | Propagation::UNBINDABLE));
-        let own = late.map(|propagation| propagation.difference(Propagation::REC));
-        own.map_or(Ok(()), |propagation| mount_change("/", propagation)).context("cannot set `rootfsPropagation`")
+        if let Some(propagation) = late {
+            mount_change("/", propagation.difference(Propagation::REC)).context("cannot set `rootfsPropagation`")?;
+        }
+        Ok(())
     }
 }
 
@@ -151,7 +157,9 @@ fn attach_to_skeleton(root: &Root, mounts: Vec<Prepared>, nodes: &[Node]) -> Res
         }
         to_seal.extend(mount.attach(root, None)?);
     }
-    nodes.try_for_each(|node| root.create(&node.path, &node.kind))?;
+    for node in nodes {
+        root.create(&node.path, &node.kind)?;
+    }
     Ok(to_seal)
 }
 
@@ -166,7 +174,9 @@ fn attach_to_image(root: &Root, mounts: Vec<Prepared>, layout: &Layout) -> Resul
         mount.check_place(root)?;
         to_seal.extend(mount.attach(root, covered.map(|folder| folder.st_mode & 0o7777))?);
     }
-    layout.links.iter().try_for_each(|link| root.create(&link.path, &link.kind))?;
+    for link in &layout.links {
+        root.create(&link.path, &link.kind)?;
+    }
     root.create_through_links(&layout.cwd, &NodeKind::Directory)?;
     Ok(to_seal)
 }

@@ -143,7 +143,7 @@ impl Prepared<'_> {
         let is_tmpfs = self.mount.is("tmpfs");
         let seal_later = is_tmpfs && options.flags.contains(MountFlags::RDONLY);
         let flags = if seal_later { options.flags.difference(MountFlags::RDONLY) } else { options.flags };
-        let mode = mode.filter(|_| is_tmpfs).map(|mode| format!("mode={mode:o}"));
+        let mode = if is_tmpfs { mode.map(|mode| format!("mode={mode:o}")) } else { None };
         let data = CString::new(mode.iter().chain(&options.data).cloned().collect::<Vec<_>>().join(","))?;
         // Not `fsopen`: AppArmor cannot limit that call to a list of file systems, so a container forbids it.
         rustix::process::fchdir(&target)
@@ -152,6 +152,6 @@ impl Prepared<'_> {
         if let Some(propagation) = options.propagation {
             sys::restrict_mount(root.open(destination)?.as_fd(), MountAttrFlags::empty(), propagation, false)?;
         }
-        seal_later.then(|| root.open(destination)).transpose()
+        if seal_later { Ok(Some(root.open(destination)?)) } else { Ok(None) }
     }
 }

@@ -42,7 +42,8 @@ pub fn program(profile: &LinuxSeccomp) -> Result<Vec<sock_filter>> {
     let is_listed = profile.architectures().iter().flatten().any(|arch| *arch == COMPATIBLE.arch);
     let mut code = Assembler::default();
     let mut check = code.give(NO_SUCH_CALL);
-    for abi in [COMPATIBLE].iter().filter(|_| is_listed).chain([&NATIVE]) {
+    let abis: &[Abi] = if is_listed { &[COMPATIBLE, NATIVE] } else { &[NATIVE] };
+    for abi in abis {
         let search = search(&mut code, &runs(profile, abi)?, abi);
         let number = code.load(NUMBER, u32::MAX, search);
         check = code.branch(BPF_JEQ, abi.arch as u32, number, check);
@@ -89,8 +90,9 @@ fn rules_by_number<'a>(profile: &'a LinuxSeccomp, abi: &Abi) -> Result<BTreeMap<
                 by_number.entry(call).or_default().extend(rules);
             }
             // Its arguments are out of a filter's sight there, so a condition narrows no denial and earns no allowance.
-            let multiplexed = (abi.multiplexed)(name).filter(|_| conditions.is_empty() || !lets_through(action));
-            if let Some((call, selector)) = multiplexed {
+            if let Some((call, selector)) = (abi.multiplexed)(name)
+                && (conditions.is_empty() || !lets_through(action))
+            {
                 by_number.entry(call).or_default().push(Rule { conditions: Cow::Owned(vec![selector]), action });
             }
         }

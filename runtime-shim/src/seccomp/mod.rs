@@ -44,7 +44,7 @@ pub(crate) struct Agent {
 impl Filter {
     pub fn compile(profile: &LinuxSeccomp) -> Result<Self> {
         let compile = || -> Result<Self> {
-            let socket = profile.listener_path().clone().filter(|_| notifies(profile));
+            let socket = if notifies(profile) { profile.listener_path().clone() } else { None };
             let agent = socket.map(|socket| Agent { socket, metadata: profile.listener_metadata().clone() });
             Ok(Self { program: compile::program(profile)?, flags: flags(profile)?, agent })
         };
@@ -63,7 +63,10 @@ impl Filter {
     }
 
     pub(crate) fn load_for(&self, launcher: &Channel) -> Result<()> {
-        self.load()?.map_or(Ok(()), |listener| launcher.send(&Report::Listener, &[listener]))
+        if let Some(listener) = self.load()? {
+            launcher.send(&Report::Listener, &[listener])?;
+        }
+        Ok(())
     }
 }
 

@@ -35,7 +35,10 @@ pub fn append(path: &Path, line: &[u8]) -> io::Result<()> {
     }
     let length = without_torn_line(&file)?;
     // A full disk may take a part of it.
-    file.write_all(line).inspect_err(|_| drop(file.set_len(length)))?;
+    if let Err(error) = file.write_all(line) {
+        let _ = file.set_len(length);
+        return Err(error);
+    }
     if length + line.len() as u64 >= ROTATE_AT && is_named(&file, path) {
         std::fs::rename(path, older(path))?;
     }
@@ -80,7 +83,9 @@ impl Reader {
         loop {
             // Asked first, so that no line which comes just before a rotation is missed.
             let is_current = self.file.as_ref().is_some_and(|file| is_named(file.get_ref(), &self.path));
-            if let Some(record) = self.file.as_mut().map(next_whole).transpose()?.flatten() {
+            if let Some(file) = &mut self.file
+                && let Some(record) = next_whole(file)?
+            {
                 return Ok(Some(record));
             }
             match if is_current { None } else { open(&self.path)? } {

@@ -183,9 +183,10 @@ pub fn reader(dirs: &Dirs) -> Result<Reader> {
 pub fn line(record: &impl Serialize) -> Result<String> {
     let mut line = String::new();
     for character in serde_json::to_string(record)?.chars() {
-        match is_plain(character) {
-            true => line.push(character),
-            false => line += &format!("\\u{:04x}", u32::from(character)),
+        if is_plain(character) {
+            line.push(character);
+        } else {
+            line += &format!("\\u{:04x}", u32::from(character));
         }
     }
     Ok(line + "\n")

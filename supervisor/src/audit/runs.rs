@@ -16,15 +16,19 @@ fn records_of(dirs: &Dirs, run: &str) -> Result<Vec<Value>> {
 pub fn denials(dirs: &Dirs, run: &str) -> Result<Vec<String>> {
     let mut denials = Vec::new();
     for denial in records_of(dirs, run)?.iter().filter_map(denial) {
-        denials.extend((!denials.contains(&denial)).then_some(denial));
+        if !denials.contains(&denial) {
+            denials.push(denial);
+        }
     }
     Ok(denials)
 }
 
 /// What a launch in [`crate::Mode::Learn`] has noted.
 pub fn lacks(dirs: &Dirs, run: &str) -> Result<Vec<Lack>> {
-    let mut record = records_of(dirs, run)?.into_iter().find(|record| record["event"] == "lacked");
-    Ok(record.as_mut().map(|record| serde_json::from_value(record["lacks"].take())).transpose()?.unwrap_or_default())
+    match records_of(dirs, run)?.into_iter().find(|record| record["event"] == "lacked") {
+        Some(mut record) => Ok(serde_json::from_value(record["lacks"].take())?),
+        None => Ok(Vec::new()),
+    }
 }
 
 pub fn denial(record: &Value) -> Option<String> {

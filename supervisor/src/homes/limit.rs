@@ -101,21 +101,23 @@ impl DiskLimit {
     pub fn remember(&self) -> Result<()> {
         space::adjust_reserve(&self.dirs);
         let marker = marker(&self.id, &self.dirs);
-        marker.parent().map(create_private).transpose()?;
+        if let Some(folder) = marker.parent() {
+            create_private(folder)?;
+        }
         Ok(std::fs::write(marker, "")?)
     }
 
     pub fn explain(&self, excess: Excess, size: Size) -> String {
         let held = bulkhead_stats::bytes(size.bytes);
-        let (cause, fix) = match self.limit.filter(|_| excess == Excess::OverLimit) {
-            Some(limit) => {
+        let (cause, fix) = match self.limit {
+            Some(limit) if excess == Excess::OverLimit => {
                 let doubled = Disk(size.bytes.max(limit.0).saturating_mul(2).next_power_of_two());
                 (
                     format!("its home has {held}, and its disk limit is {limit}"),
                     format!("to raise it, {}", self.advice.limit("disk", &doubled.to_string())),
                 )
             }
-            None => (format!("its home has {held}, and has nearly filled the disk"), "make room on the disk".into()),
+            _ => (format!("its home has {held}, and has nearly filled the disk"), "make room on the disk".into()),
         };
         format!(
             "{cause}; nothing was deleted from {}\n  {fix}\n  or, to delete that home, run: bulkhead homes --remove {}",

@@ -124,10 +124,12 @@ impl LostWrites {
         } else if let Some(data) =
             self.home.program_data_around(&path).filter(|it| is_written && !self.known.contains(it))
         {
-            match real_path(&data).filter(|_| data.exists()) {
-                Some(real_path) => self.report(&self.home.fresh_start(&data, &real_path, &self.advice), reporter),
-                None if self.known.len() < MAX_RECORDS => drop(self.known.insert(data)),
-                None => {}
+            if let Some(real_path) = real_path(&data)
+                && data.exists()
+            {
+                self.report(&self.home.fresh_start(&data, &real_path, &self.advice), reporter);
+            } else if self.known.len() < MAX_RECORDS {
+                self.known.insert(data);
             }
         }
     }

@@ -173,8 +173,10 @@ fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
         let add = |folder| inotify.as_ref()?.add_watch(folder, events).ok();
         let now: HashSet<_> = folders.iter().take(MAX_WATCHES).filter_map(add).collect();
         let (is_complete, has_new) = (now.len() == folders.len(), !now.is_subset(&watched));
-        for (inotify, old) in inotify.iter().flat_map(|it| watched.difference(&now).map(move |old| (it, *old))) {
-            let _ = inotify.rm_watch(old);
+        if let Some(inotify) = &inotify {
+            for old in watched.difference(&now) {
+                let _ = inotify.rm_watch(*old);
+            }
         }
         watched = now;
         if has_ended(server, (start.elapsed() * PAUSE.0).clamp(PAUSE.1, PAUSE.2)) {

@@ -64,12 +64,12 @@ pub fn attempts(name: &str, call: &Call) -> Vec<Attempt> {
         Some(bytes[..length].to_vec())
     };
     if ["connect", "bind"].contains(&name) {
-        let address =
-            read(call.args[1]).and_then(|bytes| socket_address(&bytes)).filter(|_| is_tcp(&process, call.args[0]));
-        return address
-            .map(|it| if name == "bind" { Attempt::Bind(it.port()) } else { Attempt::Connect(it) })
-            .into_iter()
-            .collect();
+        return match read(call.args[1]).and_then(|bytes| socket_address(&bytes)) {
+            Some(address) if is_tcp(&process, call.args[0]) => {
+                vec![if name == "bind" { Attempt::Bind(address.port()) } else { Attempt::Connect(address) }]
+            }
+            _ => Vec::new(),
+        };
     }
     let attempt = |(at, intent): (usize, Option<Intent>)| {
         let bytes = read(call.args[at])?;

@@ -49,7 +49,9 @@ impl Hosts {
         }
         let number = self.denied.iter().position(|(known, _)| known == name).unwrap_or(self.denied.len());
         let offset = u32::try_from(number).ok().filter(|number| *number < MAX_NAMES)?;
-        self.denied.extend((number == self.denied.len()).then(|| (name.clone(), false)));
+        if number == self.denied.len() {
+            self.denied.push((name.clone(), false));
+        }
         Some(Ipv4Addr::from_bits(FIRST_FAKE_ADDRESS.to_bits() + offset).into())
     }
 

@@ -81,7 +81,9 @@ impl History {
                     // Such as an editor's backup of a secret, which is gone before it is told.
                     let is_secret = is_secret(path) || survey.covers.get(path) == Some(&Cover::Mask);
                     if is_secret && self.appeared.remove(path).is_some() {
-                        self.told.values_mut().for_each(|told| told.retain(|known| known != path));
+                        for told in self.told.values_mut() {
+                            told.retain(|known| known != path);
+                        }
                     }
                     if self.guarded.contains(path) {
                         self.renamed.remove(path);

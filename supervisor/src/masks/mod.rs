@@ -149,7 +149,9 @@ impl<'a> Masks<'a> {
             self.survey.index_notices.extend(last.index_notices);
         }
         self.report(Duration::ZERO, reporter);
-        self.notices.all_new(&mut self.survey).iter().for_each(|notice| reporter.say(notice));
+        for notice in self.notices.all_new(&mut self.survey) {
+            reporter.say(&notice);
+        }
         // The mounts have gone with the server, so nothing shows any more which files were replaced.
         if self.history.has_missed_changes && self.surveyor.can_write_any() {
             let path = self.granted_folders.first().unwrap_or(Path::new("a granted folder")).to_owned();
@@ -243,8 +245,10 @@ impl<'a> Masks<'a> {
             missing.into_iter().partition(|(path, _)| self.history.guarded.contains(path));
         self.history.guarded.extend(new.into_keys());
         let breach = self.check(&lost)?;
-        for path in lost.keys().filter(|_| breach.is_none()) {
-            reporter.record(Event::MaskRestored { path: &path.to_string_lossy() });
+        if breach.is_none() {
+            for path in lost.keys() {
+                reporter.record(Event::MaskRestored { path: &path.to_string_lossy() });
+            }
         }
         Ok(breach)
     }

@@ -58,7 +58,11 @@ impl Notices {
 
     pub fn all_new(&mut self, survey: &mut Survey) -> Vec<String> {
         let mut notices = self.about_the_index(survey);
-        notices.extend(survey.notices.iter().filter(|notice| self.is_new(notice)).cloned());
+        for notice in &survey.notices {
+            if self.is_new(notice) {
+                notices.push(notice.clone());
+            }
+        }
         notices
     }
 
@@ -77,7 +81,9 @@ impl Notices {
         for notice in untold {
             let time = waiting.remove(notice).unwrap_or(now + LASTING);
             if time <= now {
-                due.extend(self.is_new(notice).then(|| notice.clone()));
+                if self.is_new(notice) {
+                    due.push(notice.clone());
+                }
             } else if self.told.len() < MAX_NOTICES {
                 self.waiting.insert(notice.clone(), time);
             }

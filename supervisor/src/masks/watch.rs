@@ -59,7 +59,9 @@ impl Watcher {
                 }
             };
             match self.inotify.add_watch(folder, events | options) {
-                Ok(descriptor) => drop(watched.entry(descriptor).or_default().insert(folder.clone())),
+                Ok(descriptor) => {
+                    watched.entry(descriptor).or_default().insert(folder.clone());
+                }
                 Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EACCES) => {}
                 Err(errno) => return Err(failed(errno, "max_user_watches")),
             }

@@ -44,11 +44,11 @@ impl Attachment {
             let is_open = std::fs::symlink_metadata(format!("/proc/self/fd/{number}")).is_ok();
             ensure!(is_open, "--preserve-fds takes in descriptor {number}, which is not open\n  lower it");
         }
-        let take_signals = || {
-            SigSet::all().thread_block()?;
-            SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)
-        };
-        Ok(Self { args, signals: (!detached).then(take_signals).transpose()? })
+        if detached {
+            return Ok(Self { args, signals: None });
+        }
+        SigSet::all().thread_block()?;
+        Ok(Self { args, signals: Some(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?) })
     }
 
     pub fn options<'a>(&self, id: &'a str, process: Option<&Process>) -> Result<LaunchOptions<'a>> {
@@ -91,7 +91,10 @@ impl Attachment {
             container.detach();
             return Ok(0);
         };
-        let console = container.terminal.take().map(console::Relay::start).transpose()?;
+        let console = match container.terminal.take() {
+            Some(terminal) => Some(console::Relay::start(terminal)?),
+            None => None,
+        };
         loop {
             let mut sources = [PollFd::new(&container, PollFlags::IN), PollFd::new(&signals, PollFlags::IN)];
             retry_on_intr(|| poll(&mut sources, None))?;

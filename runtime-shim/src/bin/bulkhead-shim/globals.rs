@@ -43,7 +43,8 @@ impl Globals {
     pub fn roots(&self) -> Vec<PathBuf> {
         match &self.root {
             Some(root) => vec![root.clone()],
-            None => is_privileged().then(|| "/run/bulkhead-shim".into()).into_iter().chain(servers_root()).collect(),
+            None if is_privileged() => ["/run/bulkhead-shim".into()].into_iter().chain(servers_root()).collect(),
+            None => servers_root().into_iter().collect(),
         }
     }
 

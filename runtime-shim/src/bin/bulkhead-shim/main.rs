@@ -103,5 +103,11 @@ fn main() -> ExitCode {
             commands::print(&format!("bulkhead-shim version {own}\nspec: {spec}")).map(|()| 0)
         }
     };
-    outcome.inspect_err(|error| globals.log_failure(error)).unwrap_or(own_failure).into()
+    match outcome {
+        Ok(status) => status.into(),
+        Err(error) => {
+            globals.log_failure(&error);
+            own_failure.into()
+        }
+    }
 }

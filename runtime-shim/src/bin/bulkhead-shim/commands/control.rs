@@ -42,9 +42,13 @@ pub fn kill(KillArgs { all, id, signal }: KillArgs, globals: &Globals) -> Result
 
 pub fn delete(DeleteArgs { force, id }: DeleteArgs, globals: &Globals) -> Result<()> {
     // An empty record, from a launcher that was killed, would otherwise keep the id for ever.
-    globals.roots().iter().for_each(|root| Record::sweep(root, |_| {}));
+    for root in globals.roots() {
+        Record::sweep(&root, |_| {});
+    }
     let record = if force { globals.look_for(&id)? } else { Some(globals.find(&id)?) };
-    record.map_or(Ok(()), |record| record.delete(force, |error| globals.warn(error)))?;
+    if let Some(record) = record {
+        record.delete(force, |error| globals.warn(error))?;
+    }
     globals.debug(&format!("deleted {id}"));
     Ok(())
 }

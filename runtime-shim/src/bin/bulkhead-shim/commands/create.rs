@@ -61,7 +61,10 @@ fn make(what: &What, attachment: &Attachment, globals: &Globals) -> Result<(Reco
 pub fn create(Args { attach, what }: Args, globals: &Globals) -> Result<()> {
     let attachment = Attachment::new(attach, true)?;
     let (record, mut container, _) = make(&what, &attachment, globals)?;
-    attachment.announce(&mut container).inspect_err(|_| drop(record.delete(true, |error| globals.warn(error))))?;
+    if let Err(error) = attachment.announce(&mut container) {
+        let _ = record.delete(true, |error| globals.warn(error));
+        return Err(error);
+    }
     attachment.finish(container).map(drop)
 }
 
@@ -75,7 +78,9 @@ pub fn run(RunArgs { detach, keep, create: Args { attach, what }, .. }: RunArgs,
         container.await_program()?;
         globals.debug(&format!("started {}", what.id));
         let warn = |error| globals.warn(error);
-        with_hooks.iter().try_for_each(|spec| record.run_hooks(spec, Stage::Poststart, container.pid(), warn))?;
+        if let Some(spec) = &with_hooks {
+            record.run_hooks(spec, Stage::Poststart, container.pid(), warn)?;
+        }
         attachment.finish(container)
     })();
     if !stays || outcome.is_err() && !keep {

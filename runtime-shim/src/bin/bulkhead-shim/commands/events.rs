@@ -56,9 +56,12 @@ pub fn run(Args { interval, stats, id }: Args, globals: &Globals) -> Result<()> 
 
 fn metrics(cgroup: &Cgroup) -> Value {
     let (cpu, raw) = (cgroup.counters("cpu", "cpu.stat"), cgroup.counters("memory", "memory.stat"));
-    let time = |v1: &str, v2: &str| match cgroup.is_v2() {
-        true => cpu.get(v2).map(|microseconds| microseconds * 1000),
-        false => cgroup.number("cpuacct", v1).or(cpu.get(v1).copied()),
+    let time = |v1: &str, v2: &str| {
+        if cgroup.is_v2() {
+            cpu.get(v2).map(|microseconds| microseconds * 1000)
+        } else {
+            cgroup.number("cpuacct", v1).or(cpu.get(v1).copied())
+        }
     };
     let memory = |v1: &str, v2: &str| {
         let files = cgroup.by_version(
@@ -111,6 +114,8 @@ fn metrics(cgroup: &Cgroup) -> Value {
 fn drop_absent(value: &mut Value) {
     if let Some(object) = value.as_object_mut() {
         object.retain(|_, value| !value.is_null());
-        object.values_mut().for_each(drop_absent);
+        for value in object.values_mut() {
+            drop_absent(value);
+        }
     }
 }

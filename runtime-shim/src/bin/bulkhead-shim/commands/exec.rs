@@ -132,9 +132,15 @@ impl Changes {
         let command = command.strip_prefix(&["--".to_owned()]).unwrap_or(command);
         process.set_args(Some(command.to_vec())).set_terminal(Some(self.tty)).set_selinux_label(self.process_label);
         process.env_mut().get_or_insert_default().extend(self.env);
-        self.cwd.map(|cwd| process.set_cwd(cwd));
-        self.apparmor.map(|profile| process.set_apparmor_profile(Some(profile)));
-        self.no_new_privs.then(|| process.set_no_new_privileges(Some(true)));
+        if let Some(cwd) = self.cwd {
+            process.set_cwd(cwd);
+        }
+        if let Some(profile) = self.apparmor {
+            process.set_apparmor_profile(Some(profile));
+        }
+        if self.no_new_privs {
+            process.set_no_new_privileges(Some(true));
+        }
 
         let user = process.user_mut();
         if let Some(ids) = self.user {

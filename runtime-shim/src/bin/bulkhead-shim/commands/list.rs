@@ -57,7 +57,10 @@ pub fn list(args: Args, globals: &Globals) -> Result<()> {
     }
     let cell = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     if args.quiet {
-        return states.iter().try_for_each(|state| print(&cell(&state["id"])));
+        for state in &states {
+            print(&cell(&state["id"]))?;
+        }
+        return Ok(());
     }
     if args.format == "json" {
         return print(&json!(Some(states).filter(|states| !states.is_empty())).to_string());
@@ -66,7 +69,8 @@ pub fn list(args: Args, globals: &Globals) -> Result<()> {
     let rows = states.iter().map(|state| keys.map(|key| cell(&state[key])));
     let rows: Vec<[String; 6]> = [keys.map(str::to_uppercase)].into_iter().chain(rows).collect();
     let widths = [0, 1, 2, 3, 4, 5].map(|at| rows.iter().map(|row| row[at].chars().count() + 3).fold(12, usize::max));
-    rows.iter().try_for_each(|row| {
-        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>().trim_end())
-    })
+    for row in &rows {
+        print(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<String>().trim_end())?;
+    }
+    Ok(())
 }

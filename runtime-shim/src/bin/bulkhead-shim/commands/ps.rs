@@ -35,5 +35,9 @@ pub fn run(Args { format, id, options }: Args, globals: &Globals) -> Result<()> 
     let is_inside = |row: &&str| {
         row.split_whitespace().nth(column).and_then(|it| it.parse().ok()).is_some_and(|it| pids.contains(&it))
     };
-    [header].into_iter().chain(rows.lines().filter(is_inside)).try_for_each(print)
+    print(header)?;
+    for row in rows.lines().filter(is_inside) {
+        print(row)?;
+    }
+    Ok(())
 }

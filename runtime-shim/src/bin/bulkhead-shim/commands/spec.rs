@@ -31,9 +31,10 @@ fn mounts(rootless: bool) -> Vec<Value> {
         ("/dev/pts", "devpts", "devpts", if rootless { terminals.trim_end_matches("gid=5") } else { terminals }),
         ("/dev/shm", "tmpfs", "shm", "nosuid noexec nodev mode=1777 size=65536k"),
         ("/dev/mqueue", "mqueue", "mqueue", "nosuid noexec nodev"),
-        match rootless {
-            true => ("/sys", "none", "/sys", "rbind nosuid noexec nodev ro"),
-            false => ("/sys", "sysfs", "sysfs", "nosuid noexec nodev ro"),
+        if rootless {
+            ("/sys", "none", "/sys", "rbind nosuid noexec nodev ro")
+        } else {
+            ("/sys", "sysfs", "sysfs", "nosuid noexec nodev ro")
         },
         ("/sys/fs/cgroup", "cgroup", "cgroup", "nosuid noexec nodev relatime ro"),
     ];
