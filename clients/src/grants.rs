@@ -80,17 +80,19 @@ pub fn engine_arguments(words: &[String]) -> Option<&[String]> {
 
 pub fn flags(name: &str, stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
     let mut flags = vec!["--name".into(), ServerName::for_entry(name).to_string()];
+    let words = words(stdio);
+    if is_user_level(stdio, &words, site) {
+        flags.push(USER_LEVEL.into());
+    }
     let variables = variables(stdio, site, warnings);
     flags.extend(policy_flag(&variables, site, warnings));
     flags.extend(variables.into_iter().flat_map(|name| ["--env".into(), name]));
-    flags.extend(split(stdio.texts()[0]).map(|_| "--split".into()));
-    let words = words(stdio);
+    if split(stdio.texts()[0]).is_some() {
+        flags.push("--split".into());
+    }
     // Its paths are the image's, and it says itself what to mount.
     if engine_arguments(&words).is_some() {
         return flags;
-    }
-    if is_user_level(stdio, &words, site) {
-        flags.push(USER_LEVEL.into());
     }
     let cwd = stdio.table.get("cwd").and_then(Node::text).and_then(|cwd| site.resolve(cwd, None)?.ok());
     for (index, pair) in words.windows(2).enumerate() {

@@ -9,10 +9,13 @@ pub use crate::server_flags::ServerFlags as Args;
 
 pub fn execute(server: Args, run_id: Option<String>, mode: Mode) -> Result<u8> {
     let client = Client::find()?;
-    let dirs = Dirs::find()?;
+    launch(server.request()?, &Dirs::find()?, client, run_id, mode)
+}
+
+pub fn launch(request: Request, dirs: &Dirs, client: Client, run_id: Option<String>, mode: Mode) -> Result<u8> {
     // The process ends after this, and freeing the plan would only make its caller wait.
-    let plan = ManuallyDrop::new(ready_plan(server.request()?, &dirs)?);
-    bulkhead_supervisor::run(&plan, &dirs, client, run_id, mode).with_context(|| plan.name.to_string())
+    let plan = ManuallyDrop::new(ready_plan(request, dirs)?);
+    bulkhead_supervisor::run(&plan, dirs, client, run_id, mode).with_context(|| plan.name.to_string())
 }
 
 /// Installs the server's package if need be. The request may hold a registry's login, so it ends here.

@@ -43,7 +43,8 @@ fn is_for(name: &ServerName, subject: &Subject, settings: &Settings) -> bool {
         words.filter(|word| !["", "mcp", "server"].contains(&word.as_str())).collect()
     };
     let own = words(&name.to_string());
-    let is_in = |package: &String| own.iter().all(|word| words(package).contains(word));
+    // A URL or `github:user/repository` is no package's name.
+    let is_in = |package: &String| !package.contains(':') && own.iter().all(|word| words(package).contains(word));
     !own.is_empty() && subject.packages.iter().any(is_in)
 }
 
@@ -87,6 +88,8 @@ impl<'a> Restrictions<'a> {
         for (name, table) in self.settings.other_tables() {
             let source = Source::OtherTable(name.clone());
             let is_inherited = self.apply_from(&source);
+            // A guess by the name is not enough to cut a trusted entry off from a host.
+            let is_certain = self.settings.bound_tables.contains_key(name) || !self.settings.trust.is_trusted();
             // Nothing tells which package such a table is for, but it does say what a token for its host may do.
             let is_unused = inherits(self.settings) && !self.settings.bound_tables.contains_key(name);
             let mut applies =
@@ -101,7 +104,7 @@ impl<'a> Restrictions<'a> {
                         applies = true;
                     }
                     // With no secret for it, the gate cannot see the requests to that host.
-                    None if is_inherited => {
+                    None if is_inherited && is_certain && may_reach(network, &host) => {
                         network.deny.push(source.gives(host));
                         applies = true;
                     }
@@ -130,6 +133,11 @@ fn hosts_of(rules: &[Only]) -> Vec<Rule> {
 pub fn is_same_host(one: &Rule, other: &Rule) -> bool {
     let (one, other) = (one.clone().public_only(), other.clone().public_only());
     one.includes(&other) && other.includes(&one)
+}
+
+fn may_reach(network: &NetworkGrants, host: &Rule) -> bool {
+    let mut allowed = network.allow.iter().map(|rule| rule.value.clone().public_only());
+    allowed.any(|rule| rule.includes(host) || host.includes(&rule))
 }
 
 fn has_secret_for(secrets: &SecretGrants, host: &Rule) -> bool {

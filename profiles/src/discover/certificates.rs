@@ -64,14 +64,15 @@ fn is_pure(path: &Path, kind: Kind) -> bool {
 
 /// Around the certificates it may have only what describes the next one.
 fn holds_only_certificates(text: &str) -> bool {
-    let is_marker = |line: &str, word: &str| BLOCKS.iter().any(|block| line == format!("-----{word} {block}-----"));
+    let is_marker =
+        |line: &str, word: &str| BLOCKS.iter().any(|block| line.trim_matches('-') == format!("{word} {block}"));
     let is_base64 = |line: &str| line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
     let is_underline = |line: &str| line.len() > 2 && line.bytes().all(|byte| byte == b'=');
     let mut lines = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).peekable();
     let (mut is_under_heading, mut ends_with_block) = (false, false);
     while let Some(line) = lines.next() {
         if is_marker(line, "BEGIN") {
-            if !lines.find(|line| !is_base64(line)).is_some_and(|line| is_marker(line, "END")) {
+            if lines.find(|line| !is_base64(line)).is_some_and(|line| !is_marker(line, "END")) {
                 return false;
             }
             (is_under_heading, ends_with_block) = (false, true);

@@ -59,12 +59,18 @@ pub fn entries(dirs: &Dirs) -> Result<Check> {
     ))
 }
 
-/// A table whose name is misspelled restricts nothing.
-pub fn tables(dirs: &Dirs) -> Result<Check> {
+/// A table whose name is misspelled restricts nothing. There is no check where there is no policy.
+pub fn tables(dirs: &Dirs) -> Result<Option<Check>> {
     let mut unused = match policy::unused_tables(dirs) {
+        Ok(_) if !dirs.default_policy().exists() => return Ok(None),
         Ok(unused) => unused,
         Err(error) => {
-            return Ok(Check::failed("policy", "bad_policy", format!("{error:#}"), "no server starts until then"));
+            return Ok(Some(Check::failed(
+                "policy",
+                "bad_policy",
+                format!("{error:#}"),
+                "no server starts until then",
+            )));
         }
     };
     let rewrite = wrap::rewriter("bulkhead".into(), None, dirs)?;
@@ -80,10 +86,15 @@ pub fn tables(dirs: &Dirs) -> Result<Check> {
         }
     }
     if unused.is_empty() {
-        return Ok(Check::ok("policy", "each of its tables has a server"));
+        return Ok(Some(Check::ok("policy", "each of its tables has a server")));
     }
     let names: Vec<String> = unused.iter().map(ServerName::table).collect();
     let message =
         format!("no server has used these tables, and no entry found here has their names: {}", names.join(", "));
-    Ok(Check::warning("policy", "unused_tables", message, "give each table the name that its entry has, or remove it"))
+    Ok(Some(Check::warning(
+        "policy",
+        "unused_tables",
+        message,
+        "give each table the name that its entry has, or remove it",
+    )))
 }

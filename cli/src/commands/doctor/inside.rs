@@ -1,14 +1,20 @@
 //! Starts this program as a server, which then tries to get out.
 
+use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use bulkhead_profiles::Dirs;
+use bulkhead_policy::ServerName;
+use bulkhead_profiles::{Dirs, Request};
 use bulkhead_shim::program::own_path;
+use bulkhead_store::{Diagnostic, DiagnosticCode};
+use bulkhead_supervisor::{Client, Mode, OWN_FAILURE};
 
 use super::Check;
+use crate::commands::run;
 
 const CANARY: &str = "BULKHEAD_DOCTOR_CANARY";
 
@@ -34,22 +40,36 @@ pub fn breaches(port: u16, folder: &Path) -> Vec<&'static str> {
     walls.into_iter().filter(|(_, holds)| !holds).map(|(name, _)| name).collect()
 }
 
-pub fn whole_sandbox(dirs: &Dirs) -> Result<Check> {
-    let (own, listener) = (own_path()?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
-    let mut launch = Command::new(&own);
-    launch.args(["run", "--name", "bulkhead-doctor", "--"]);
-    launch.arg(bulkhead_supervisor::mountable_program(&own, dirs)?).args(["doctor", "--inside"]);
-    let output = launch
-        .arg(listener.local_addr()?.port().to_string())
-        .arg(dirs.running())
-        .env(CANARY, "1")
-        .stdin(Stdio::null())
-        .output()?;
-    let (breached, said) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+/// As `bulkhead run` does it. A launch takes over its process's streams and signals, so this is a child's job.
+pub fn launch(port: u16, dirs: &Dirs) -> Result<u8> {
+    // A launch lets go of stdout.
+    let report = File::from(std::io::stdout().as_fd().try_clone_to_owned()?);
+    let start = || {
+        let program = bulkhead_supervisor::mountable_program(&own_path()?, dirs)?.display().to_string();
+        let command =
+            vec![program, "doctor".into(), "--inside".into(), port.to_string(), dirs.running().display().to_string()];
+        let request = Request { name: Some(ServerName::for_entry("bulkhead-doctor")), command, ..Request::default() };
+        run::launch(request, dirs, Client::find()?, None, Mode::Serve)
+    };
+    start().or_else(|error| {
+        serde_json::to_writer(report, &Diagnostic::new(DiagnosticCode::Other, &format!("{error:#}")))?;
+        Ok(OWN_FAILURE)
+    })
+}
+
+pub fn whole_sandbox() -> Result<Check> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let mut launch = Command::new(own_path()?);
+    launch.args(["doctor", "--launch", &listener.local_addr()?.port().to_string()]).env(CANARY, "1");
+    let output = launch.stdin(Stdio::null()).stderr(Stdio::null()).output()?;
+    let breached = String::from_utf8_lossy(&output.stdout);
     Ok(if !output.status.success() {
-        let last = said.rsplit("bulkhead: ").next().unwrap_or_default().trim_end();
-        let (failure, fix) = last.split_once("\n  ").unwrap_or((last, "run a server, and read what it says"));
-        Check::failed("sandbox", "no_start", format!("a server does not start: {failure}"), fix)
+        let (failure, fix) = match serde_json::from_slice::<Diagnostic>(&output.stdout) {
+            Ok(failure) => (failure.message, failure.fix),
+            Err(_) => (format!("it ends with {}", output.status), None),
+        };
+        let fix = fix.unwrap_or_else(|| "run a server, and read what it says".into());
+        Check::failed("sandbox", "no_start", format!("a server does not start: {failure}"), &fix)
     } else if breached.trim().is_empty() {
         Check::ok("sandbox", "a server starts, and gets past none of its walls")
     } else {

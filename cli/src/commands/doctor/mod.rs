@@ -16,6 +16,9 @@ pub struct Args {
     /// Be the server, and try to reach this port of the caller's and this folder
     #[arg(long, hide = true, num_args = 2)]
     inside: Option<Vec<String>>,
+    /// Start that server, with this port, and print a failure as JSON
+    #[arg(long, hide = true)]
+    launch: Option<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -71,14 +74,17 @@ pub fn execute(args: &Args) -> Result<u8> {
         return output::print(&inside::breaches(port.parse()?, folder.as_ref()).join("\n")).map(|()| 0);
     }
     let dirs = Dirs::find()?;
+    if let Some(port) = args.launch {
+        return inside::launch(port, &dirs);
+    }
     let mut checks = machine::stages()?;
     checks.push(if checks.iter().all(|it| it.status == Status::Ok) {
-        inside::whole_sandbox(&dirs)?
+        inside::whole_sandbox()?
     } else {
         Check::skipped("sandbox")
     });
     checks.extend([machine::cgroup(), machine::landlock(), exposure::first_process(), exposure::entries(&dirs)?]);
-    checks.push(exposure::tables(&dirs)?);
+    checks.extend(exposure::tables(&dirs)?);
 
     let has_failure = checks.iter().any(|check| check.status == Status::Failed);
     output::print(&match args.json {
