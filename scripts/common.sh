@@ -5,6 +5,10 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
+as_caller() {
+    "$@"
+}
+
 # Each argument is PROGRAM:PACKAGE or PATH:PACKAGE. Installs the Debian packages for those that are missing.
 need() {
     local pair missing=()
@@ -36,14 +40,15 @@ isolated() {
     as_root "${scope[@]}" tests/bed/isolate "$@"
 }
 
-# Prints the path of what tests/bed/$1 makes, and runs that script only if it has changed.
+# Prints the path of what tests/bed/$1 makes, and runs that script only if it has changed. It runs as root, unless $2 is
+# as_caller, as for one that needs the caller's Rust.
 made_by() {
-    local path
+    local path run=${2:-as_root}
     path=$PWD/target/test-beds/$1-$(sha256sum < "tests/bed/$1" | cut -c1-12)
     if [ ! -e "$path" ]; then
         mkdir -p target/test-beds
-        as_root "tests/bed/$1" "$path.partial" >&2 || return
-        as_root mv "$path.partial" "$path"
+        "$run" "tests/bed/$1" "$path.partial" >&2 || return
+        "$run" mv "$path.partial" "$path"
     fi
     echo "$path"
 }

@@ -19,6 +19,10 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # scripts/check-api compares with an earlier commit.
+          fetch-depth: 0
+      # Its rustdoc JSON is the one that scripts/check-api reads.
+      - run: rustup toolchain install 1.95.0 --profile default && rustup default 1.95.0
       - uses: mamba-org/setup-micromamba@v2
       # The tests run Bulkhead from a new folder each time, which no AppArmor profile could name.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
