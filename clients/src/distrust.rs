@@ -58,7 +58,9 @@ impl Distrust<'_> {
                     "it names the secret {variable}\n  only `env` in the policy can give a server that"
                 );
                 let is_given = self.rules.may_give(name, variable, &words);
-                used.extend(is_given.then(|| variable.to_owned()));
+                if is_given {
+                    used.insert(variable.to_owned());
+                }
                 Ok(if is_given { Verdict::Keep } else { Verdict::Withhold })
             });
             resolved.map_err(|error| self.advise(error, &name.table()))
@@ -75,7 +77,9 @@ impl Distrust<'_> {
         args.extend(used.into_iter().flat_map(|variable| ["--uses".into(), variable]));
         args.extend(["--".into()].into_iter().chain(command));
         let mut rebuilt = Map::from_iter([("command".into(), self.launcher.into()), ("args".into(), args.into())]);
-        rebuilt.extend((!variables.is_empty()).then(|| ("env".into(), variables.into())));
+        if !variables.is_empty() {
+            rebuilt.insert("env".into(), variables.into());
+        }
         Ok(rebuilt)
     }
 
@@ -86,10 +90,12 @@ impl Distrust<'_> {
             "its `headersHelper` would run outside any sandbox\n  use `headers`"
         );
         let url = entry["url"].as_str().context("its `url` is not a string")?;
-        let with_defaults =
-            references::resolve(url, |_| Ok(Verdict::Withhold)).ok().filter(|_| !self.rules.expands_any_variable());
+        let with_defaults = references::resolve(url, |_| Ok(Verdict::Withhold));
         // As typed, if its origin is spelled out, for the sake of what may expand further on.
-        let url = with_defaults.as_deref().filter(|_| origin_of(url).is_none()).unwrap_or(url);
+        let url = match &with_defaults {
+            Ok(resolved) if !self.rules.expands_any_variable() && origin_of(url).is_none() => resolved,
+            _ => url,
+        };
         let origin = origin_of(url).unwrap_or_else(|| "its origin, written out in the URL too".into());
         let (bound, table) = (self.rules.bound_to(url), format!("[origins.\"{origin}\"]"));
         let mut is_used = false;

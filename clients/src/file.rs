@@ -165,7 +165,9 @@ mod tests {
             let (path, mut writes) = (folder.path().join("config"), vec!["third", "second"]);
             std::fs::write(&path, "first").unwrap();
             let edit = |old: &str| {
-                writes.pop().map(|text| client(&path, text)).transpose()?;
+                if let Some(text) = writes.pop() {
+                    client(&path, text)?;
+                }
                 Ok(format!("{old}, wrapped"))
             };
             update(&path, folder.path(), edit).unwrap();

@@ -29,7 +29,9 @@ pub fn filter(text: &str, distrust: &Distrust) -> Result<(String, Vec<String>)> 
             None => distrust.rebuild(name, entry),
         };
         match rebuilt {
-            Ok(entry) => drop(wrapped.insert(name.clone(), entry)),
+            Ok(entry) => {
+                wrapped.insert(name.clone(), entry);
+            }
             Err(error) => refusals.push(format!("the entry {name:?} is refused: {error:#}")),
         }
     }

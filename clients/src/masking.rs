@@ -50,7 +50,11 @@ pub fn masked(text: &str, format: Format) -> Result<String> {
 fn collect_strings<'a>(node: &'a Node, body: &str, strings: &mut Vec<(Range<usize>, Option<&'a str>)>) {
     match &node.kind {
         Kind::Text(text) => strings.push((node.span.clone(), Some(text))),
-        Kind::List(items) => items.iter().for_each(|item| collect_strings(item, body, strings)),
+        Kind::List(items) => {
+            for item in items {
+                collect_strings(item, body, strings);
+            }
+        }
         Kind::Table(fields) => {
             for field in fields {
                 // With an escape it is spelled otherwise, and a part of it may be taken for a comment.

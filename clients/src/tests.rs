@@ -52,9 +52,13 @@ impl Writer {
     /// Keys and values.
     fn fields(&mut self, command_key: &'static str) -> Vec<(&'static str, String)> {
         let mut fields = vec![(command_key, self.word())];
-        fields.extend(self.random.bool().then(|| ("args", self.list(0))));
+        if self.random.bool() {
+            fields.push(("args", self.list(0)));
+        }
         let variables = if self.format == Format::Json { "{\"KEY\": \"${KEY}\"}" } else { "{ KEY = 'v' }" };
-        fields.extend(self.random.bool().then(|| ("env", variables.to_owned())));
+        if self.random.bool() {
+            fields.push(("env", variables.to_owned()));
+        }
         self.random.shuffle(&mut fields);
         fields
     }

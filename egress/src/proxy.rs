@@ -42,7 +42,8 @@ impl Proxies {
         };
         let [https, http] = PROXY_VARIABLES.map(|name| {
             let advice = || format!("{name} cannot be used. Write it as http://[USER:PASSWORD@]HOST:PORT");
-            read(name).map(|url| Proxy::parse(url.trim()).with_context(advice)).transpose()
+            let Some(url) = read(name) else { return Ok(None) };
+            Proxy::parse(url.trim()).with_context(advice).map(Some)
         });
         // Other programs pass over an entry that they cannot read, and so must this one.
         let exceptions = read("NO_PROXY").unwrap_or_default().split([',', ' ']).filter_map(Exception::parse).collect();
@@ -52,7 +53,10 @@ impl Proxies {
     pub(crate) fn for_host(&self, host: &Host, port: u16) -> Option<&Proxy> {
         let is_local = matches!(host, Host::Address(address) if address.is_loopback());
         let proxy = if port == HTTP { &self.http } else { &self.https };
-        proxy.as_ref().filter(|_| !is_local && !self.exceptions.iter().any(|exception| exception.covers(host, port)))
+        if is_local || self.exceptions.iter().any(|exception| exception.covers(host, port)) {
+            return None;
+        }
+        proxy.as_ref()
     }
 }
 
@@ -66,7 +70,9 @@ impl Proxy {
         let (host, port) = split_port(url.without_scheme().trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
         let header = |login: &str| {
             let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
-            bytes.extend((!login.contains(':')).then_some(b':'));
+            if !login.contains(':') {
+                bytes.push(b':');
+            }
             format!("Proxy-Authorization: Basic {}\r\n", base64::engine::general_purpose::STANDARD.encode(bytes))
         };
         Ok(Self {

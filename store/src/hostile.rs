@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -39,12 +39,15 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 
 fn open_up(path: &Path, depth: usize) -> io::Result<()> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let Some(folder): Option<OwnedFd> = rustix::fs::open(path, flags, Mode::empty()).ok().filter(|_| depth < MAX_DEPTH)
-    else {
+    if depth >= MAX_DEPTH {
         return Ok(());
-    };
+    }
+    let Ok(folder) = rustix::fs::open(path, flags, Mode::empty()) else { return Ok(()) };
     // By its descriptor, so that it cannot become a link between the look and the change.
     let held = format!("/proc/self/fd/{}", folder.as_raw_fd());
     fs::set_permissions(&held, Permissions::from_mode(0o700))?;
-    fs::read_dir(&held)?.try_for_each(|entry| open_up(&entry?.path(), depth + 1))
+    for entry in fs::read_dir(&held)? {
+        open_up(&entry?.path(), depth + 1)?;
+    }
+    Ok(())
 }

@@ -74,8 +74,13 @@ impl Reference {
 impl std::fmt::Display for Reference {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str(&self.name())?;
-        self.tag.iter().try_for_each(|tag| write!(formatter, ":{tag}"))?;
-        self.digest.iter().try_for_each(|digest| write!(formatter, "@{digest}"))
+        if let Some(tag) = &self.tag {
+            write!(formatter, ":{tag}")?;
+        }
+        if let Some(digest) = &self.digest {
+            write!(formatter, "@{digest}")?;
+        }
+        Ok(())
     }
 }
 

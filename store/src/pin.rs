@@ -80,9 +80,11 @@ impl PinFile {
     }
 
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let parse = |text: String| Self::parse(&text).with_context(|| format!("{} is not a pin file", path.display()));
         // It holds a lock file, with its quotes escaped.
-        bulkhead_settings::text_if_present(path, 2 * crate::hostile::MAX_FILE)?.map(parse).transpose()
+        let Some(text) = bulkhead_settings::text_if_present(path, 2 * crate::hostile::MAX_FILE)? else {
+            return Ok(None);
+        };
+        Self::parse(&text).with_context(|| format!("{} is not a pin file", path.display())).map(Some)
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -97,7 +99,9 @@ impl PinFile {
             .or_else(|_| serde_json::from_str(text).map(|it: Versioned| it.version))?;
         ensure!(version == FORMAT, LaterFormat(version));
         let file = file?;
-        file.pins.iter().try_for_each(|pin| pin.order.check())?;
+        for pin in &file.pins {
+            pin.order.check()?;
+        }
         Ok(file)
     }
 }

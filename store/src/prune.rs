@@ -34,14 +34,19 @@ impl Shelf {
         let kept = current.as_ref().map(|prefix| self.entries(prefix)).unwrap_or_default();
         let mut pruned = Pruned::default();
         for tree in self.entries(TREE).iter().filter(|tree| !kept.contains(tree)) {
-            match self.retire(tree)? {
-                true => pruned.removed += 1,
-                false => pruned.in_use += 1,
+            if self.retire(tree)? {
+                pruned.removed += 1;
+            } else {
+                pruned.in_use += 1;
             }
         }
-        [DRAFT, CACHE].iter().flat_map(|prefix| self.entries(prefix)).try_for_each(|path| remove(&path))?;
+        for path in [DRAFT, CACHE].iter().flat_map(|prefix| self.entries(prefix)) {
+            remove(&path)?;
+        }
         if current.is_none() && pruned.in_use == 0 {
-            [PIN, LOCK].iter().flat_map(|name| self.entries(name)).try_for_each(|path| remove(&path))?;
+            for path in [PIN, LOCK].iter().flat_map(|name| self.entries(name)) {
+                remove(&path)?;
+            }
             // Fails if an install has just begun here, which may go on.
             let _ = std::fs::remove_dir(&self.folder);
         }

@@ -178,7 +178,9 @@ impl Shelf {
         let hold = File::open(&tree).ok()?;
         hold.lock_shared().ok()?;
         // It may have been pruned before the lock was ours.
-        (tree.metadata().ok()?.ino() == hold.metadata().ok()?.ino()).then_some(())?;
+        if tree.metadata().ok()?.ino() != hold.metadata().ok()?.ino() {
+            return None;
+        }
         let runtime = tree.join(RUNTIME).read_link().ok()?;
         let id = tree.file_name()?.to_str()?.strip_prefix(TREE)?.to_owned();
         (tree.join(CONTENT).is_dir() && (pin.python.is_none() || runtime.exists())).then(|| Installed {

@@ -78,7 +78,8 @@ fn pypi(typed: &str) -> (String, Source) {
         return (typed.to_owned(), elsewhere(typed, false));
     }
     let name = python_name(name);
-    let (extras, wanted) = rest.split_at(rest.find(']').filter(|_| rest.starts_with('[')).map_or(0, |at| at + 1));
+    let extras_end = if rest.starts_with('[') { rest.find(']').map_or(0, |at| at + 1) } else { 0 };
+    let (extras, wanted) = rest.split_at(extras_end);
     let versions = match wanted.trim().strip_prefix('@').map(str::trim) {
         Some("latest") => String::new(),
         Some(place) if place.contains([':', '/']) || is_local(place) => {
@@ -89,9 +90,10 @@ fn pypi(typed: &str) -> (String, Source) {
     };
     let text = format!("{name}{extras}{versions}");
     let is_requirement = versions.is_empty() || versions.starts_with(['<', '>', '=', '!', '~', ';', '(']);
-    match is_requirement && !text.contains(['@', '/', '#']) && !text.contains(" -") {
-        true => (text, Source::Registry { name }),
-        false => (typed.to_owned(), Source::Other),
+    if is_requirement && !text.contains(['@', '/', '#']) && !text.contains(" -") {
+        (text, Source::Registry { name })
+    } else {
+        (typed.to_owned(), Source::Other)
     }
 }
 

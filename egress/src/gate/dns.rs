@@ -117,7 +117,7 @@ async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<I
     let ports = match state.rules.ports_of(name) {
         Ok(ports) => ports,
         Err(cause) => {
-            let decoy = (cause == Cause::NoRule).then(|| heard(None)).flatten();
+            let decoy = if cause == Cause::NoRule { heard(None) } else { None };
             let failure = refuse(None, cause);
             return decoy.map(|decoy| vec![decoy]).ok_or(failure);
         }

@@ -91,7 +91,7 @@ fn host_of(request: &httparse::Request) -> Option<Host> {
     let (host, port) = split_port(str::from_utf8(header.value).ok()?).ok()?;
     let is_plain =
         request.path.is_some_and(|path| path.starts_with('/') || path == "*") && request.method != Some("CONNECT");
-    host.parse().ok().filter(|_| is_plain && port.is_none_or(|port| port == HTTP))
+    if is_plain && port.is_none_or(|port| port == HTTP) { host.parse().ok() } else { None }
 }
 
 #[cfg(test)]

@@ -107,7 +107,11 @@ impl Gate {
     /// If there is no thread to be had, the gate stays as it is, and so keeps its bell.
     pub fn wake(&mut self) -> Result<()> {
         let (hand_over, work) = std::sync::mpsc::channel::<Box<dyn FnOnce() + Send>>();
-        let thread = std::thread::Builder::new().name("gate".into()).spawn(move || work.iter().for_each(|run| run()));
+        let thread = std::thread::Builder::new().name("gate".into()).spawn(move || {
+            for run in work {
+                run();
+            }
+        });
         let Ok(thread) = thread else { return Ok(()) };
         let Some((_, config, sockets)) = self.dormant.take() else { return Ok(()) };
         let runtime = tokio::runtime::Builder::new_current_thread()

@@ -111,7 +111,8 @@ async fn pump(
     let mut is_bulk = false;
     loop {
         from.readable().await.map_err(drop)?;
-        let spliced = match (is_bulk && allowance > 0).then(|| buffers.lend_pipe()).flatten() {
+        let pipe = if is_bulk && allowance > 0 { buffers.lend_pipe() } else { None };
+        let spliced = match pipe {
             Some(pipe) => pipe.carry(from, to, allowance).await,
             None => Ok(None),
         };
@@ -181,8 +182,10 @@ impl Buffers {
 
     fn lend_pipe(&self) -> Option<LentPipe<'_>> {
         let create = || {
-            let ends =
-                (self.lent_pipes.get() < PIPES).then(|| pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK))?.ok()?;
+            if self.lent_pipes.get() >= PIPES {
+                return None;
+            }
+            let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
             // If the quota refuses, it works at its usual size.
             let _ = fcntl_setpipe_size(&ends.1, PIPE_BYTES);
             Some(ends)
@@ -218,6 +221,10 @@ impl Drop for LentPipe<'_> {
     fn drop(&mut self) {
         self.buffers.lent_pipes.set(self.buffers.lent_pipes.get() - 1);
         // One that still holds bytes must never serve another connection.
-        self.buffers.idle_pipes.borrow_mut().extend(self.ends.take().filter(|_| self.held == 0));
+        if self.held == 0
+            && let Some(ends) = self.ends.take()
+        {
+            self.buffers.idle_pipes.borrow_mut().push(ends);
+        }
     }
 }

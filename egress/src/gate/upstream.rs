@@ -32,9 +32,10 @@ pub async fn connect(
         other => other,
     })?;
     let peeked = |bytes: &[u8]| Ok(PlainRequest::read(bytes, host, proxy));
-    let plain = client
-        .filter(|_| port == HTTP)
-        .and_then(|client| state.buffers.peek(client, bounds::HANDSHAKE_BYTES, peeked).ok()?);
+    let plain = match client {
+        Some(client) if port == HTTP => state.buffers.peek(client, bounds::HANDSHAKE_BYTES, peeked).ok().flatten(),
+        _ => None,
+    };
     let Some((request, client)) = plain.zip(client) else {
         tunnel(&mut stream, proxy, host, port).await.map_err(|error| failed(&error))?;
         return Ok(stream.into());

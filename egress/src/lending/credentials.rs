@@ -43,21 +43,31 @@ pub fn insert(
         let is_for_credentials = name == AUTHORIZATION
             || KEY_HEADERS.contains(&name.as_str())
             || places.iter().any(|place| matches!(place, Place::Header(own) if own == name.as_str()));
-        let Some(text) = value.to_str().ok().filter(|_| is_for_credentials) else { continue };
+        if !is_for_credentials {
+            continue;
+        }
+        let Ok(text) = value.to_str() else { continue };
         let after_scheme = || {
             let (scheme, rest) =
                 text.split_once(' ').filter(|(scheme, _)| scheme.bytes().all(|it| it.is_ascii_alphabetic()))?;
             let rest = rest.trim_start();
-            let in_basic = || basic(rest, real).filter(|_| scheme.eq_ignore_ascii_case("basic"));
-            let credential =
-                real(rest).map(str::to_owned).or_else(|| in_basic().inspect(|encoded| scrubber.add(encoded, rest)))?;
-            Some(format!("{scheme} {credential}"))
+            if let Some(credential) = real(rest) {
+                return Some(format!("{scheme} {credential}"));
+            }
+            if !scheme.eq_ignore_ascii_case("basic") {
+                return None;
+            }
+            let encoded = basic(rest, real)?;
+            scrubber.add(&encoded, rest);
+            Some(format!("{scheme} {encoded}"))
         };
         if let Some(replacement) = real(text).map(str::to_owned).or_else(after_scheme) {
             *value = HeaderValue::try_from(replacement)?;
         }
     }
-    if let Some(query) = request.uri.query().filter(|_| places.iter().any(|place| matches!(place, Place::Query(_)))) {
+    if let Some(query) = request.uri.query()
+        && places.iter().any(|place| matches!(place, Place::Query(_)))
+    {
         let replaced = |pair: &str| {
             let (name, value) =
                 pair.split_once('=').filter(|(name, _)| places.contains(&Place::Query((*name).into())))?;

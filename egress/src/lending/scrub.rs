@@ -54,10 +54,9 @@ impl Scrubber {
     pub fn new(secrets: &[&Secret]) -> Self {
         let mut scrubber = Self { forms: Vec::new(), punctuation: b"+/-_=%\\".into(), held: Vec::new() };
         for Secret { real, placeholder } in secrets {
-            forms_of(real)
-                .iter()
-                .zip(forms_of(placeholder))
-                .for_each(|(real, placeholder)| scrubber.add(real, &placeholder));
+            for (real, placeholder) in forms_of(real).iter().zip(forms_of(placeholder)) {
+                scrubber.add(real, &placeholder);
+            }
             scrubber.punctuation.extend(real.bytes().filter(|byte| !byte.is_ascii_alphanumeric()));
         }
         scrubber

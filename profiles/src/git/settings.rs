@@ -102,7 +102,7 @@ pub fn expand(value: &str, home: &Path) -> PathBuf {
 impl Reader<'_> {
     fn read(&mut self, path: &Path, is_conditional: bool) -> Vec<Setting> {
         self.files_read += 1;
-        let real = path.canonicalize().ok().filter(|_| self.files_read <= MAX_FILES);
+        let real = if self.files_read <= MAX_FILES { path.canonicalize().ok() } else { None };
         let (mut kept, folder) = (Vec::new(), path.parent().unwrap_or(path));
         for setting in real.and_then(|real| config::read(&real)).unwrap_or_default() {
             let named = || folder.join(expand(&setting.value, self.home));

@@ -61,7 +61,9 @@ pub fn add(survey: &mut Survey, facts: &Facts, view: &View, history: &mut IndexH
     }
     for Reader { repository, ignores, .. } in readers.into_values() {
         let files = [repository.git_dir.join("index"), repository.common_dir.join("config")];
-        files.into_iter().chain(ignores.files).for_each(|file| survey.depends_on(file));
+        for file in files.into_iter().chain(ignores.files) {
+            survey.depends_on(file);
+        }
     }
 }
 

@@ -68,7 +68,9 @@ fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<()> {
     let scoped =
         job.want.registry.settings.iter().filter_map(|(name, url)| Some((name.strip_prefix("npm_config_@")?, url)));
     command.extend(scoped.map(|(key, url)| format!("--@{key}={url}")));
-    command.extend(words(NO_CODE).filter(|_| trust == Trust::Fetching));
+    if trust == Trust::Fetching {
+        command.extend(words(NO_CODE));
+    }
     match pin {
         Some(pin) => {
             manifest["dependencies"] = json!(parse(&pin.lock)?.packages.remove("").unwrap_or_default().dependencies);

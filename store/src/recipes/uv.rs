@@ -69,9 +69,11 @@ fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
 fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<Pin> {
     let (venv, python) = (format!("{PACKAGE}/venv"), job.runtime.program.display().to_string());
     let uv = |job: &mut Job, doing, line: &str, more: Vec<String>| {
-        let no_build = (trust == Trust::Fetching && line.starts_with("pip")).then(|| "--no-build".to_owned());
-        let command = [job.installer()].into_iter().chain(words(line)).chain(more).chain(no_build);
-        job.run(doing, trust, command.collect(), &SETTINGS)
+        let mut command: Vec<String> = [job.installer()].into_iter().chain(words(line)).chain(more).collect();
+        if trust == Trust::Fetching && line.starts_with("pip") {
+            command.push("--no-build".into());
+        }
+        job.run(doing, trust, command, &SETTINGS)
     };
     match pin {
         Some(pin) => job.write(LOCK_FILE, checked(&pin.lock)?)?,

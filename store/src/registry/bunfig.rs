@@ -34,17 +34,20 @@ enum BunRegistry {
 /// Passed over, it would let a stranger's public package stand in for a company's own.
 pub fn of_the_user(surroundings: &Surroundings) -> Result<Variables> {
     let mut keys = Variables::new();
+    if !surroundings.is_for_bun {
+        return Ok(keys);
+    }
     let folders = [surroundings.home.to_owned(), surroundings.config_home()];
-    for path in folders.iter().filter(|_| surroundings.is_for_bun).map(|folder| folder.join(".bunfig.toml")) {
+    for path in folders.iter().map(|folder| folder.join(".bunfig.toml")) {
         let text = bulkhead_settings::text_if_present(&path, input::LARGE)?.unwrap_or_default();
         keys.extend(parse(&text, &path, surroundings.variables)?);
     }
-    if surroundings.is_for_bun {
-        keys.extend(surroundings.variable("BUN_CONFIG_REGISTRY").map(|url| ("registry".into(), url.into())));
+    if let Some(url) = surroundings.variable("BUN_CONFIG_REGISTRY") {
+        keys.insert("registry".into(), url.into());
+    }
+    if let Some(token) = surroundings.variable("BUN_CONFIG_TOKEN") {
         let url = keys.get("registry").map_or(PUBLIC, String::as_str);
-        keys.extend(
-            surroundings.variable("BUN_CONFIG_TOKEN").map(|token| (login_key(url, "_authToken"), token.into())),
-        );
+        keys.insert(login_key(url, "_authToken"), token.into());
     }
     Ok(keys)
 }

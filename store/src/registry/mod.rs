@@ -104,7 +104,9 @@ impl Registry {
             bail!("{refusal}");
         }
         if ecosystem == Ecosystem::Npm {
-            names_in(packages).try_for_each(|name| npm::check(self, &name))?;
+            for name in names_in(packages) {
+                npm::check(self, &name)?;
+            }
         }
         Ok(())
     }

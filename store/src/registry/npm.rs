@@ -65,7 +65,10 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
     let prefix = locate("prefix", &[&user, &built_in], &mut registry).or(usual_prefix.clone());
     let global_file =
         locate("globalconfig", &[&user, &built_in], &mut registry).or(prefix.map(|it| it.join("etc/npmrc")));
-    let global = global_file.map(|path| read(&path, surroundings, &mut registry)).transpose()?.unwrap_or_default();
+    let global = match global_file {
+        Some(path) => read(&path, surroundings, &mut registry)?,
+        None => Variables::new(),
+    };
     registry.global_prefix = locate("prefix", &[&user, &global, &built_in], &mut registry).or(usual_prefix);
 
     let mut keys = Variables::from([("registry".into(), PUBLIC.into())]);
@@ -121,7 +124,8 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
     } else if is_unexpanded(key) || is_unexpanded(&value) {
         // It could only be wrong.
     } else if key.starts_with("//") {
-        let file = surroundings.path(&value).filter(|_| key.ends_with(":certfile") || key.ends_with(":keyfile"));
+        let names_file = key.ends_with(":certfile") || key.ends_with(":keyfile");
+        let file = if names_file { surroundings.path(&value) } else { None };
         registry.logins.insert(variable, file.as_ref().map_or(value, |file| file.display().to_string()));
         registry.login_files.extend(file);
     } else if let Some(file) = surroundings.path(&value).filter(|file| key == "cafile" && file.exists()) {

@@ -6,13 +6,18 @@ use super::Variables;
 pub fn parse(text: &str, variable: &mut dyn FnMut(&str) -> Option<String>) -> Variables {
     let mut keys = Variables::new();
     for line in text.split(['\r', '\n']).take_while(|line| !line.starts_with('[')).map(str::trim) {
-        let Some((key, value)) = line.split_once('=').filter(|_| !line.starts_with(['#', ';'])) else { continue };
+        if line.starts_with(['#', ';']) {
+            continue;
+        }
+        let Some((key, value)) = line.split_once('=') else { continue };
         let (key, value) = (expand(&unquoted(key.trim()), variable), expand(&unquoted(value.trim()), variable));
         match key.strip_suffix("[]") {
             // In a variable, an empty line separates the items of a list.
             Some(list) => *keys.entry(list.to_owned()).or_default() += &format!("{value}\n\n"),
             None if value.is_empty() => {}
-            None => drop(keys.insert(key, value)),
+            None => {
+                keys.insert(key, value);
+            }
         }
     }
     keys

@@ -48,11 +48,11 @@ impl Registry {
         for folder in [nearest].into_iter().chain(nearest.ancestors().skip(1).find(has_workspaces)) {
             let path = folder.join(".npmrc");
             let is_the_users = self.read_files.iter().any(|own| own.canonicalize().ok() == path.canonicalize().ok());
-            if let Some(text) = text_of(&path).filter(|_| !is_the_users) {
+            if !is_the_users && let Some(text) = text_of(&path) {
                 files.push((path, npmrc::parse(&text, &mut |name| std::env::var(name).ok())));
             }
             let path = folder.join("bunfig.toml");
-            if let Some(text) = text_of(&path).filter(|_| is_for_bun) {
+            if is_for_bun && let Some(text) = text_of(&path) {
                 files.push((path.clone(), bunfig::parse(&text, &path, &Variables::new()).unwrap_or_default()));
             }
         }

@@ -70,7 +70,9 @@ pub fn clean(request: &mut Parts, body: &Incoming) -> Manner {
     let (headers, has_body) = (&mut request.headers, !body.is_end_stream());
     let is_websocket = headers.get(header::UPGRADE).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
     let dropped: Vec<_> = headers.keys().filter(|name| lending::is_among(name, &DROPPED)).cloned().collect();
-    dropped.iter().for_each(|name| drop(headers.remove(name)));
+    for name in &dropped {
+        headers.remove(name);
+    }
     if headers.remove(header::CONTENT_LENGTH).is_some() || has_body {
         match body.size_hint().exact() {
             Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
