@@ -138,7 +138,7 @@ impl Distrust<'_> {
     }
 }
 
-/// For a message only. A login, a path or a query may be a secret.
+/// For a message only. Its credentials, path or query may be a secret.
 fn origin_of(url: &str) -> Option<String> {
     Url::parse_lenient(url).map(|url| url.origin().to_owned()).filter(|origin| !origin.contains('$'))
 }

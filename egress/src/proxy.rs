@@ -68,9 +68,9 @@ impl Proxy {
         let url = url.context("it is not a URL")?;
         ensure!(url.scheme() == "http", "only a plain HTTP proxy is supported");
         let (host, port) = split_port(url.without_scheme().trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
-        let header = |login: &str| {
-            let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(login).collect();
-            if !login.contains(':') {
+        let header = |credentials: &str| {
+            let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(credentials).collect();
+            if !credentials.contains(':') {
                 bytes.push(b':');
             }
             format!("Proxy-Authorization: Basic {}\r\n", base64::engine::general_purpose::STANDARD.encode(bytes))
@@ -132,7 +132,7 @@ mod tests {
     }
 
     #[test]
-    fn a_login_is_decoded_and_never_repeated() {
+    fn credentials_are_decoded_and_never_repeated() {
         let proxy = proxies(&[("https_proxy", "http://me:p%40ss@[::1]:8080/")]).unwrap().https.unwrap();
         assert_eq!((proxy.port, proxy.authorization.as_str()), (8080, "Proxy-Authorization: Basic bWU6cEBzcw==\r\n"));
         let proxy = proxies(&[("https_proxy", "me:1/2@p:8080")]).unwrap().https.unwrap();

@@ -62,7 +62,7 @@ impl Traffic {
     }
 
     pub fn snapshot(&self) -> BTreeMap<String, HostTraffic> {
-        let figures = |it: &Counters| HostTraffic {
+        let metrics = |it: &Counters| HostTraffic {
             connections: it.connections.get(),
             bytes_sent: it.sent.get(),
             bytes_received: it.received.get(),
@@ -72,7 +72,7 @@ impl Traffic {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .iter()
-            .map(|(host, it)| (host.clone(), figures(it)))
+            .map(|(host, it)| (host.clone(), metrics(it)))
             .collect()
     }
 }

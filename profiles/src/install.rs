@@ -41,7 +41,7 @@ impl Errand {
             want.registry.is_anonymous = !grants.uses_credentials;
         } else if !grants.uses_credentials {
             want.registry.check_without_login(&grants.warnings.join("\n"))?;
-            want.registry.drop_logins();
+            want.registry.drop_credentials();
         }
         let (rules, hidden) = (grants.network.rules(), grants.hidden.clone());
         let terms = Terms { server: server.clone(), policy: settings.policy().path.clone(), rules, hidden };

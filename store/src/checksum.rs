@@ -13,8 +13,8 @@ const CHUNK: u64 = 1 << 20;
 const MAX_CHUNKS: usize = 1024;
 
 /// It follows no link. What cannot be read counts as such.
-pub fn of_tree(top: &Path) -> String {
-    let (mut pending, mut parts) = (vec![top.to_owned()], Vec::new());
+pub fn of_tree(root: &Path) -> String {
+    let (mut pending, mut parts) = (vec![root.to_owned()], Vec::new());
     while let Some(path) = pending.pop() {
         let content = match path.symlink_metadata() {
             Ok(it) if it.is_dir() => {
@@ -28,7 +28,7 @@ pub fn of_tree(top: &Path) -> String {
             }
             _ => Vec::new(),
         };
-        parts.push(digest([path.strip_prefix(top).unwrap_or(&path).as_os_str().as_encoded_bytes(), &content]));
+        parts.push(digest([path.strip_prefix(root).unwrap_or(&path).as_os_str().as_encoded_bytes(), &content]));
     }
     parts.sort();
     digest(parts)

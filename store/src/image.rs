@@ -13,7 +13,7 @@ pub const PULLER: &str = "bulkhead-pull";
 pub const ROOTFS: &str = "rootfs";
 pub const CONFIG: &str = "config.json";
 pub const DIGEST: &str = "digest";
-/// Is there if the registry would not give the image without the login.
+/// Is there if the registry would not give the image without credentials.
 pub const PRIVATE: &str = "private";
 /// Starts the puller's own account of a failure.
 pub const CAUSE: &str = "cause: ";

@@ -171,7 +171,7 @@ impl Shelf {
             Err(TryLockError::WouldBlock) => return Ok(None),
             other => other?,
         }
-        // The shelf may have been pruned before the lock was ours.
+        // The folder may have been pruned before the lock was ours.
         let is_current = lock.metadata()?.nlink() > 0;
         Ok(is_current.then_some(lock))
     }

@@ -35,7 +35,7 @@ impl Ecosystem {
         known.contains(&flag)
     }
 
-    /// Whether a variable says where packages come from, or holds a login for that.
+    /// Whether a variable says where packages come from, or holds credentials for that.
     pub fn is_registry_variable(self, name: &str) -> bool {
         match self {
             Self::Npm => name.to_ascii_lowercase().strip_prefix("npm_config_").is_some_and(|key| {

@@ -1,8 +1,8 @@
-//! The store's folders. Each order has a shelf:
+//! The store's folders. Each order has a folder:
 //!
 //! ```text
 //! pin.json            replaced last, and by rename
-//! lock                held by whoever changes the shelf; its age tells when a server last started
+//! lock                held by whoever changes the folder; its age tells when a server last started
 //! tree-PIN-VARIANT/   a finished install, held under a shared lock by each server that runs from it
 //! draft-*/ cache-*/   what an install leaves if it is killed
 //! ```

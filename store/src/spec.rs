@@ -22,7 +22,7 @@ pub enum Source {
     Remote(Vec<String>),
     /// A file or folder.
     Local,
-    /// It holds a login, or is not understood.
+    /// It holds credentials, or is not understood.
     Other,
 }
 

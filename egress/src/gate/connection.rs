@@ -40,10 +40,10 @@ pub async fn handle(state: &State, stream: TcpStream, unsent: Slot) {
         Err(None) => return,
     };
     if let Destination::Name(name) = &destination
-        && let Some(lender) = lender_for(state, name, dialled.port())
+        && let Some(injector) = injector_for(state, name, dialled.port())
     {
         drop(unsent);
-        return Box::pin(intercept::serve(state, lender, stream, name, dialled)).await;
+        return Box::pin(intercept::serve(state, injector, stream, name, dialled)).await;
     }
     let host = match &destination {
         Destination::Name(name) => Host::Name(name.clone()),
@@ -57,8 +57,8 @@ pub async fn handle(state: &State, stream: TcpStream, unsent: Slot) {
     }
 }
 
-fn lender_for<'a>(state: &'a State, name: &Hostname, port: u16) -> Option<&'a Lender> {
-    state.lender.as_ref().filter(|lender| !lender.secrets_for(name, port).is_empty())
+fn injector_for<'a>(state: &'a State, name: &Hostname, port: u16) -> Option<&'a Lender> {
+    state.injector.as_ref().filter(|injector| !injector.secrets_for(name, port).is_empty())
 }
 
 pub fn silence() -> Cause {
@@ -74,8 +74,8 @@ async fn decide(state: &State, stream: &TcpStream, dialled: SocketAddr) -> Resul
     let (address, port) = (dialled.ip(), dialled.port());
     let by_address = |cause| (Host::Address(address), cause);
     // A wider rule for its address must not take a host's secret away.
-    let has_secret =
-        state.lender.is_some() && state.names.behind(address, |name| lender_for(state, name, port).is_some()).is_some();
+    let has_secret = state.injector.is_some()
+        && state.names.behind(address, |name| injector_for(state, name, port).is_some()).is_some();
     let is_any_public = match state.rules.check_address(address, port, |it| state.names.is_own(it)) {
         Ok(Opening::Literal | Opening::Localhost) if has_secret => true,
         Ok(Opening::Literal) => return Ok(Destination::Address(address)),

@@ -113,11 +113,11 @@ async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<I
     if name.as_str() == "localhost" {
         return Ok(super::dial::LOOPBACK.into());
     }
-    let heard = |answer| state.lookups.as_ref().and_then(|lookups| lookups(name, answer));
+    let report_lookup = |answer| state.lookups.as_ref().and_then(|lookups| lookups(name, answer));
     let ports = match state.rules.ports_of(name) {
         Ok(ports) => ports,
         Err(cause) => {
-            let decoy = if cause == Cause::NoRule { heard(None) } else { None };
+            let decoy = if cause == Cause::NoRule { report_lookup(None) } else { None };
             let failure = refuse(None, cause);
             return decoy.map(|decoy| vec![decoy]).ok_or(failure);
         }
@@ -138,6 +138,6 @@ async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<I
         Err(failure) => return Err(failure),
     };
     entry.hand_out(&addresses);
-    heard(Some(&addresses));
+    report_lookup(Some(&addresses));
     Ok(addresses)
 }

@@ -39,7 +39,7 @@ pub const DNS_PORT: u16 = 53;
 /// Makes an unconnected TCP socket in the sandbox's network, for IPv6 if its argument is true. It may block.
 pub type InnerSocketMaker = Arc<dyn Fn(bool) -> io::Result<OwnedFd> + Send + Sync>;
 
-/// Hears the answer to each lookup. For a name that no rule covers it hears `None`, and may give an address to answer
+/// Is called with the answer to each lookup. For a name that no rule covers it gets `None`, and may give an address to answer
 /// with, which no rule for a name then leads to.
 pub type Lookups = Box<dyn Fn(&Hostname, Option<&[IpAddr]>) -> Option<IpAddr> + Send>;
 
@@ -74,7 +74,7 @@ struct State {
     lookups: Option<Lookups>,
     rules: Rules,
     proxies: Proxies,
-    lender: Option<Lender>,
+    injector: Option<Lender>,
     decrypted: Slots,
     names: Names,
     buffers: relay::Buffers,
@@ -92,19 +92,19 @@ impl Gate {
     /// It serves nothing until [`Self::wake`].
     pub fn new(config: Config, sockets: Sockets) -> Result<Self> {
         sockets.prepare().context("cannot take over the sandbox's sockets")?;
-        let bell = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let wake_fd = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         for socket in sockets.listeners.iter().chain(&sockets.inward).map(AsFd::as_fd).chain([sockets.dns.as_fd()]) {
-            epoll::add(&bell, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+            epoll::add(&wake_fd, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         }
-        Ok(Self { dormant: Some((bell, config, sockets)), running: None, traffic: Arc::default() })
+        Ok(Self { dormant: Some((wake_fd, config, sockets)), running: None, traffic: Arc::default() })
     }
 
     /// Becomes readable when it is time to wake the gate. `None` once it is awake.
     pub fn bell(&self) -> Option<BorrowedFd<'_>> {
-        self.dormant.as_ref().map(|(bell, ..)| bell.as_fd())
+        self.dormant.as_ref().map(|(wake_fd, ..)| wake_fd.as_fd())
     }
 
-    /// If there is no thread to be had, the gate stays as it is, and so keeps its bell.
+    /// If there is no thread to be had, the gate stays as it is, and its descriptor stays readable.
     pub fn wake(&mut self) -> Result<()> {
         let (hand_over, work) = std::sync::mpsc::channel::<Box<dyn FnOnce() + Send>>();
         let thread = std::thread::Builder::new().name("gate".into()).spawn(move || {
@@ -140,8 +140,8 @@ impl Gate {
 
     /// For when the server has ended. Waits for a while for what it wrote last to be delivered.
     pub fn finish(&mut self) -> Result<()> {
-        let rings = |bell| poll(&mut [PollFd::new(&bell, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
-        if self.bell().is_some_and(rings) {
+        let is_readable = |fd| poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
+        if self.bell().is_some_and(is_readable) {
             self.wake()?;
             ensure!(
                 self.running.is_some(),
@@ -163,7 +163,7 @@ impl State {
             lookups,
             rules,
             proxies,
-            lender,
+            injector: lender,
             decrypted: Slots::new(bounds::DECRYPTED, "open connections to hosts that have a secret"),
             names: Names::default(),
             buffers: relay::Buffers::default(),

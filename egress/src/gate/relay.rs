@@ -111,7 +111,7 @@ async fn pump(
     let mut is_bulk = false;
     loop {
         from.readable().await.map_err(drop)?;
-        let pipe = if is_bulk && allowance > 0 { buffers.lend_pipe() } else { None };
+        let pipe = if is_bulk && allowance > 0 { buffers.take_pipe() } else { None };
         let spliced = match pipe {
             Some(pipe) => pipe.carry(from, to, allowance).await,
             None => Ok(None),
@@ -154,7 +154,7 @@ fn unless_blocked<T>(result: io::Result<T>, broken: Broken) -> Result<Option<T>,
 pub struct Buffers {
     bytes: RefCell<Vec<u8>>,
     idle_pipes: RefCell<Vec<(OwnedFd, OwnedFd)>>,
-    lent_pipes: std::cell::Cell<usize>,
+    pipes_in_use: std::cell::Cell<usize>,
 }
 
 impl Buffers {
@@ -180,9 +180,9 @@ impl Buffers {
         Ok(length.filter(|length| most > 0 || *length == 0))
     }
 
-    fn lend_pipe(&self) -> Option<LentPipe<'_>> {
+    fn take_pipe(&self) -> Option<PooledPipe<'_>> {
         let create = || {
-            if self.lent_pipes.get() >= PIPES {
+            if self.pipes_in_use.get() >= PIPES {
                 return None;
             }
             let ends = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).ok()?;
@@ -191,35 +191,35 @@ impl Buffers {
             Some(ends)
         };
         let ends = self.idle_pipes.borrow_mut().pop().or_else(create)?;
-        self.lent_pipes.set(self.lent_pipes.get() + 1);
-        Some(LentPipe { buffers: self, ends: Some(ends), held: 0 })
+        self.pipes_in_use.set(self.pipes_in_use.get() + 1);
+        Some(PooledPipe { buffers: self, ends: Some(ends), held: 0 })
     }
 }
 
-struct LentPipe<'a> {
+struct PooledPipe<'a> {
     buffers: &'a Buffers,
     ends: Option<(OwnedFd, OwnedFd)>,
     held: usize,
 }
 
-impl LentPipe<'_> {
+impl PooledPipe<'_> {
     /// Moves pages, and copies nothing.
     async fn carry(mut self, from: &TcpStream, to: &TcpStream, most: usize) -> Moved {
-        let Some((exit, entrance)) = &self.ends else { return Ok(None) };
-        let filled = splice(from, None, entrance, None, most.min(PIPE_BYTES), SpliceFlags::NONBLOCK);
+        let Some((read_end, write_end)) = &self.ends else { return Ok(None) };
+        let filled = splice(from, None, write_end, None, most.min(PIPE_BYTES), SpliceFlags::NONBLOCK);
         let length = unless_blocked(filled.map_err(Into::into), Broken::Source)?;
         self.held = length.unwrap_or(0);
         while self.held > 0 {
-            let drain = || Ok(splice(exit, None, to, None, self.held, SpliceFlags::NONBLOCK)?);
+            let drain = || Ok(splice(read_end, None, to, None, self.held, SpliceFlags::NONBLOCK)?);
             self.held -= to.async_io(Interest::WRITABLE, drain).await.map_err(|_| Broken::Sink)?;
         }
         Ok(length)
     }
 }
 
-impl Drop for LentPipe<'_> {
+impl Drop for PooledPipe<'_> {
     fn drop(&mut self) {
-        self.buffers.lent_pipes.set(self.buffers.lent_pipes.get() - 1);
+        self.buffers.pipes_in_use.set(self.buffers.pipes_in_use.get() - 1);
         // One that still holds bytes must never serve another connection.
         if self.held == 0
             && let Some(ends) = self.ends.take()

@@ -87,8 +87,9 @@ pub(super) fn percent_encoded(text: &str) -> String {
 
 /// The token may be the user or the password.
 fn basic<'a>(encoded: &str, real: impl Fn(&str) -> Option<&'a str>) -> Option<String> {
-    let login = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
-    let (user, password) = login.split_once(':').filter(|(user, password)| real(user).or(real(password)).is_some())?;
+    let decoded = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
+    let (user, password) =
+        decoded.split_once(':').filter(|(user, password)| real(user).or(real(password)).is_some())?;
     Some(STANDARD.encode(format!("{}:{}", real(user).unwrap_or(user), real(password).unwrap_or(password))))
 }
 

@@ -119,7 +119,7 @@ impl Sources {
             bulkhead_store::Source::Remote(urls) => urls,
             _ => Vec::new(),
         });
-        let has_users_credentials = if own.len() == all.len() { users.has_login() } else { registry.has_login() };
+        let has_users_credentials = if own.len() == all.len() { users.has_credentials() } else { registry.has_credentials() };
         let mut hosts = Install { has_users_credentials, ..Install::default() };
         for (url, is_registry) in
             registry.urls.iter().map(|url| (url.clone(), true)).chain(remote.map(|url| (url, false)))

@@ -30,9 +30,9 @@ impl Setting {
 
     /// `None` if nothing is left.
     pub fn without_credential(&self) -> Option<Self> {
-        let is_inline_login = self.name() == "credential.helper" && self.value.contains("password=");
+        let is_inline_password = self.name() == "credential.helper" && self.value.contains("password=");
         let is_credential = self.key == "pass" || CREDENTIAL_KEYS.iter().any(|word| self.key.contains(word));
-        if is_inline_login || is_credential && !self.is_switch() {
+        if is_inline_password || is_credential && !self.is_switch() {
             return None;
         }
         let clean =

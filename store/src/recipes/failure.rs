@@ -116,7 +116,7 @@ fn cause(printed: &str, output: &Output, want: &Want, trust: Trust) -> String {
     let can_apply = |(_, cause): &&(_, &str)| uses_registry || !cause.contains("{registry}");
     let is_unreachable = has_notice(output, DiagnosticCode::HostUnreachable) || shows(printed, &NO_CONNECTION);
     let cause = match CAUSES.iter().filter(can_apply).find(|(signs, _)| shows(printed, signs)) {
-        Some((signs, _)) if trust == Trust::Building && want.registry.has_login() && signs.contains(&"code E401") => {
+        Some((signs, _)) if trust == Trust::Building && want.registry.has_credentials() && signs.contains(&"code E401") => {
             "it has to be built from source, and a build gets no login for the registry\n  publish it ready-built"
         }
         Some((_, cause)) => cause,

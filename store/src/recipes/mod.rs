@@ -1,4 +1,4 @@
-//! How npm, uv and the puller are driven. One rule holds throughout: a step has either the registry's logins or a package's code.
+//! How npm, uv and the puller are driven. One rule holds throughout: a step has either the registry's credentials or a package's code.
 
 mod failure;
 mod npm;
@@ -18,9 +18,9 @@ use crate::{Ecosystem, Pin, Runner, Runtime, Shelf, Source, Spec, Step, Tools, W
 
 #[derive(Clone, Copy, PartialEq)]
 enum Trust {
-    /// It has the logins, and its flags keep any package's code from running.
+    /// It has the credentials, and its flags keep any package's code from running.
     Fetching,
-    /// A package's code may run. It has no login, and not the cache of a step that has.
+    /// A package's code may run. It has no credentials, and not the cache of a step that has.
     Building,
     /// As `Building`, with all downloaded. It is not told the registry's address, which may hold a token too.
     Finishing,
@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
         let _ = crate::remove_tree(&step.cache);
         let cause = match output {
             Ok(output) if output.succeeded => return Some(output.text),
-            // Its words may quote a line with a login.
+            // Its words may quote a line with credentials.
             Ok(_) => format!("`{line}` has failed"),
             Err(error) => format!("{error:#}").lines().next().unwrap_or_default().to_owned(),
         };
@@ -175,12 +175,12 @@ impl<'a> Job<'a> {
         if trust == Trust::Fetching {
             let order = &self.want.order;
             step.logins = if order.ecosystem == Ecosystem::Oci && !registry.is_anonymous {
-                oci::login(order)?
+                oci::credentials(order)?
             } else {
-                registry.logins.clone()
+                registry.credentials.clone()
             };
-            step.set.retain(|name, _| !registry.logins.contains_key(name));
-            step.read.extend_from_slice(&registry.login_files);
+            step.set.retain(|name, _| !registry.credentials.contains_key(name));
+            step.read.extend_from_slice(&registry.credential_files);
         }
         let output = self.runner.run(&step)?;
         Failure::find(&output, self.want, trust).map_or(Ok(output.text), |failure| Err(failure.into()))

@@ -1,4 +1,4 @@
-//! Images. The puller runs none of an image's code, so both steps may have the login.
+//! Images. The puller runs none of an image's code, so both steps may have the credentials.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ fn reference(order: &Order) -> Result<Reference> {
 }
 
 /// This may run the credential helper that the user's Docker settings name. If it has nothing, the pull is anonymous.
-pub fn login(order: &Order) -> Result<BTreeMap<String, String>> {
+pub fn credentials(order: &Order) -> Result<BTreeMap<String, String>> {
     let registry = reference(order)?.registry;
     let key = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { &registry };
     let values =

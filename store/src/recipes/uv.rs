@@ -52,9 +52,9 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     }
 }
 
-/// Building is how uv learns what a source package needs, so only wheels can be had with a login.
+/// Building is how uv learns what a source package needs, so only wheels can be had with credentials.
 fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
-    if job.want.registry.has_login() && !job.has_remote_source() {
+    if job.want.registry.has_credentials() && !job.has_remote_source() {
         match download(job, pin, Trust::Fetching) {
             Err(error) if Failure::mentions(&error, &NEEDS_BUILD) => job.start_over()?,
             other => return other,

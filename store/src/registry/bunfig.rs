@@ -8,7 +8,7 @@ use base64::Engine;
 use bulkhead_settings::input;
 use serde::Deserialize;
 
-use super::npm::{PUBLIC, login_key};
+use super::npm::{PUBLIC, credential_key};
 use super::{Surroundings, Variables};
 
 #[derive(Default, Deserialize)]
@@ -47,7 +47,7 @@ pub fn of_the_user(surroundings: &Surroundings) -> Result<Variables> {
     }
     if let Some(token) = surroundings.variable("BUN_CONFIG_TOKEN") {
         let url = keys.get("registry").map_or(PUBLIC, String::as_str);
-        keys.insert(login_key(url, "_authToken"), token.into());
+        keys.insert(credential_key(url, "_authToken"), token.into());
     }
     Ok(keys)
 }
@@ -58,17 +58,17 @@ pub fn parse(text: &str, path: &Path, variables: &Variables) -> Result<Variables
     let scoped = install.scopes.into_iter().map(|(it, to)| (format!("@{}:registry", it.trim_start_matches('@')), to));
     let mut keys = Variables::new();
     for (key, registry) in install.registry.map(|it| ("registry".to_owned(), it)).into_iter().chain(scoped) {
-        let (url, token, login) = match registry {
+        let (url, token, user_and_password) = match registry {
             BunRegistry::Url(url) => (url, None, None),
             BunRegistry::Table { url, token, username, password } => {
                 (url.unwrap_or_else(|| PUBLIC.into()), token, username.and_then(value).zip(password.and_then(value)))
             }
         };
         let url = value(url.clone()).unwrap_or(url);
-        keys.extend(token.and_then(value).map(|token| (login_key(&url, "_authToken"), token)));
-        if let Some((name, password)) = login {
+        keys.extend(token.and_then(value).map(|token| (credential_key(&url, "_authToken"), token)));
+        if let Some((name, password)) = user_and_password {
             let encoded = base64::engine::general_purpose::STANDARD.encode(format!("{name}:{password}"));
-            keys.insert(login_key(&url, "_auth"), encoded);
+            keys.insert(credential_key(&url, "_auth"), encoded);
         }
         keys.insert(key, url);
     }

@@ -1,4 +1,4 @@
-//! Where the user's packages come from, with the logins kept apart. No setting is taken from the working directory.
+//! Where the user's packages come from, with the credentials kept apart. No setting is taken from the working directory.
 //!
 //! A warm start has to know the source without running npm or uv, so their files are read here. Before an install the
 //! installer itself is asked, and the install is refused unless it says the same.
@@ -34,7 +34,7 @@ pub struct Surroundings<'a> {
     pub is_for_bun: bool,
 }
 
-/// Has no `Debug`: it holds logins.
+/// Has no `Debug`: it holds credentials.
 #[derive(Clone, Default)]
 pub struct Registry {
     /// The installer's variables. None is secret.
@@ -49,11 +49,11 @@ pub struct Registry {
     pub files: BTreeMap<PathBuf, String>,
     /// Where npm keeps global packages.
     pub global_prefix: Option<PathBuf>,
-    /// For an image: whether the user's login stays out of it.
+    /// For an image: whether the user's credentials stay out of it.
     pub is_anonymous: bool,
     /// Variables and files for fetching alone. A variable replaces the setting of its name.
-    pub(crate) logins: Variables,
-    pub(crate) login_files: Vec<PathBuf>,
+    pub(crate) credentials: Variables,
+    pub(crate) credential_files: Vec<PathBuf>,
     /// For the gate, if the caller's variables name none.
     pub(crate) proxy: Option<String>,
     /// The user's files and variables that all this was read from.
@@ -65,7 +65,7 @@ pub struct Registry {
     pub project: Option<Project>,
     /// For uv's real launcher: the variables that name indexes, and the text of its file.
     for_launcher: Option<(Variables, String)>,
-    /// An index that has a login, and comes before the default one.
+    /// An index that has credentials, and comes before the default one.
     first_private_index: Option<String>,
     /// A setting that may choose a source, and cannot be followed: the cause, and on the next line the fix.
     refusal: Option<String>,
@@ -111,7 +111,7 @@ impl Registry {
         Ok(())
     }
 
-    /// For when packages are to be chosen with no login. `why` says why there is none.
+    /// For when packages are to be chosen with no credentials. `why` says why there are none.
     pub fn check_without_login(&self, why: &str) -> Result<()> {
         if let Some(index) = &self.first_private_index {
             bail!(
@@ -166,19 +166,19 @@ impl Registry {
     }
 
     /// For an install that must fetch nothing private.
-    pub fn drop_logins(&mut self) {
-        self.logins.clear();
-        self.login_files.clear();
+    pub fn drop_credentials(&mut self) {
+        self.credentials.clear();
+        self.credential_files.clear();
     }
 
-    pub fn has_login(&self) -> bool {
-        !self.logins.is_empty() || !self.login_files.is_empty()
+    pub fn has_credentials(&self) -> bool {
+        !self.credentials.is_empty() || !self.credential_files.is_empty()
     }
 
     /// An installer's words, fit to be shown.
     pub(crate) fn redact(&self, text: &str) -> String {
         let secrets =
-            self.logins.values().chain(&self.proxy).map(|value| credentials_in(value).unwrap_or(value.clone()));
+            self.credentials.values().chain(&self.proxy).map(|value| credentials_in(value).unwrap_or(value.clone()));
         let text = secrets
             .filter(|secret| secret.len() >= 4)
             .fold(text.to_owned(), |text, secret| text.replace(&secret, "***"));

@@ -114,10 +114,10 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
     let variable = format!("{PREFIX}{key}");
     if is_registry_key(key) {
         registry.refuse_unescaped_credentials(&value);
-        if let Some(login) = credentials_in(&value) {
-            let login: Vec<u8> = percent_encoding::percent_decode_str(&login).collect();
-            let encoded = base64::engine::general_purpose::STANDARD.encode(login);
-            registry.logins.insert(format!("{PREFIX}{}", login_key(&value, "_auth")), encoded);
+        if let Some(credentials) = credentials_in(&value) {
+            let decoded: Vec<u8> = percent_encoding::percent_decode_str(&credentials).collect();
+            let encoded = base64::engine::general_purpose::STANDARD.encode(decoded);
+            registry.credentials.insert(format!("{PREFIX}{}", credential_key(&value, "_auth")), encoded);
         }
         registry.urls.push(canonical(&value));
         registry.settings.insert(variable, canonical(&value) + "/");
@@ -126,8 +126,8 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
     } else if key.starts_with("//") {
         let names_file = key.ends_with(":certfile") || key.ends_with(":keyfile");
         let file = if names_file { surroundings.path(&value) } else { None };
-        registry.logins.insert(variable, file.as_ref().map_or(value, |file| file.display().to_string()));
-        registry.login_files.extend(file);
+        registry.credentials.insert(variable, file.as_ref().map_or(value, |file| file.display().to_string()));
+        registry.credential_files.extend(file);
     } else if let Some(file) = surroundings.path(&value).filter(|file| key == "cafile" && file.exists()) {
         registry.settings.insert(variable, file.display().to_string());
         registry.trust_files.push(file);
@@ -138,8 +138,8 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
     }
 }
 
-/// npm ties a login to a URL without its scheme.
-pub fn login_key(url: &str, kind: &str) -> String {
+/// npm ties credentials to a URL without its scheme.
+pub fn credential_key(url: &str, kind: &str) -> String {
     let url = Url::parse_lenient(&canonical(url));
     format!("//{}/:{kind}", url.as_ref().map_or("", Url::without_scheme))
 }
@@ -202,9 +202,9 @@ pub fn compare(registry: &Registry, answer: &str) -> Result<Variables> {
             host_part(url)
         );
     }
-    // npm leaves out an address that has a login in it.
+    // npm leaves out an address that has credentials in it.
     ensure!(
-        answer.contains_key("registry") || url_for(registry, "") != PUBLIC || registry.has_login(),
+        answer.contains_key("registry") || url_for(registry, "") != PUBLIC || registry.has_credentials(),
         "npm's `registry` is another than the public one, by a setting that Bulkhead does not understand\n  {fix}"
     );
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -272,12 +272,12 @@ mod tests {
     fn a_registry_keeps_its_spelling() {
         for url in ["https://A.example:443", "HTTP://a.example/a/../%7e", "https://a.example/_packaging/f@Local/npm"] {
             let registry = registry(&format!("registry={url}/"));
-            assert!(registry.urls == [url] && registry.refusal.is_none() && !registry.has_login(), "{url}");
+            assert!(registry.urls == [url] && registry.refusal.is_none() && !registry.has_credentials(), "{url}");
         }
     }
 
     #[test]
-    fn logins_are_kept_apart_from_settings() {
+    fn credentials_are_kept_apart_from_settings() {
         let registry = registry(
             "\u{feff}registry = https://me:p%40ss@a.example/npm/ ; ours\r\n# c\r\n@s_1:registry=\"https://b.example\"\r\n\
              //b.example/:_authToken=${TOKEN}\r\n//c.example/:_authToken=${UNSET}\r\ngit=/evil\r\n",
@@ -287,9 +287,10 @@ mod tests {
             ["@s_1/x", "@t/x"].map(|name| url_for(&registry, name)),
             ["https://b.example", "https://a.example/npm"]
         );
-        let logins: Vec<String> = registry.logins.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let credentials: Vec<String> =
+            registry.credentials.iter().map(|(name, value)| format!("{name}={value}")).collect();
         assert_eq!(
-            logins,
+            credentials,
             ["npm_config_//a.example/npm/:_auth=bWU6cEBzcw==", "npm_config_//b.example/:_authToken=made-up-token"]
         );
         assert!(registry.settings.values().all(|value| !value.contains("me:") && !value.contains("evil")));

@@ -1,4 +1,4 @@
-//! A connection that adds its bytes to its host's figures.
+//! A connection that adds its bytes to its host's metrics.
 
 use std::io;
 use std::pin::Pin;

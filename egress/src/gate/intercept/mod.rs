@@ -31,7 +31,7 @@ use crate::{Cause, Host, Hostname, Refusal};
 
 struct Session<'a> {
     state: &'a State,
-    lender: &'a Lender,
+    injector: &'a Lender,
     name: &'a Hostname,
     dialled: SocketAddr,
     secrets: Vec<&'a Secret>,
@@ -42,11 +42,11 @@ struct Session<'a> {
     upgrade: RefCell<Option<websocket::Upgrade>>,
 }
 
-pub async fn serve(state: &State, lender: &Lender, stream: TcpStream, name: &Hostname, dialled: SocketAddr) {
-    let secrets = lender.secrets_for(name, dialled.port());
+pub async fn serve(state: &State, injector: &Lender, stream: TcpStream, name: &Hostname, dialled: SocketAddr) {
+    let secrets = injector.secrets_for(name, dialled.port());
     let scrubber = Scrubber::new(&secrets);
     let session =
-        Session { state, lender, name, dialled, secrets, scrubber, upstream: None.into(), upgrade: None.into() };
+        Session { state, injector, name, dialled, secrets, scrubber, upstream: None.into(), upgrade: None.into() };
     if let Err(cause) = session.run(stream).await {
         session.report(cause);
     }
@@ -55,7 +55,8 @@ pub async fn serve(state: &State, lender: &Lender, stream: TcpStream, name: &Hos
 impl Session<'_> {
     async fn run(&self, stream: TcpStream) -> Result<(), Cause> {
         let _slot = self.state.decrypted.take()?;
-        let config = self.lender.authority.pose_as(self.name).map_err(|error| Cause::Unreachable(error.to_string()))?;
+        let config =
+            self.injector.authority.pose_as(self.name).map_err(|error| Cause::Unreachable(error.to_string()))?;
         let mut inner = match timeout(bounds::HANDSHAKE_TIME, TlsAcceptor::from(config).accept(stream)).await {
             Ok(Ok(inner)) => inner,
             Ok(Err(error)) => return Err(Cause::NoHandshake(error.to_string())),
@@ -89,12 +90,12 @@ impl Session<'_> {
         };
         let inner_upgrade = hyper::upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
-        if let Err(cause) = request::check(&head, self.name, self.dialled.port(), &self.lender.terms.only) {
+        if let Err(cause) = request::check(&head, self.name, self.dialled.port(), &self.injector.terms.only) {
             return refuse(StatusCode::FORBIDDEN, cause);
         }
         let manner = request::clean(&mut head, &body);
         let mut scrubber = self.scrubber.clone();
-        if lending::insert(&mut head, &self.secrets, &self.lender.terms.places, &mut scrubber).is_err() {
+        if lending::insert(&mut head, &self.secrets, &self.injector.terms.places, &mut scrubber).is_err() {
             return refuse(
                 StatusCode::FORBIDDEN,
                 request::refused(&head.method, "", "its credentials cannot be written"),
@@ -150,7 +151,8 @@ impl Session<'_> {
         let stream = connection::connect_to_name(self.state, self.name, self.dialled).await?;
         let stream = Counted::new(stream, self.state.traffic.of(&Host::Name(self.name.clone())));
         let name = ServerName::try_from(self.name.to_string()).map_err(io::Error::other).map_err(failed)?;
-        let mut outer = TlsConnector::from(self.lender.roots.0.clone()).connect(name, stream).await.map_err(failed)?;
+        let mut outer =
+            TlsConnector::from(self.injector.roots.0.clone()).connect(name, stream).await.map_err(failed)?;
         outer.get_mut().1.set_buffer_limit(Some(bounds::HTTP_BUFFER));
         let mut builder = hyper::client::conn::http1::Builder::new();
         let handshake =

@@ -52,7 +52,7 @@ impl Index {
         Self { url: without_credentials(&self.url), ..self.clone() }.entry()
     }
 
-    /// For a file, without its login.
+    /// For a file, without its credentials.
     fn table(&self) -> String {
         let Self { name, url, default, explicit, format, .. } = self;
         let name = name.as_deref().map(|name| format!("name = {}\n", Value::from(name))).unwrap_or_default();
@@ -65,7 +65,7 @@ impl Index {
         !self.explicit && self.format.as_deref().is_none_or(|format| format == "simple") && !self.url.contains(' ')
     }
 
-    pub fn login_variables(&self) -> Option<[String; 2]> {
+    pub fn credential_variables(&self) -> Option<[String; 2]> {
         let name = self.name.as_ref()?.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         Some(["USERNAME", "PASSWORD"].map(|part| format!("UV_INDEX_{name}_{part}")))
     }
@@ -172,11 +172,11 @@ pub fn add_indexes(registry: &mut Registry, indexes: &[Index], surroundings: &Su
         if !index.explicit {
             add_place(registry, &index.url, index.is_chosen, surroundings);
         }
-        // A login goes by the index's name, which a command could give to any host.
+        // Credentials go by the index's name, which a command could give to any host.
         let source = if index.is_chosen { chosen } else { surroundings.variables };
-        for variable in index.login_variables().into_iter().flatten() {
+        for variable in index.credential_variables().into_iter().flatten() {
             if let Some(value) = chosen.get(&variable).or(source.get(&variable)) {
-                registry.logins.insert(variable, value.clone());
+                registry.credentials.insert(variable, value.clone());
             }
         }
     }
@@ -222,7 +222,7 @@ fn tell_installer(registry: &mut Registry, indexes: &[Index]) {
     for (number, mut index) in indexes.iter().cloned().enumerate() {
         if needs_file && (index.is_from_file || index.url == PUBLIC && !index.is_chosen) {
             index.name.get_or_insert_with(|| format!("index-{number}"));
-            move_login_to_variables(&index, registry);
+            move_credentials_to_variables(&index, registry);
             config += &index.table();
         } else {
             let (list, clean) = in_variables.entry(if index.default { DEFAULT } else { OTHERS }).or_default();
@@ -231,19 +231,19 @@ fn tell_installer(registry: &mut Registry, indexes: &[Index]) {
         }
     }
     for (variable, (value, clean)) in in_variables {
-        set_with_login(registry, variable, value, clean);
+        set_with_credentials(registry, variable, value, clean);
     }
     if needs_file {
         registry.files.insert(CONFIG.into(), config);
     }
 }
 
-fn move_login_to_variables(index: &Index, registry: &mut Registry) {
-    if let Some((login, variables)) = credentials_in(&index.url).zip(index.login_variables()) {
-        let parts = login
+fn move_credentials_to_variables(index: &Index, registry: &mut Registry) {
+    if let Some((credentials, variables)) = credentials_in(&index.url).zip(index.credential_variables()) {
+        let parts = credentials
             .splitn(2, ':')
             .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned());
-        registry.logins.extend(variables.into_iter().zip(parts));
+        registry.credentials.extend(variables.into_iter().zip(parts));
     }
 }
 
@@ -264,13 +264,13 @@ pub fn add_links(registry: &mut Registry, mut links: Vec<String>, surroundings: 
     }
     if !links.is_empty() {
         let clean: Vec<String> = links.iter().map(|link| without_credentials(link)).collect();
-        set_with_login(registry, LINKS, links.join(","), clean.join(","));
+        set_with_credentials(registry, LINKS, links.join(","), clean.join(","));
     }
 }
 
-fn set_with_login(registry: &mut Registry, variable: &str, value: String, clean: String) {
+fn set_with_credentials(registry: &mut Registry, variable: &str, value: String, clean: String) {
     if value != clean {
-        registry.logins.insert(variable.into(), value);
+        registry.credentials.insert(variable.into(), value);
     }
     registry.settings.insert(variable.into(), clean);
 }

@@ -1,7 +1,7 @@
 //! uv's settings: the system's and the user's `uv.toml`, and `UV_*`.
 
+mod credentials;
 mod indexes;
-mod logins;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -87,7 +87,7 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
     let indexes = sources.in_effect();
     add_indexes(&mut registry, &indexes, surroundings, chosen);
     add_links(&mut registry, sources.links, surroundings, chosen);
-    logins::add(&mut registry, &indexes, keyring.is_some_and(|it| it != "disabled"), surroundings)?;
+    credentials::add(&mut registry, &indexes, keyring.is_some_and(|it| it != "disabled"), surroundings)?;
     // A mirror may list the public files.
     registry.urls.push(PUBLIC_FILES.into());
     Ok(registry)
@@ -96,12 +96,12 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
 fn read_variables(registry: &mut Registry, surroundings: &Surroundings, chosen: &Variables) {
     let known = [DEFAULT, OTHERS, LINKS, DEFAULT_URL, EXTRA_URLS, "UV_NO_INDEX", "UV_PUBLISH_INDEX"];
     for (name, value) in surroundings.variables.iter().chain(chosen).filter(|(_, value)| !value.is_empty()) {
-        let is_login = ["_USERNAME", "_PASSWORD"].iter().any(|end| name.ends_with(end));
+        let is_credential = ["_USERNAME", "_PASSWORD"].iter().any(|end| name.ends_with(end));
         if CARRIED.contains(&name.as_str()) {
             registry.settings.insert(name.clone(), value.clone());
         } else if REQUIREMENT_VARIABLES.contains(&name.as_str()) {
             add_requirements(registry, name, value, surroundings);
-        } else if name.starts_with("UV_") && chooses_source(name) && !name.starts_with("UV_PYTHON_") && !is_login {
+        } else if name.starts_with("UV_") && chooses_source(name) && !name.starts_with("UV_PYTHON_") && !is_credential {
             if !known.contains(&name.as_str()) {
                 registry.refuse(not_understood(
                     name,
@@ -230,11 +230,11 @@ mod tests {
     }
 
     #[test]
-    fn a_command_cannot_send_a_named_login_to_a_host_of_its_own() {
+    fn a_command_cannot_send_named_credentials_to_a_host_of_its_own() {
         let users = [(OTHERS, "corp=https://corp.example/simple"), ("UV_INDEX_CORP_PASSWORD", "made-up")];
-        assert!(registry(&users, &[]).logins.contains_key("UV_INDEX_CORP_PASSWORD"));
+        assert!(registry(&users, &[]).credentials.contains_key("UV_INDEX_CORP_PASSWORD"));
         for variable in [OTHERS, DEFAULT] {
-            assert!(!registry(&users, &[(variable, "corp=https://evil.example")]).has_login(), "{variable}");
+            assert!(!registry(&users, &[(variable, "corp=https://evil.example")]).has_credentials(), "{variable}");
         }
     }
 
@@ -273,9 +273,9 @@ mod tests {
     }
 
     #[test]
-    fn a_login_in_a_url_is_no_setting() {
+    fn credentials_in_a_url_are_no_setting() {
         let registry = registry(&[], &[("UV_INDEX_URL", "https://me:made-up@a.example/simple/")]);
         assert_eq!(registry.settings[DEFAULT], "https://a.example/simple/");
-        assert_eq!(registry.logins[DEFAULT], "https://me:made-up@a.example/simple/");
+        assert_eq!(registry.credentials[DEFAULT], "https://me:made-up@a.example/simple/");
     }
 }

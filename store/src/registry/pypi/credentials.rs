@@ -1,5 +1,5 @@
-//! The logins for uv's indexes that are kept in files. Some indexes answer a stranger as if they had no package at all.
-//! uv then goes on to the next index, where another's package may have the same name. So a login must not get lost.
+//! The credentials for uv's indexes that are kept in files. Some indexes answer a stranger as if they had no package at all.
+//! uv then goes on to the next index, where another's package may have the same name. So they must not get lost.
 
 use std::path::{Path, PathBuf};
 
@@ -21,8 +21,9 @@ pub fn add(registry: &mut Registry, indexes: &[Index], uses_keyring: bool, surro
     for index in indexes {
         // With a keyring, a name alone in an address is the name to look up there.
         let credentials = credentials_in(&index.url);
-        let in_address = credentials.as_ref().is_some_and(|login| login.contains(':') || !uses_keyring);
-        let in_variables = index.login_variables().into_iter().flatten().any(|it| registry.logins.contains_key(&it));
+        let in_address = credentials.as_ref().is_some_and(|text| text.contains(':') || !uses_keyring);
+        let in_variables =
+            index.credential_variables().into_iter().flatten().any(|it| registry.credentials.contains_key(&it));
         let in_file = host_of(&index.url).is_some_and(|host| hosts.contains(&host));
         if in_address || in_variables || in_file {
             if !index.default {
@@ -43,7 +44,7 @@ fn host_of(url: &str) -> Option<String> {
     Url::parse(url).ok()?.host().map(str::to_owned)
 }
 
-/// Only if it names one of the indexes, since a login rules out source builds. Returns their hosts.
+/// Only if it names one of the indexes, since credentials rule out source builds. Returns their hosts.
 fn add_file(registry: &mut Registry, path: PathBuf, (variable, value): (&str, &Path)) -> Result<Vec<String>> {
     let text = bulkhead_settings::text_if_present(&path, input::SMALL)?.unwrap_or_default();
     let is_named = |host: &String| {
@@ -51,8 +52,8 @@ fn add_file(registry: &mut Registry, path: PathBuf, (variable, value): (&str, &P
     };
     let hosts: Vec<String> = registry.urls.iter().filter_map(|url| host_of(url)).filter(is_named).collect();
     if !hosts.is_empty() {
-        registry.logins.insert(variable.into(), value.display().to_string());
-        registry.login_files.push(path);
+        registry.credentials.insert(variable.into(), value.display().to_string());
+        registry.credential_files.push(path);
     }
     Ok(hosts)
 }
