@@ -42,7 +42,7 @@ enum Command {
     Run(commands::run::Args),
     /// Start a server as `run` would, list its tools, call one, and sum up what was denied
     Try(commands::trial::Args),
-    /// Find out what a server lacks, and propose the policy entry for it
+    /// Find out what a server lacks, and propose the policy table for it
     Learn(commands::learn::Args),
     /// Open a shell that sees what a server sees
     Shell(commands::shell::Args),
@@ -121,7 +121,7 @@ fn execute(command: Command) -> anyhow::Result<u8> {
         Command::Learn(args) => commands::learn::execute(args),
         Command::Shell(args) => commands::shell::execute(args),
         Command::Stats(args) => {
-            Dirs::find().and_then(|dirs| bulkhead_stats::show(&args, || running::figures(&dirs))).map(|()| 0)
+            Dirs::find().and_then(|dirs| bulkhead_stats::show(&args, || running::metrics(&dirs))).map(|()| 0)
         }
         Command::Stop(args) => commands::stop::execute(&args).map(|()| 0),
         Command::Audit(args) => commands::audit::execute(&args).map(|()| 0),

@@ -3,8 +3,9 @@
 //! In the sandbox every address is local, so whatever a server dials ends at a socket that [`Gate`] holds. The gate runs
 //! in the caller's network, and connects onward only where [`Rules`] allow it.
 
-pub mod lending;
+pub mod injection;
 
+mod deprecated;
 mod gate;
 mod proxy;
 mod report;
@@ -12,6 +13,7 @@ mod rules;
 mod sys;
 mod traffic;
 
+pub use self::deprecated::lending;
 pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, Sockets};
 pub use self::proxy::{PROXY_VARIABLES, Proxies};
 pub use self::report::{Cause, Refusal, Report};

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bulkhead_egress::lending::{Only, Place};
+use bulkhead_egress::injection::{Only, Place};
 use bulkhead_egress::{Rule, Rules};
 use bulkhead_settings::quantities::{Cpus, Disk, Memory, Tasks};
 use serde::Serialize;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bulkhead_egress::Rule;
-use bulkhead_egress::lending::Place;
+use bulkhead_egress::injection::Place;
 use bulkhead_settings::Url;
 use bulkhead_settings::quantities::{Memory, Port, Tasks};
 use bulkhead_settings::variable_name::VariableName;

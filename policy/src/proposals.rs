@@ -8,6 +8,7 @@ use bulkhead_settings::quantities::{Cpus, Memory, Tasks};
 
 use crate::path::{Found, Link};
 use crate::preset::Preset;
+use crate::refusal::Refusal;
 use crate::source::{Source, Sourced};
 use crate::variables::Variable;
 
@@ -177,8 +178,8 @@ pub struct ImageRun {
 #[derive(Clone)]
 pub struct VariableFile {
     pub path: PathBuf,
-    /// The error is a message and its fix, for when the file is granted but cannot be read as variables.
-    pub variables: Result<Vec<(String, Option<String>)>, (String, String)>,
+    /// An error is told only if the server may have the file.
+    pub variables: Result<Vec<(String, Option<String>)>, Refusal>,
 }
 
 /// The hosts that an install would fetch from.

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use bulkhead_egress::Rule;
-use bulkhead_egress::lending::{Only, Place};
+use bulkhead_egress::injection::{Only, Place};
 use bulkhead_settings::quantities::{Age, Cpus, Disk, Memory, Port, Scalar, Tasks};
 use bulkhead_settings::variable_name::VariableName;
 use serde::de::Error;

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bulkhead_egress::Rules;
 use bulkhead_policy::{InstallGrants, ServerName, Settings};
-use bulkhead_store::{Ecosystem, Tools, Want};
+use bulkhead_store::{Ecosystem, InstallTarget, Tools};
 use serde::{Deserialize, Serialize};
 
 /// Has no `Debug`: it holds the registry's credentials.
-pub struct Errand {
-    pub want: Want,
+pub struct InstallRequest {
+    pub want: InstallTarget,
     pub tools: Tools,
     pub terms: Terms,
     /// What the policy asks now, which a pin may not have been made under.
@@ -29,9 +29,9 @@ pub struct Terms {
     pub(crate) hidden: Vec<PathBuf>,
 }
 
-impl Errand {
+impl InstallRequest {
     pub(crate) fn new(
-        mut want: Want,
+        mut want: InstallTarget,
         tools: Tools,
         server: &ServerName,
         grants: &InstallGrants,

@@ -1,20 +1,20 @@
 //! The launch plan: plain data that `run` executes, `bundle` writes and `explain` prints. It names the caller's
-//! variables without their values, but arguments and an errand's logins are in it.
+//! variables without their values, but arguments and an install's credentials are in it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use bulkhead_egress::Rules;
-use bulkhead_egress::lending::Terms;
+use bulkhead_egress::injection::Terms;
 use bulkhead_policy::advice::Advice;
 use bulkhead_policy::{Decision, Limits, SecretSource, ServerName};
-use bulkhead_store::{Installed, Shelf};
+use bulkhead_store::{Installed, PackageDir};
 use oci_spec::runtime::Spec;
 use serde::Serialize;
 
 use crate::guards::Guards;
 use crate::identity::Identity;
-use crate::install::Errand;
+use crate::install::InstallRequest;
 use crate::layout::{Exposure, Watch};
 use crate::private_home::{PrivateHome, Redirect};
 
@@ -40,10 +40,10 @@ pub struct Plan {
 pub struct Package {
     pub label: String,
     pub in_catalog: bool,
-    pub shelf: Shelf,
+    pub shelf: PackageDir,
     pub installed: Option<Installed>,
     /// If it is not installed. Such a plan can be shown but not run, and holds the registry's logins.
-    pub errand: Option<Box<Errand>>,
+    pub errand: Option<Box<InstallRequest>>,
 }
 
 #[derive(Serialize)]
@@ -78,7 +78,7 @@ pub struct Sandbox {
     pub files: BTreeMap<PathBuf, Exposure>,
     /// The caller's variables that the policy or a flag passes on.
     pub passed_variables: Vec<String>,
-    pub borrowing: Option<Borrowing>,
+    pub borrowing: Option<InjectedSecrets>,
     pub network: Network,
     pub limits: Limits,
     pub watch: Watch,
@@ -106,14 +106,14 @@ pub struct Network {
 
 /// The secrets that the server gets placeholders for.
 #[derive(Clone, Serialize)]
-pub struct Borrowing {
+pub struct InjectedSecrets {
     pub terms: Terms,
     pub sources: BTreeMap<String, SecretSource>,
     /// The certificates that the caller trusts beside the system's.
     pub trust_files: Vec<PathBuf>,
 }
 
-/// For a server that borrows: the file with every root, the file with those that add to a runtime's own, and the
+/// For a server whose secrets are injected: the file with every root, the file with those that add to a runtime's own, and the
 /// variables that name each. Both have this launch's CA.
 pub const TRUST_FILES: [(&str, &[&str]); 2] = [
     (
@@ -132,7 +132,7 @@ pub const TRUST_FILES: [(&str, &[&str]); 2] = [
 ];
 
 impl Plan {
-    pub fn errand(&self) -> Option<&Errand> {
+    pub fn install_request(&self) -> Option<&InstallRequest> {
         self.package.as_ref()?.errand.as_deref()
     }
 }

@@ -22,6 +22,7 @@ mod additions;
 mod bundle;
 mod config;
 mod container;
+mod deprecated;
 mod diagnosis;
 mod handshake;
 mod hooks;

@@ -17,7 +17,7 @@ use crate::cgroup::{Cgroup, Membership, with_standard_devices};
 use crate::config::{Namespaces, Process};
 use crate::extension::Extension;
 use crate::hooks::{Hooks, Stage};
-use crate::process::{Handle, Sighting};
+use crate::process::{Handle, ProcessState};
 use crate::record::{Record, Status, Summary, check_id};
 use crate::{Bundle, Container, LaunchOptions, seccomp};
 
@@ -99,7 +99,7 @@ impl Record {
             // containerd knows these words.
             (Status::Stopped, _) => bail!("container not running"),
             (status, _) if !wanted.contains(&status) => bail!("the container is {}", status.name()),
-            (_, Sighting::Alive(process)) => Ok(process),
+            (_, ProcessState::Alive(process)) => Ok(process),
             _ => bail!("the container was started in another pid namespace\n  run this command there"),
         }
     }
@@ -167,7 +167,7 @@ impl Record {
         if status != Status::Stopped && self.made.is_some() {
             self.kill(libc::SIGKILL, false).or_else(|error| self.has_stopped()?.then_some(()).ok_or(error))?;
         }
-        if let Sighting::Alive(process) = process_state {
+        if let ProcessState::Alive(process) = process_state {
             ensure!(process.ends_within(Some(TIME_TO_DIE))?, "the container's process will not end\n  try again");
         }
         // A server's launcher reads the cgroup's totals, and then cleans up.

@@ -10,6 +10,7 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
 use serde::{Deserialize, Serialize};
 
+pub use crate::deprecated::Sighting;
 use crate::{init, sys};
 
 /// Becomes readable when the process ends.
@@ -109,7 +110,7 @@ pub struct Fingerprint {
     boot: String,
 }
 
-pub enum Sighting {
+pub enum ProcessState {
     Alive(Handle),
     Gone,
     /// Its pid is one of another pid namespace, and means nothing here.
@@ -130,19 +131,19 @@ impl Fingerprint {
         Ok(Self { pid: 0, started: 0, namespace: std::fs::metadata("/proc/self/ns/pid")?.ino(), boot })
     }
 
-    pub fn look_up(&self) -> Result<Sighting> {
+    pub fn look_up(&self) -> Result<ProcessState> {
         let here = Self::here()?;
         if self.boot != here.boot {
-            return Ok(Sighting::Gone);
+            return Ok(ProcessState::Gone);
         }
         if self.namespace != here.namespace {
-            return Ok(Sighting::OutOfSight);
+            return Ok(ProcessState::OutOfSight);
         }
         let handle = match Handle::open(self.pid) {
-            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(Sighting::Gone),
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(ProcessState::Gone),
             other => other?,
         };
         let is_the_one = Stat::of(self.pid).is_some_and(|stat| stat.started == self.started);
-        Ok(if is_the_one && !handle.has_ended()? { Sighting::Alive(handle) } else { Sighting::Gone })
+        Ok(if is_the_one && !handle.has_ended()? { ProcessState::Alive(handle) } else { ProcessState::Gone })
     }
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Bundle;
 use crate::cgroup::Cgroup;
-use crate::process::{Fingerprint, Sighting};
+use crate::process::{Fingerprint, ProcessState};
 
 /// Below a user's state folder: where `bulkhead run` keeps its servers' records.
 pub const SERVERS: &str = "running";
@@ -241,16 +241,16 @@ impl Record {
         self.made.as_ref().map(|made| &made.cgroup).filter(|cgroup| !cgroup.hierarchies().is_empty())
     }
 
-    pub fn status(&self) -> Result<(Status, Sighting)> {
+    pub fn status(&self) -> Result<(Status, ProcessState)> {
         let Some(made) = &self.made else {
-            return Ok((if self.has_launcher() { Status::Creating } else { Status::Stopped }, Sighting::Gone));
+            return Ok((if self.has_launcher() { Status::Creating } else { Status::Stopped }, ProcessState::Gone));
         };
         let process_state = made.process.look_up()?;
         let is_gone = match process_state {
-            Sighting::Alive(_) => false,
-            Sighting::Gone => true,
-            Sighting::OutOfSight if self.summary.server.is_some() => !self.has_launcher(),
-            Sighting::OutOfSight => made.cgroup.hierarchies().iter().any(|it| !it.directory.exists()),
+            ProcessState::Alive(_) => false,
+            ProcessState::Gone => true,
+            ProcessState::OutOfSight if self.summary.server.is_some() => !self.has_launcher(),
+            ProcessState::OutOfSight => made.cgroup.hierarchies().iter().any(|it| !it.directory.exists()),
         };
         let status = if is_gone {
             Status::Stopped

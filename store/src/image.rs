@@ -15,7 +15,7 @@ pub const CONFIG: &str = "config.json";
 pub const DIGEST: &str = "digest";
 /// Is there if the registry would not give the image without credentials.
 pub const PRIVATE: &str = "private";
-/// Starts the puller's own account of a failure.
+#[deprecated = "the puller reports its failure as a `Diagnostic`"]
 pub const CAUSE: &str = "cause: ";
 /// The user and the password.
 pub const LOGIN_VARIABLES: [&str; 2] = ["BULKHEAD_REGISTRY_USER", "BULKHEAD_REGISTRY_PASSWORD"];

@@ -7,10 +7,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::package_dir::{CACHE, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, RUNTIME, TREE};
 use crate::pin::LaterFormat;
 use crate::recipes::{self, Job};
-use crate::shelf::{CACHE, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, RUNTIME, TREE};
-use crate::{Pin, PinFile, Runner, Shelf, Tools, Want, checksum, hostile};
+use crate::{InstallTarget, PackageDir, Pin, PinFile, Runner, Tools, checksum, hostile};
 
 pub enum Versions {
     /// Those of the pin, if there is one.
@@ -36,8 +36,14 @@ enum Condition {
     Unknown,
 }
 
-impl Shelf {
-    pub fn install(&self, want: &Want, versions: Versions, tools: &Tools, runner: &mut dyn Runner) -> Result<Change> {
+impl PackageDir {
+    pub fn install(
+        &self,
+        want: &InstallTarget,
+        versions: Versions,
+        tools: &Tools,
+        runner: &mut dyn Runner,
+    ) -> Result<Change> {
         want.order.check()?;
         let cannot_write = || format!("cannot write to {}", self.folder.display());
         let _lock = self.lock(|| runner.wait()).with_context(cannot_write)?;
@@ -73,7 +79,7 @@ impl Shelf {
         Ok(Change { old, new, installed })
     }
 
-    fn condition(&self, pin: &Pin, want: &Want) -> Condition {
+    fn condition(&self, pin: &Pin, want: &InstallTarget) -> Condition {
         let Some(installed) = self.made_from(pin.clone(), want) else { return Condition::Unusable };
         match std::fs::read_to_string(installed.folder.with_file_name(CHECKSUM)) {
             // Its server may change it.
@@ -85,7 +91,13 @@ impl Shelf {
     }
 
     /// Returns the pin, and whether a tree had to be made for it.
-    fn make(&self, want: &Want, pin: Option<Pin>, tools: &Tools, runner: &mut dyn Runner) -> Result<(Pin, bool)> {
+    fn make(
+        &self,
+        want: &InstallTarget,
+        pin: Option<Pin>,
+        tools: &Tools,
+        runner: &mut dyn Runner,
+    ) -> Result<(Pin, bool)> {
         self.remove_all(DRAFT);
         let made = self.make_in_draft(want, pin, tools, runner);
         self.remove_all(DRAFT);
@@ -96,7 +108,7 @@ impl Shelf {
 
     fn make_in_draft(
         &self,
-        want: &Want,
+        want: &InstallTarget,
         pin: Option<Pin>,
         tools: &Tools,
         runner: &mut dyn Runner,

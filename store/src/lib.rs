@@ -1,32 +1,34 @@
 //! Installed packages and their pins. It knows nothing of clients, and leaves it to its caller to sandbox each [`Step`].
 //!
-//! An [`Order`] says what is wanted. A [`Pin`] says exactly what that came to, on any machine. An [`Installed`] is the
+//! An [`PackageRequest`] says what is wanted. A [`Pin`] says exactly what that came to, on any machine. An [`Installed`] is the
 //! tree that was made from a pin on this one.
 #![forbid(unsafe_code)]
 
 pub mod image;
 
 mod checksum;
+mod deprecated;
 mod digest;
 mod hostile;
 mod install;
-mod order;
+mod package_dir;
 mod pin;
 mod prune;
 mod recipes;
 mod registry;
-mod shelf;
+mod request;
 mod spec;
 mod step;
 
+pub use self::deprecated::*;
 pub use self::digest::digest;
 pub use self::hostile::remove_tree;
 pub use self::install::{Change, Versions};
-pub use self::order::{Ecosystem, Order};
+pub use self::package_dir::{InstallTarget, Installed, PackageDir, Store};
 pub use self::pin::{Pin, PinFile, Resolved};
 pub use self::prune::Pruned;
 pub use self::registry::{Project, Registry, Surroundings, host_part, project_refusal, without_login};
-pub use self::shelf::{Installed, Shelf, Store, Want};
+pub use self::request::{Ecosystem, PackageRequest};
 pub use self::spec::{Source, Spec, python_name};
 pub use self::step::{Diagnostic, DiagnosticCode, Output, Runner, Runtime, Step, Tools};
 

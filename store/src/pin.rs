@@ -5,16 +5,16 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{Order, digest};
+use crate::{PackageRequest, digest};
 
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
-    /// The server that it was made for, whose policy entry applies to an update.
+    /// The server that it was made for, whose policy table applies to an update.
     pub server: String,
-    pub order: Order,
+    pub order: PackageRequest,
     /// The order's own packages.
     pub packages: Vec<Resolved>,
     /// The version of Python that it was resolved for, such as `3.12`.

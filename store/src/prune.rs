@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::Shelf;
+use crate::PackageDir;
 use crate::install::remove;
-use crate::shelf::{CACHE, DRAFT, LOCK, PIN, TREE};
+use crate::package_dir::{CACHE, DRAFT, LOCK, PIN, TREE};
 
 /// Counts of trees.
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct Pruned {
     pub in_use: usize,
 }
 
-impl Shelf {
+impl PackageDir {
     /// Removes the trees of earlier pins, and what killed installs left. With `everything`, the pin and its trees go
     /// too.
     pub fn prune(&self, everything: bool) -> Result<Pruned> {

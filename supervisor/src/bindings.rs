@@ -1,4 +1,4 @@
-//! Binds a policy table to the identity that first used it, so that another program cannot borrow it by its name.
+//! Binds a policy table to the identity that first used it, so that another program cannot claim it by its name.
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;

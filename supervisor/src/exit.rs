@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bulkhead_egress::HostTraffic;
-use bulkhead_profiles::Lack;
+use bulkhead_profiles::MissingPermission;
 use bulkhead_profiles::policy::{Limits, ServerName};
 use bulkhead_shim::cgroup::{Cgroup, OutOfMemory, Usage};
 
@@ -31,13 +31,13 @@ impl Exit {
     }
 
     /// For `learn`: the limits that the server needs more of.
-    pub fn exceeded_limits(&self, cgroup: Option<&Cgroup>) -> Vec<Lack> {
+    pub fn exceeded_limits(&self, cgroup: Option<&Cgroup>) -> Vec<MissingPermission> {
         let mut limits = Vec::new();
         if cgroup.and_then(Cgroup::out_of_memory) == Some(OutOfMemory::OwnLimit) {
-            limits.push(Lack::Memory);
+            limits.push(MissingPermission::Memory);
         }
         if self.met_task_limit() {
-            limits.push(Lack::Tasks);
+            limits.push(MissingPermission::Tasks);
         }
         limits
     }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::Result;
-use bulkhead_egress::lending::Lender;
+use bulkhead_egress::injection::SecretInjector;
 use bulkhead_egress::{Cause, Config, Gate, Proxies, Refusal, Report, Rules, Sockets};
 use bulkhead_profiles::{Network, Plan};
 use bulkhead_shim::Intercepted;
@@ -18,13 +18,13 @@ use crate::stderr::Notices;
 pub struct GateConfig {
     rules: Rules,
     proxies: Proxies,
-    lender: Option<Lender>,
+    injector: Option<SecretInjector>,
     inward: Vec<TcpListener>,
 }
 
 impl GateConfig {
     /// Reads the proxy's password, so it must come after the container has been cloned from this process.
-    pub fn prepare(network: &Network, lender: Option<Lender>, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn prepare(network: &Network, injector: Option<SecretInjector>, warnings: &mut Vec<String>) -> Result<Self> {
         let is_needed = !network.rules.allow.is_empty();
         let proxies = Proxies::from_variables(|name| if is_needed { std::env::var(name).ok() } else { None })?;
         let mut inward = Vec::new();
@@ -38,7 +38,7 @@ impl GateConfig {
                 )),
             }
         }
-        Ok(Self { rules: network.rules.clone(), proxies, lender, inward })
+        Ok(Self { rules: network.rules.clone(), proxies, injector, inward })
     }
 
     pub fn open(
@@ -60,7 +60,7 @@ impl GateConfig {
             lookups: learner.as_ref().map(Learner::lookups),
             rules: self.rules,
             proxies: self.proxies,
-            lender: self.lender,
+            lender: self.injector,
             report: Box::new(move |report| match (&report, &learner) {
                 (Report::Refusal(refusal), Some(learner)) if !learner.refused(refusal) => {}
                 _ => reporter.report(report),

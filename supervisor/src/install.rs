@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use bulkhead_egress::PROXY_VARIABLES;
-use bulkhead_profiles::{Dirs, Errand, Terms};
+use bulkhead_profiles::{Dirs, InstallRequest, Terms};
 use bulkhead_settings::input;
 use bulkhead_store::{Change, Diagnostic, DiagnosticCode, Output, Runner, Step, Versions};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -38,11 +38,11 @@ struct StepRequest<S> {
     logins: Vec<String>,
 }
 
-pub fn install(request: &Errand, versions: Versions, dirs: &Dirs) -> Result<Change> {
+pub fn install(request: &InstallRequest, versions: Versions, dirs: &Dirs) -> Result<Change> {
     let (server, label) = (&request.terms.server, request.want.order.label());
     let progress = Progress::new(format!("{server}: installing {label}"));
     let mut steps = Steps { terms: &request.terms, progress, notices: Vec::new() };
-    let change = dirs.store().shelf(&request.want).install(&request.want, versions, &request.tools, &mut steps);
+    let change = dirs.store().package_dir(&request.want).install(&request.want, versions, &request.tools, &mut steps);
     steps.progress.finish();
     let change = change.with_context(|| format!("{server}: cannot install {label}"))?;
     for notice in &steps.notices {

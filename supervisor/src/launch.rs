@@ -139,11 +139,11 @@ impl<'a> Launch<'a> {
     ) -> Result<(Startup, Vec<String>)> {
         let Self { plan, sandbox, dirs, .. } = self;
         let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&resources.notice).cloned().collect();
-        let (lender, additions) = match secrets {
+        let (injector, additions) = match secrets {
             Some(secrets) => Some(secrets.load(sandbox)?).unzip(),
             None => (None, None),
         };
-        let gate = GateConfig::prepare(&sandbox.network, lender, &mut warnings)?;
+        let gate = GateConfig::prepare(&sandbox.network, injector, &mut warnings)?;
         let home = if plan.is_install_step {
             None
         } else {

@@ -10,6 +10,7 @@ pub mod running;
 pub mod stderr;
 
 mod client;
+mod deprecated;
 mod exit;
 mod gate;
 mod launch;
@@ -43,7 +44,7 @@ pub enum Mode {
 
 /// Runs the plan's server to its end, and returns its exit status. The process must have no other thread.
 pub fn run(plan: &Plan, dirs: &Dirs, client: Client, run_id: Option<String>, mode: Mode) -> Result<u8> {
-    ensure!(plan.errand().is_none(), "its package was removed as soon as it was installed\n  start it again");
+    ensure!(plan.install_request().is_none(), "its package was removed as soon as it was installed\n  start it again");
     bindings::claim(plan, dirs)?;
     let audit = audit::Log::new(dirs, &plan.name, run_id)?;
     match &plan.confinement {

@@ -12,13 +12,14 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_egress::HostTraffic;
 use bulkhead_profiles::Dirs;
 use bulkhead_shim::cgroup::{Cgroup, Usage};
-use bulkhead_shim::process::{Handle, Sighting};
+use bulkhead_shim::process::{Handle, ProcessState};
 use bulkhead_shim::record::Record;
 use bulkhead_stats::Server;
 use nix::sys::signal::Signal;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 
 use crate::audit::{Event, Log};
+pub use crate::deprecated::figures;
 use crate::supervise::{GRACE, KILLED};
 
 /// For all launchers together. One that is stopped never answers.
@@ -98,7 +99,7 @@ pub fn named(name: &str, dirs: &Dirs) -> Result<Vec<Record>> {
     Ok(servers(dirs)?.filter(is_it).collect())
 }
 
-pub fn figures(dirs: &Dirs) -> Result<Vec<Server>> {
+pub fn metrics(dirs: &Dirs) -> Result<Vec<Server>> {
     let deadline = Instant::now() + TIME_TO_ANSWER;
     let describe = |record: Record| Server {
         name: record.summary.server.clone().unwrap_or_default(),
@@ -117,10 +118,10 @@ pub fn stop(records: &[Record], dirs: &Dirs) -> Result<()> {
     for (record, made) in records.iter().filter_map(|record| Some((record, record.made.as_ref()?))) {
         let state = made.launcher.look_up()?;
         ensure!(
-            !matches!(state, Sighting::OutOfSight),
+            !matches!(state, ProcessState::OutOfSight),
             "it was started in another pid namespace\n  run this command there"
         );
-        if let Sighting::Alive(launcher) = state {
+        if let ProcessState::Alive(launcher) = state {
             launcher.signal(Signal::SIGTERM as i32).context("cannot signal its launcher")?;
             // A full disk is no reason to leave it running.
             let _ = log_of(record, dirs).and_then(|log| log.record(Event::Stop));

@@ -1,4 +1,4 @@
-//! Fetches the secrets that a server borrows, and makes what it gets in their place.
+//! Fetches the secrets that the gate injects, and makes what it gets in their place.
 //!
 //! Init is a copy of this process, so no value and no key may be in memory before the container has been cloned.
 
@@ -8,8 +8,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bulkhead_egress::lending::{Authority, Lender, Roots, Secret};
-use bulkhead_profiles::{Borrowing, ENTRY_PREFIX, Sandbox, SecretSource, TRUST_FILES};
+use bulkhead_egress::injection::{Authority, Roots, Secret, SecretInjector};
+use bulkhead_profiles::{ENTRY_PREFIX, InjectedSecrets, Sandbox, SecretSource, TRUST_FILES};
 use bulkhead_shim::Additions;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -17,13 +17,13 @@ const MAX_READ: u64 = 64 << 10;
 
 /// Each secret's source, opened but not read.
 pub struct SecretSources<'a> {
-    borrowing: &'a Borrowing,
+    borrowing: &'a InjectedSecrets,
     files: Vec<Option<File>>,
 }
 
 impl<'a> SecretSources<'a> {
     /// Runs each `secret_command`, which may prompt.
-    pub fn open(borrowing: &'a Borrowing) -> Result<Self> {
+    pub fn open(borrowing: &'a InjectedSecrets) -> Result<Self> {
         let open = |(name, source): (&String, &SecretSource)| match source {
             SecretSource::Variable(_) => Ok(None),
             SecretSource::File(path) => {
@@ -37,7 +37,7 @@ impl<'a> SecretSources<'a> {
     }
 
     /// Reads the values. Returns what the gate needs to inject them, and what the server gets in their place.
-    pub fn load(self, sandbox: &Sandbox) -> Result<(Lender, Additions)> {
+    pub fn load(self, sandbox: &Sandbox) -> Result<(SecretInjector, Additions)> {
         let (mut secrets, mut additions) = (Vec::new(), Additions::default());
         for ((name, source), file) in self.borrowing.sources.iter().zip(self.files) {
             let mut text = String::new();
@@ -72,7 +72,7 @@ impl<'a> SecretSources<'a> {
             .zip(texts)
             .map(|((path, _), text)| (Path::new(path).to_owned(), authority.certificate() + &text));
         additions.files = files.collect();
-        Ok((Lender { terms: self.borrowing.terms.clone(), secrets, authority, roots }, additions))
+        Ok((SecretInjector { terms: self.borrowing.terms.clone(), secrets, authority, roots }, additions))
     }
 }
 

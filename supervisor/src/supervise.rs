@@ -155,7 +155,8 @@ impl Supervisor<'_, '_> {
             self.masks.as_ref().and_then(|masks| masks.next_work()),
         ];
         // These stay readable until their thread runs, so the loop would spin.
-        let (gate, relay) = if timers.retry_thread { (None, None) } else { (self.gate.bell(), self.relay.wake_fd()) };
+        let (gate, relay) =
+            if timers.retry_thread { (None, None) } else { (self.gate.wake_fd(), self.relay.wake_fd()) };
         let sources = [
             (Wake::ServerEnded, Some(self.container.as_fd())),
             (Wake::Signal, Some(self.inputs.signals.as_fd())),
@@ -174,7 +175,7 @@ impl Supervisor<'_, '_> {
         let mut is_missing = false;
         if events.contains(&Wake::FirstNetworkUse) {
             self.gate.wake()?;
-            is_missing |= self.gate.bell().is_some();
+            is_missing |= self.gate.wake_fd().is_some();
         }
         if events.contains(&Wake::FirstStderrUse) {
             self.relay.wake();

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use bulkhead_policy::Refusal;
-use bulkhead_profiles::{Borrowing, Confinement, Dirs, Exposure, Network, Package, Plan, Sandbox, SecretSource};
+use bulkhead_profiles::{Confinement, Dirs, Exposure, InjectedSecrets, Network, Package, Plan, Sandbox, SecretSource};
 use bulkhead_shim::extension::Extension;
 use bulkhead_supervisor::bindings;
 use serde_json::{Value, json};
@@ -127,7 +127,7 @@ fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
     variables.extend(Extension::of(&sandbox.spec)?.pass_env.iter().map(|name| format!("{name} (the caller's)")));
     let limits = sandbox.limits;
     let cpus = limits.cpus.map_or("no CPU limit".into(), |cpus| format!("{cpus} CPUs"));
-    let optional = if limits.required { "" } else { " (defaults, which lapse without a cgroup)" };
+    let optional = if limits.required { "" } else { " (defaults, which are not applied without a cgroup)" };
     Ok(vec![
         ("profile", vec![sandbox.profile.clone()]),
         ("write", paths(Exposure::Write)),
@@ -162,7 +162,7 @@ fn warnings(sandbox: &Sandbox) -> Vec<String> {
     [sandbox.warnings.clone(), for_install, sandbox.guards.surveyor().first().notices].concat()
 }
 
-fn borrowed(Borrowing { terms, sources, .. }: &Borrowing) -> Vec<String> {
+fn borrowed(InjectedSecrets { terms, sources, .. }: &InjectedSecrets) -> Vec<String> {
     let source = |name| match &sources[name] {
         SecretSource::Variable(_) => "the caller's variable".into(),
         SecretSource::File(path) => path.display().to_string(),

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_profiles::{Dirs, Errand, InstalledByHand};
+use bulkhead_profiles::{Dirs, InstallRequest, InstalledByHand};
 use bulkhead_store::{Change, PinFile, Versions};
 use bulkhead_supervisor::install::install;
 use bulkhead_supervisor::stderr;
@@ -23,38 +23,44 @@ pub fn execute(args: Args) -> Result<()> {
     bulkhead_supervisor::prepare(&dirs)?;
     match args.pins {
         Some(file) => install_pins(&file, args.server.policy(), &dirs),
-        None => with_errand(args.server, &dirs, |errand| report(&install(errand, Versions::Pinned, &dirs)?)),
+        None => with_install_request(args.server, &dirs, |install_request| {
+            report(&install(install_request, Versions::Pinned, &dirs)?)
+        }),
     }
 }
 
 /// A package that the user has installed by hand needs no work, and that is no error.
-pub fn with_errand(server: ServerFlags, dirs: &Dirs, work: impl FnOnce(&Errand) -> Result<()>) -> Result<()> {
-    match bulkhead_profiles::errand(&server.request()?, dirs) {
+pub fn with_install_request(
+    server: ServerFlags,
+    dirs: &Dirs,
+    work: impl FnOnce(&InstallRequest) -> Result<()>,
+) -> Result<()> {
+    match bulkhead_profiles::install_request(&server.request()?, dirs) {
         Err(error) if error.is::<InstalledByHand>() => output::print(&error.to_string()),
-        errand => {
-            let errand = errand?;
-            say_warnings(&errand);
-            work(&errand)
+        install_request => {
+            let install_request = install_request?;
+            say_warnings(&install_request);
+            work(&install_request)
         }
     }
 }
 
-pub fn say_warnings(errand: &Errand) {
-    for warning in &errand.warnings {
-        stderr::say(&format!("{}: {warning}", errand.terms.server));
+pub fn say_warnings(install_request: &InstallRequest) {
+    for warning in &install_request.warnings {
+        stderr::say(&format!("{}: {warning}", install_request.terms.server));
     }
 }
 
 fn install_pins(file: &Path, policy: Option<&Path>, dirs: &Dirs) -> Result<()> {
     let file = PinFile::read(file)?.with_context(|| format!("{} does not exist\n  check the path", file.display()))?;
     for pin in file.pins {
-        let errand = Errand::for_order(pin.order.clone(), &pin.server, policy, dirs)?;
+        let install_request = InstallRequest::for_order(pin.order.clone(), &pin.server, policy, dirs)?;
         ensure!(
-            errand.min_release_age_seconds == pin.order.min_release_age_seconds,
+            install_request.min_release_age_seconds == pin.order.min_release_age_seconds,
             "{} was pinned under another `min_release_age` than the policy's here, so no server would use it\n  give both machines the same",
             pin.order.label()
         );
-        report(&install(&errand, Versions::Given(Box::new(pin)), dirs)?)?;
+        report(&install(&install_request, Versions::Given(Box::new(pin)), dirs)?)?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bulkhead_profiles::Dirs;
-use bulkhead_store::{Pin, PinFile, Shelf, Store};
+use bulkhead_store::{PackageDir, Pin, PinFile, Store};
 use bulkhead_supervisor::stderr;
 
 use crate::output;
@@ -34,10 +34,11 @@ pub fn say_damaged_pins(store: &Store) -> Result<()> {
     Ok(())
 }
 
-fn row((shelf, pin): &(Shelf, Pin)) -> [String; 6] {
+fn row((package_dir, pin): &(PackageDir, Pin)) -> [String; 6] {
     let versions: Vec<&str> = pin.packages.iter().map(|package| package.version.as_str()).collect();
     let hash = pin.packages.first().and_then(|package| package.integrity.first()).map_or("", String::as_str);
-    let day = shelf.last_used().map(|time| humantime::format_rfc3339(time).to_string().chars().take(10).collect());
+    let day =
+        package_dir.last_used().map(|time| humantime::format_rfc3339(time).to_string().chars().take(10).collect());
     let age = pin
         .order
         .min_release_age_seconds

@@ -19,10 +19,11 @@ pub fn execute(args: &Args) -> Result<()> {
     super::list::say_damaged_pins(&store)?;
     let named = if args.names.is_empty() { Vec::new() } else { store.pins(&args.names)? };
     let (mut removed, mut in_use) = (0, 0);
-    for shelf in store.shelves()? {
-        let idle = shelf.last_used().and_then(|time| time.elapsed().ok());
+    for package_dir in store.package_dirs()? {
+        let idle = package_dir.last_used().and_then(|time| time.elapsed().ok());
         let is_unused = args.unused.zip(idle).is_some_and(|(age, idle)| idle.as_secs() >= age.0);
-        let pruned = shelf.prune(is_unused || named.iter().any(|(other, _)| other.folder() == shelf.folder()))?;
+        let pruned =
+            package_dir.prune(is_unused || named.iter().any(|(other, _)| other.folder() == package_dir.folder()))?;
         removed += pruned.removed;
         in_use += pruned.in_use;
     }

@@ -22,9 +22,9 @@ pub fn launch(request: Request, dirs: &Dirs, client: Client, run_id: Option<Stri
 pub fn ready_plan(request: Request, dirs: &Dirs) -> Result<Plan> {
     bulkhead_supervisor::prepare(dirs)?;
     let plan = bulkhead_profiles::plan(&request, dirs)?;
-    let Some(errand) = plan.errand() else { return Ok(plan) };
+    let Some(install_request) = plan.install_request() else { return Ok(plan) };
     bindings::check(&plan, dirs).with_context(|| plan.name.to_string())?;
-    super::install::say_warnings(errand);
-    install::install(errand, Versions::Pinned, dirs)?;
+    super::install::say_warnings(install_request);
+    install::install(install_request, Versions::Pinned, dirs)?;
     bulkhead_profiles::plan(&request, dirs)
 }

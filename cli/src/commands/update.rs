@@ -1,8 +1,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use bulkhead_profiles::{Dirs, Errand};
-use bulkhead_store::{Change, Pin, Shelf, Versions};
+use bulkhead_profiles::{Dirs, InstallRequest};
+use bulkhead_store::{Change, PackageDir, Pin, Versions};
 use bulkhead_supervisor::install::install;
 use bulkhead_supervisor::stderr;
 
@@ -22,12 +22,16 @@ pub fn execute(args: Args) -> Result<()> {
     let dirs = Dirs::find()?;
     bulkhead_supervisor::prepare(&dirs)?;
     if args.server.has_command() {
-        return super::install::with_errand(args.server, &dirs, |errand| update(errand, &dirs));
+        return super::install::with_install_request(args.server, &dirs, |install_request| {
+            update(install_request, &dirs)
+        });
     }
     super::list::say_damaged_pins(&dirs.store())?;
     let mut failures = 0;
-    for (shelf, pin) in dirs.store().pins(&args.names)? {
-        if let Err(error) = errand_for(&shelf, &pin, args.server.policy(), &dirs).and_then(|it| update(&it, &dirs)) {
+    for (package_dir, pin) in dirs.store().pins(&args.names)? {
+        if let Err(error) =
+            install_request_for(&package_dir, &pin, args.server.policy(), &dirs).and_then(|it| update(&it, &dirs))
+        {
             stderr::say(&format!("{error:#}"));
             output::print(&format!("{} is kept", pin.versions()))?;
             failures += 1;
@@ -37,18 +41,23 @@ pub fn execute(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn errand_for(shelf: &Shelf, pin: &Pin, policy: Option<&Path>, dirs: &Dirs) -> Result<Errand> {
-    let errand = Errand::for_order(pin.order.clone(), &pin.server, policy, dirs)?;
+fn install_request_for(
+    package_dir: &PackageDir,
+    pin: &Pin,
+    policy: Option<&Path>,
+    dirs: &Dirs,
+) -> Result<InstallRequest> {
+    let install_request = InstallRequest::for_order(pin.order.clone(), &pin.server, policy, dirs)?;
     ensure!(
-        dirs.store().shelf(&errand.want).folder() == shelf.folder(),
+        dirs.store().package_dir(&install_request.want).folder() == package_dir.folder(),
         "{} came from another registry than the one in effect here\n  run `bulkhead update -- COMMAND` with the server's variables",
         pin.order.label()
     );
-    Ok(errand)
+    Ok(install_request)
 }
 
-fn update(errand: &Errand, dirs: &Dirs) -> Result<()> {
-    let Change { old, new, .. } = install(errand, Versions::Newest, dirs)?;
+fn update(install_request: &InstallRequest, dirs: &Dirs) -> Result<()> {
+    let Change { old, new, .. } = install(install_request, Versions::Newest, dirs)?;
     output::print(&match old {
         Some(old) if old.lock == new.lock => format!("{} is up to date", new.versions()),
         Some(old) if old.versions() == new.versions() => format!("{} has newer dependencies now", new.versions()),

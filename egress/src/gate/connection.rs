@@ -10,7 +10,7 @@ use super::dial::{self, LOOPBACK};
 use super::names::{FRESH, Failure};
 use super::relay::{self, Onward};
 use super::{DNS_PORT, State, dns, inspect, intercept, upstream};
-use crate::lending::Lender;
+use crate::injection::SecretInjector;
 use crate::rules::{HTTP, HTTPS, Opening};
 use crate::{Cause, Host, Hostname, Refusal};
 
@@ -57,7 +57,7 @@ pub async fn handle(state: &State, stream: TcpStream, unsent: Slot) {
     }
 }
 
-fn injector_for<'a>(state: &'a State, name: &Hostname, port: u16) -> Option<&'a Lender> {
+fn injector_for<'a>(state: &'a State, name: &Hostname, port: u16) -> Option<&'a SecretInjector> {
     state.injector.as_ref().filter(|injector| !injector.secrets_for(name, port).is_empty())
 }
 

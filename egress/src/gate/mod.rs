@@ -29,7 +29,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use self::bounds::{Slot, Slots};
 use self::names::Names;
-use crate::lending::Lender;
+use crate::injection::SecretInjector;
 use crate::report::Limiter;
 use crate::traffic::Traffic;
 use crate::{Cause, HostTraffic, Hostname, Proxies, Refusal, Report, Rules};
@@ -47,7 +47,7 @@ pub struct Config {
     pub lookups: Option<Lookups>,
     pub rules: Rules,
     pub proxies: Proxies,
-    pub lender: Option<Lender>,
+    pub lender: Option<SecretInjector>,
     /// Called on the gate's thread, so it must not wait.
     pub report: Box<dyn Fn(Report) + Send>,
 }
@@ -74,7 +74,7 @@ struct State {
     lookups: Option<Lookups>,
     rules: Rules,
     proxies: Proxies,
-    injector: Option<Lender>,
+    injector: Option<SecretInjector>,
     decrypted: Slots,
     names: Names,
     buffers: relay::Buffers,
@@ -100,7 +100,7 @@ impl Gate {
     }
 
     /// Becomes readable when it is time to wake the gate. `None` once it is awake.
-    pub fn bell(&self) -> Option<BorrowedFd<'_>> {
+    pub fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
         self.dormant.as_ref().map(|(wake_fd, ..)| wake_fd.as_fd())
     }
 
@@ -141,7 +141,7 @@ impl Gate {
     /// For when the server has ended. Waits for a while for what it wrote last to be delivered.
     pub fn finish(&mut self) -> Result<()> {
         let is_readable = |fd| poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&Timespec::default())) != Ok(0);
-        if self.bell().is_some_and(is_readable) {
+        if self.wake_fd().is_some_and(is_readable) {
             self.wake()?;
             ensure!(
                 self.running.is_some(),

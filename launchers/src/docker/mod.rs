@@ -27,7 +27,7 @@ const MAPPED: &str = "-e --env --env-file -v --volume --mount --tmpfs -w --workd
                       --userns --cgroupns --add-host --pull";
 /// Docker's name for the caller's loopback.
 pub const HOST_ALIAS: &str = "host.docker.internal";
-const ESCAPE_HATCH: &str = "remove it; or, to run the server unconfined, set `sandbox = false` in its policy entry";
+const ESCAPE_HATCH: &str = "remove it; or, to run the server unconfined, set `sandbox = false` in its policy table";
 
 #[derive(Default)]
 #[non_exhaustive]
@@ -72,7 +72,7 @@ pub fn check(engine: &Engine, args: &[String]) -> Result<()> {
 
 fn read_flags<'a>(engine: &Engine, args: &'a [String], is_unknown: fn(&str) -> bool) -> Result<(&'a str, DockerRun)> {
     let needs_engine = "only `docker run` works without the engine, which no sandbox may reach\n  \
-                        to run the server unconfined, set `sandbox = false` in its policy entry";
+                        to run the server unconfined, set `sandbox = false` in its policy table";
     let mut words = run_arguments(args).context(needs_engine)?.iter();
     let takes_value = |flag: &str| {
         MAPPED.split_whitespace().any(|it| it == flag)

@@ -2,7 +2,7 @@
 //! calling itself something else.
 
 use bulkhead_egress::Rule;
-use bulkhead_egress::lending::Only;
+use bulkhead_egress::injection::Only;
 use tracing::debug;
 
 use crate::grants::{NetworkGrants, SecretGrants};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bulkhead_egress::Rule;
-use bulkhead_egress::lending::Secret;
+use bulkhead_egress::injection::Secret;
 
 use super::certificates;
 use super::restrictions::is_same_host;
@@ -41,7 +41,7 @@ pub fn inject(
         }
         if variables.gives(name) {
             warnings.push(format!(
-                "the server holds {name}, which cannot be lent: it is set in the open, or too short, or its host is not allowed"
+                "the server holds {name}, which cannot be injected: it is set in the open, or too short, or its host is not allowed"
             ));
         }
     }

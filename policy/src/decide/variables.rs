@@ -24,8 +24,8 @@ pub fn asked(settings: &Settings, proposals: &Proposals) -> Result<Variables, Re
             let fix = format!("if it should, {}", settings.advice().grant("read", &file.path));
             return Err(Refusal::new(RefusalCode::Untrusted, message, fix));
         }
-        if let Err((message, fix)) = &file.variables {
-            return Err(Refusal::new(RefusalCode::Invalid, message, fix));
+        if let Err(refusal) = &file.variables {
+            return Err(refusal.clone());
         }
     }
     Ok(image_variables(settings, run))

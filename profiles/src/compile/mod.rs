@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use bulkhead_egress::DNS_PORT;
-use bulkhead_egress::lending::Terms;
+use bulkhead_egress::injection::Terms;
 use bulkhead_policy::SecretGrants;
 use bulkhead_shim::extension::{Extension, Interception};
 use oci_spec::runtime::Spec;
@@ -23,7 +23,7 @@ use crate::facts::Facts;
 use crate::guards::Guards;
 use crate::layout::files::{self, Files};
 use crate::layout::{self, Area, Exposure, View};
-use crate::plan::{Borrowing, Network, Sandbox};
+use crate::plan::{InjectedSecrets, Network, Sandbox};
 use crate::private_home::Redirect;
 
 /// `root` is an empty directory, over which the runtime builds the sandbox's own.
@@ -117,14 +117,14 @@ fn exposures(facts: &Facts, view: &View, outer_view: &View) -> BTreeMap<PathBuf,
     exposures
 }
 
-fn injection(secrets: &SecretGrants) -> Borrowing {
+fn injection(secrets: &SecretGrants) -> InjectedSecrets {
     let terms = Terms {
         bindings: secrets.bindings.iter().map(|binding| binding.value.clone()).collect(),
         places: secrets.places.clone(),
         only: secrets.only.iter().map(|rule| rule.value.clone()).collect(),
     };
     let trust_files = secrets.certificates.iter().map(|file| file.value.clone()).collect();
-    Borrowing { terms, sources: secrets.values.clone(), trust_files }
+    InjectedSecrets { terms, sources: secrets.values.clone(), trust_files }
 }
 
 /// DNS is there even with no rules, so that a denial can be explained.

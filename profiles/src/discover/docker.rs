@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, ensure};
 use bulkhead_launchers::docker::{self, DockerRun, MountSource};
 use bulkhead_policy::proposals::{Access, ImageRun, Install, NamedHost, PathProposal, VariableFile};
-use bulkhead_policy::{ServerName, Settings, Source, VariableName, advice, rule_for};
+use bulkhead_policy::{Refusal, RefusalCode, ServerName, Settings, Source, VariableName, advice, rule_for};
 use bulkhead_shim::extension::env_file_entries;
 use bulkhead_store::image::Reference;
-use bulkhead_store::{Ecosystem, Order};
+use bulkhead_store::{Ecosystem, PackageRequest};
 
 use super::caller::Caller;
 use super::decisive::Decisive;
@@ -83,8 +83,8 @@ impl WantedImage {
         ServerName::resembling(&self.reference.repository)
     }
 
-    pub fn order(&self) -> Order {
-        Order {
+    pub fn order(&self) -> PackageRequest {
+        PackageRequest {
             ecosystem: Ecosystem::Oci,
             packages: vec![self.reference.to_string()],
             options: Vec::new(),
@@ -155,9 +155,9 @@ fn variable_file(typed: &Path, warnings: &mut Vec<String>) -> Result<VariableFil
         if plain.parse::<VariableName>().is_err() {
             // The line is not repeated, since it may be a part of a secret.
             let number = 1 + text.lines().position(|line| line.trim_start().starts_with(name)).unwrap_or(0);
-            let problem =
-                (format!("{} has a line that is not NAME=value", path.display()), format!("mend line {number}"));
-            return Ok(VariableFile { path, variables: Err(problem) });
+            let message = format!("{} has a line that is not NAME=value", path.display());
+            let refusal = Refusal::new(RefusalCode::Invalid, message, format!("mend line {number}"));
+            return Ok(VariableFile { path, variables: Err(refusal) });
         }
         variables.push((name.to_owned(), value.map(str::to_owned)));
     }

@@ -92,10 +92,10 @@ impl LauncherCommand<'_> {
 
     fn tools(&self) -> Result<Vec<PathBuf>> {
         if self.syntax != Syntax::Uv {
-            return Ok(self.toolbox.node(&self.caller).into_iter().map(|node| node.program).collect());
+            return Ok(self.locator.node(&self.caller).into_iter().map(|node| node.program).collect());
         }
-        let pythons = self.toolbox.pythons(self.form.python.as_deref(), &self.caller)?.into_iter().map(|it| it.program);
-        Ok([self.toolbox.find("uv", &self.caller)?].into_iter().chain(pythons).collect())
+        let pythons = self.locator.pythons(self.form.python.as_deref(), &self.caller)?.into_iter().map(|it| it.program);
+        Ok([self.locator.find("uv", &self.caller)?].into_iter().chain(pythons).collect())
     }
 
     /// The launcher's own variables choose its code too. A login among them may change, and is left out.

@@ -9,7 +9,7 @@ use bulkhead_policy::Settings;
 use bulkhead_store::{Ecosystem, Source, Spec};
 
 use super::caller::Caller;
-use super::runtimes::Toolbox;
+use super::runtimes::RuntimeLocator;
 use super::sources::Sources;
 use crate::paths::{existing, read_small};
 use crate::profile::Profile;
@@ -20,7 +20,7 @@ pub struct LauncherCommand<'a> {
     pub syntax: Syntax,
     pub profile: Arc<Profile>,
     pub form: Form,
-    pub toolbox: Toolbox,
+    pub locator: RuntimeLocator,
     pub sources: Sources,
     /// For `uv run`.
     pub project: Option<PathBuf>,
@@ -61,7 +61,7 @@ impl LauncherCommand<'_> {
     }
 
     pub fn has_npm(&self) -> bool {
-        ["npm", "node"].iter().all(|name| self.toolbox.find(name, &self.caller).is_ok())
+        ["npm", "node"].iter().all(|name| self.locator.find(name, &self.caller).is_ok())
     }
 
     pub fn find_project(&self, named: Option<&str>) -> Result<Option<PathBuf>> {

@@ -24,7 +24,7 @@ impl LauncherCommand<'_> {
             return Ok(match (self.syntax, &form.runtime_args) {
                 (_, None) if is_script(&path) => Some(vec!["node".into(), path]),
                 (_, None) => Some(vec![path]),
-                (Syntax::Bun, Some(_)) => Some(vec![self.toolbox.find("bun", &self.caller)?, "--bun".into(), path]),
+                (Syntax::Bun, Some(_)) => Some(vec![self.locator.find("bun", &self.caller)?, "--bun".into(), path]),
                 _ => None,
             });
         }
@@ -37,7 +37,7 @@ impl LauncherCommand<'_> {
             Some(path) => Some(vec![path]),
             None if self.project.is_some() => None,
             None if ["python", "python3"].contains(&program.as_str()) => {
-                Some(vec![self.toolbox.pythons(form.python.as_deref(), &self.caller)?.remove(0).program])
+                Some(vec![self.locator.pythons(form.python.as_deref(), &self.caller)?.remove(0).program])
             }
             None => Some(vec![program.into()]),
         })

@@ -28,6 +28,6 @@ pub use self::caller::Caller;
 pub use self::decisive::Decisive;
 pub use self::invocation::Invocation;
 pub use self::proposals::Proposer;
-pub use self::runtimes::{Toolbox, puller};
+pub use self::runtimes::{RuntimeLocator, puller};
 pub use self::sources::{Question, Sources};
 pub use self::target::Target;

@@ -7,28 +7,28 @@ use anyhow::Result;
 use bulkhead_launchers::{Entrypoint, Syntax};
 use bulkhead_policy::proposals::Subject;
 use bulkhead_policy::{Preset, ServerName, Settings, min_release_age_seconds};
-use bulkhead_store::{Ecosystem, Installed, Order, Source, Spec};
+use bulkhead_store::{Ecosystem, Installed, PackageRequest, Source, Spec};
 
 use super::caller::Caller;
 use super::decisive::Decisive;
 use super::invocation::Invocation;
 use super::launcher::LauncherCommand;
 use super::own_copy::OwnCopy;
-use super::runtimes::Toolbox;
+use super::runtimes::RuntimeLocator;
 use super::sources::Sources;
 use crate::builtin::{SYSTEM, unversioned_name};
 use crate::profile::Profile;
 
 pub struct StoredPackage {
-    pub order: Order,
+    pub order: PackageRequest,
     pub sources: Sources,
-    pub toolbox: Toolbox,
+    pub locator: RuntimeLocator,
     pub profile: Arc<Profile>,
     pub decisive: Decisive,
     pub start: Start,
     /// By a flag such as npx's `--no-install`.
     pub forbids_install: bool,
-    /// It runs in place of the store's, under the same identity, so that its home and its policy entry stay its own.
+    /// It runs in place of the store's, under the same identity, so that its home and its policy table stay its own.
     pub own_copy: Option<OwnCopy>,
     /// The program of `own_copy`, if it is the working project's.
     projects_copy: Option<PathBuf>,
@@ -67,7 +67,7 @@ enum Runner {
     OnlyByName,
 }
 
-fn runner(order: &Order, entrypoint: &Entrypoint, caller: &Caller) -> Runner {
+fn runner(order: &PackageRequest, entrypoint: &Entrypoint, caller: &Caller) -> Runner {
     let own_name = name_in(order.ecosystem, &order.packages[0]);
     let program = match entrypoint {
         Entrypoint::OfPackage => own_name.as_str(),
@@ -93,9 +93,9 @@ impl StoredPackage {
         let project_setting = launch.project_setting();
         let subject =
             Subject { packages: launch.package_names().into_iter().map(|(_, it)| it).collect(), ..Subject::default() };
-        let LauncherCommand { launcher, syntax, profile, form, toolbox, sources, settings, caller, .. } = launch;
+        let LauncherCommand { launcher, syntax, profile, form, locator, sources, settings, caller, .. } = launch;
         let ecosystem = syntax.ecosystem();
-        let order = Order {
+        let order = PackageRequest {
             ecosystem,
             packages: form.packages.iter().map(|typed| Spec::parse(ecosystem, typed).text).collect(),
             options: form.options,
@@ -107,7 +107,7 @@ impl StoredPackage {
         // A runtime reads settings from the working directory, where they could load other code under this identity.
         let has_config = form.runtime_args.iter().flatten().any(|arg| arg == "-c" || arg.contains("-config"));
         let (launcher, no_config) = match syntax {
-            Syntax::Bun => (Some((toolbox.find("bun", &caller)?, form.runtime_args)), "--config=/dev/null"),
+            Syntax::Bun => (Some((locator.find("bun", &caller)?, form.runtime_args)), "--config=/dev/null"),
             Syntax::Deno => (Some((launcher, form.runtime_args)), "--no-config --node-modules-dir=manual"),
             Syntax::Npx | Syntax::Uv => (None, ""),
         };
@@ -136,7 +136,7 @@ impl StoredPackage {
         Ok(Self {
             order,
             sources,
-            toolbox,
+            locator,
             profile,
             decisive,
             start,
@@ -211,9 +211,9 @@ impl StoredPackage {
         let runs_itself = start.launcher.as_ref().and_then(|(launcher, args)| Some((launcher, args.as_ref()?)));
         let runtime = match (self.order.ecosystem, installed, runs_itself) {
             (_, _, Some((launcher, _))) => launcher.clone(),
-            (Ecosystem::Npm | Ecosystem::Oci, ..) => self.toolbox.node(caller)?.program,
+            (Ecosystem::Npm | Ecosystem::Oci, ..) => self.locator.node(caller)?.program,
             (Ecosystem::Pypi, Some(installed), _) => installed.runtime.clone(),
-            (Ecosystem::Pypi, None, _) => self.toolbox.pythons(self.order.python.as_deref(), caller)?.remove(0).program,
+            (Ecosystem::Pypi, None, _) => self.locator.pythons(self.order.python.as_deref(), caller)?.remove(0).program,
         };
         let mut args = Vec::new();
         if let Some((launcher, own_args)) = runs_itself {
@@ -227,7 +227,7 @@ impl StoredPackage {
             }
             Entrypoint::Named(program) if runs_itself.is_some() => args.push(text(&programs.join(program))),
             Entrypoint::Named(program) => {
-                let is_elsewhere = || program.contains('/') || self.toolbox.find(program, caller).is_ok();
+                let is_elsewhere = || program.contains('/') || self.locator.find(program, caller).is_ok();
                 if let Some(installed) = installed
                     && !is_elsewhere()
                 {
@@ -253,7 +253,13 @@ impl StoredPackage {
 }
 
 /// No argument can hold a NUL, so no other command can pose as this one.
-fn decisive(profile: &Profile, order: &Order, sources: &Sources, start: &Start, runs_other_code: bool) -> Decisive {
+fn decisive(
+    profile: &Profile,
+    order: &PackageRequest,
+    sources: &Sources,
+    start: &Start,
+    runs_other_code: bool,
+) -> Decisive {
     let packages: Vec<String> = order.specs().map(|spec| spec.unversioned().to_owned()).collect();
     let mut registries = sources.registry.origin(order);
     let chosen: Vec<String> =

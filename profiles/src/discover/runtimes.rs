@@ -12,11 +12,11 @@ use super::program::locate;
 use crate::paths::{names_in, read_small};
 
 /// Where to look: beside a launcher that was named by its path, and then on PATH.
-pub struct Toolbox {
+pub struct RuntimeLocator {
     folders: Vec<PathBuf>,
 }
 
-impl Toolbox {
+impl RuntimeLocator {
     /// These programs get the registry's logins and fill a store that servers share, so no entry's PATH has a say.
     pub fn new(beside: Option<&Path>, caller: &Caller) -> Self {
         let folders = beside.and_then(Path::parent).map(Path::to_owned).into_iter().chain(caller.search_path.clone());

@@ -10,7 +10,7 @@ use bulkhead_policy::{Environment, Settings, Source, Variable, rule_for};
 use bulkhead_store::{Ecosystem, Registry, Spec, Surroundings};
 
 use super::caller::Caller;
-use super::runtimes::Toolbox;
+use super::runtimes::RuntimeLocator;
 
 type Variables = BTreeMap<String, String>;
 
@@ -49,7 +49,7 @@ impl Sources {
     pub fn find(
         form: &Form,
         launcher: &Launcher,
-        (program, toolbox): (&Path, &Toolbox),
+        (program, locator): (&Path, &RuntimeLocator),
         settings: &Settings,
         caller: &Caller,
     ) -> Result<Self> {
@@ -59,7 +59,7 @@ impl Sources {
         let mut given: Variables = names.filter_map(|it| Some((it.clone(), variables.text(it)?.to_owned()))).collect();
         given.extend(form.variables.clone());
         let passed = variables.iter().filter(|(_, it)| matches!(it, Variable::Passed));
-        let node = if ecosystem == Ecosystem::Npm { toolbox.find("node", caller).ok() } else { None };
+        let node = if ecosystem == Ecosystem::Npm { locator.find("node", caller).ok() } else { None };
         let node = node.and_then(|node| node.canonicalize().ok());
         let question = Question {
             ecosystem,
@@ -119,7 +119,8 @@ impl Sources {
             bulkhead_store::Source::Remote(urls) => urls,
             _ => Vec::new(),
         });
-        let has_users_credentials = if own.len() == all.len() { users.has_credentials() } else { registry.has_credentials() };
+        let has_users_credentials =
+            if own.len() == all.len() { users.has_credentials() } else { registry.has_credentials() };
         let mut hosts = Install { has_users_credentials, ..Install::default() };
         for (url, is_registry) in
             registry.urls.iter().map(|url| (url.clone(), true)).chain(remote.map(|url| (url, false)))

@@ -17,7 +17,7 @@ use super::launcher::LauncherCommand;
 use super::own_copy::OwnCopy;
 use super::package::StoredPackage;
 use super::program::locate_program;
-use super::runtimes::Toolbox;
+use super::runtimes::RuntimeLocator;
 use super::sources::Sources;
 use crate::builtin::unversioned_name;
 use crate::catalog;
@@ -66,7 +66,7 @@ impl Target {
         }
         let is_on_path = before_shim.parent().is_some_and(|folder| caller.search_path.iter().any(|it| it == folder));
         let beside = if typed.contains('/') || !is_on_path { Some(launcher.as_path()) } else { None };
-        let toolbox = Toolbox::new(beside, caller);
+        let locator = RuntimeLocator::new(beside, caller);
         let mut caller = caller.clone();
         if let Some(directory) = &form.directory {
             caller.cwd = existing(&caller.cwd.join(directory))?.path;
@@ -76,7 +76,7 @@ impl Target {
         if syntax == Syntax::Uv && form.python.is_none() {
             form.python = by_variable.and_then(|request| launchers::python_versions(request.to_str()?)?);
         }
-        let sources = Sources::find(&form, description, (&launcher, &toolbox), settings, &caller)?;
+        let sources = Sources::find(&form, description, (&launcher, &locator), settings, &caller)?;
         let (project, skips_project) = (None, false);
         serve(LauncherCommand {
             command,
@@ -84,7 +84,7 @@ impl Target {
             syntax,
             profile,
             form,
-            toolbox,
+            locator,
             sources,
             project,
             skips_project,

@@ -71,7 +71,7 @@ impl Guards {
     }
 
     /// The folders at whose top level files are protected.
-    pub fn tops(&self) -> impl Iterator<Item = &PathBuf> {
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         self.facts.protections.folders.iter()
     }
 

@@ -18,7 +18,7 @@ pub use self::step::plan_step;
 pub use self::stored::InstalledByHand;
 use crate::dirs::Dirs;
 use crate::discover::{Caller, places};
-use crate::install::Errand;
+use crate::install::InstallRequest;
 use crate::plan::{Confinement, Plan};
 use crate::policy;
 use crate::request::Request;
@@ -39,9 +39,9 @@ pub fn preview(request: &Request, cwd: &Path, dirs: &Dirs) -> Result<Vec<String>
 }
 
 /// How to install the command's package, whether or not that has been done.
-pub fn errand(request: &Request, dirs: &Dirs) -> Result<Errand> {
+pub fn install_request(request: &Request, dirs: &Dirs) -> Result<InstallRequest> {
     let environment = policy::environment();
-    Server::identify(request, Caller::find(dirs, &environment)?, environment)?.errand_alone()
+    Server::identify(request, Caller::find(dirs, &environment)?, environment)?.install_request_alone()
 }
 
 /// The paths that exist and that no grant may name.

@@ -42,12 +42,21 @@ impl Server {
         data::find(&mut facts, self, installed, is_preview);
 
         let sandbox = compile::sandbox(&facts, &self.caller.dirs.staging())?;
-        let Some(Stored { want, shelf, installed }) = stored else { return Ok((sandbox, None)) };
-        let (label, mut errand) = (want.order.label(), None);
+        let Some(Stored { want, package_dir, installed }) = stored else { return Ok((sandbox, None)) };
+        let (label, mut install_request) = (want.order.label(), None);
         if let (None, Some(grants)) = (&installed, &facts.decision.install) {
-            errand = Some(Box::new(self.errand(want, grants)?));
+            install_request = Some(Box::new(self.install_request(want, grants)?));
         }
-        Ok((sandbox, Some(Package { label, in_catalog: facts.decision.uses_catalog, shelf, installed, errand })))
+        Ok((
+            sandbox,
+            Some(Package {
+                label,
+                in_catalog: facts.decision.uses_catalog,
+                shelf: package_dir,
+                installed,
+                errand: install_request,
+            }),
+        ))
     }
 
     /// What the sandbox runs, and the image that it runs in.
@@ -62,7 +71,7 @@ impl Server {
                 };
                 invocation.warnings.extend_from_slice(&package.warnings);
                 if let Some((file, key)) = &package.project_setting
-                    && stored.is_some_and(|stored| stored.shelf.has_pin())
+                    && stored.is_some_and(|stored| stored.package_dir.has_pin())
                 {
                     invocation.warnings.push(format!(
                         "runs the pinned {} of your usual source, although `{key}` in {} names another\n  \
@@ -129,8 +138,8 @@ impl Server {
                 .add_volumes(&wanted.run, &run.mounts, &facts.grants, &volumes)
                 .with_context(|| self.name.to_string())?;
             facts.image = Some(image);
-        } else if let Some(Stored { shelf, installed, .. }) = stored {
-            let source = installed.as_ref().map_or(shelf.folder(), |installed| &installed.folder);
+        } else if let Some(Stored { package_dir, installed, .. }) = stored {
+            let source = installed.as_ref().map_or(package_dir.folder(), |installed| &installed.folder);
             facts.placements.push(Placement::new(PACKAGE.as_ref(), source, facts.decision.has_writable_code)?);
             facts.code_id = installed.as_ref().map(|installed| installed.id.clone());
         }

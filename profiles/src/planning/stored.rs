@@ -10,19 +10,21 @@ use bulkhead_policy::{
     Entry, InstallGrants, ServerName, Settings, Source, Trust, decide_install, min_release_age_seconds,
 };
 use bulkhead_store::image::Reference;
-use bulkhead_store::{Ecosystem, Installed, Order, Project, Registry, Shelf, Want, project_refusal};
+use bulkhead_store::{
+    Ecosystem, InstallTarget, Installed, PackageDir, PackageRequest, Project, Registry, project_refusal,
+};
 use tracing::debug;
 
 use super::server::{Server, with_table};
 use crate::dirs::Dirs;
 use crate::discover::docker::registry_hosts;
-use crate::discover::{Caller, Proposer, Question, Sources, Target, Toolbox, puller};
-use crate::install::Errand;
+use crate::discover::{Caller, Proposer, Question, RuntimeLocator, Sources, Target, puller};
+use crate::install::InstallRequest;
 use crate::policy;
 
 pub struct Stored {
-    pub want: Want,
-    pub shelf: Shelf,
+    pub want: InstallTarget,
+    pub package_dir: PackageDir,
     pub installed: Option<Installed>,
 }
 
@@ -44,7 +46,7 @@ impl std::error::Error for InstalledByHand {}
 
 impl Server {
     /// `None` if its code does not come from the store.
-    fn want(&self) -> Result<Option<Want>> {
+    fn want(&self) -> Result<Option<InstallTarget>> {
         let mut owner = None;
         if self.settings.has_writable_code() {
             owner = Some(format!("{}-{}", self.name, self.identity.digest));
@@ -53,20 +55,20 @@ impl Server {
             Target::Image(image) => (image.order(), Registry::default(), String::new()),
             Target::Package(package) if package.own_copy.is_none() => {
                 let is_npm = package.order.ecosystem == Ecosystem::Npm;
-                let node_abi = if is_npm { package.toolbox.node(&self.caller)?.abi } else { String::new() };
+                let node_abi = if is_npm { package.locator.node(&self.caller)?.abi } else { String::new() };
                 (package.order.clone(), package.sources.registry.clone(), node_abi)
             }
             _ => return Ok(None),
         };
-        Ok(Some(Want { order, registry, server: self.name.to_string(), owner, node_abi }))
+        Ok(Some(InstallTarget { order, registry, server: self.name.to_string(), owner, node_abi }))
     }
 
     pub fn find_in_store(&self) -> Result<Option<Stored>> {
         let Some(want) = self.want()? else { return Ok(None) };
-        let shelf = self.caller.dirs.store().shelf(&want);
-        let installed = shelf.installed(&want)?;
+        let package_dir = self.caller.dirs.store().package_dir(&want);
+        let installed = package_dir.installed(&want)?;
         let label = want.order.label();
-        debug!(installed = installed.is_some(), "the store keeps {label} in {}", shelf.folder().display());
+        debug!(installed = installed.is_some(), "the store keeps {label} in {}", package_dir.folder().display());
         match &self.target {
             Target::Image(image) => ensure!(
                 installed.is_some() || !image.run.never_pulls,
@@ -79,11 +81,11 @@ impl Server {
             ),
             _ => {}
         }
-        Ok(Some(Stored { want, shelf, installed }))
+        Ok(Some(Stored { want, package_dir, installed }))
     }
 
     /// How to install its code, whether or not that has been done.
-    pub fn errand_alone(&self) -> Result<Errand> {
+    pub fn install_request_alone(&self) -> Result<InstallRequest> {
         let install = match &self.target {
             Target::Package(package) => match &package.own_copy {
                 Some(own) => return Err(InstalledByHand(own.program.clone()).into()),
@@ -97,27 +99,27 @@ impl Server {
         };
         let grants = install_grants(install, self.subject(), &self.settings, &self.caller);
         let grants = grants.with_context(|| self.name.to_string())?;
-        self.errand(self.want()?.context("the store has nothing to do")?, &grants)
+        self.install_request(self.want()?.context("the store has nothing to do")?, &grants)
     }
 
-    pub fn errand(&self, mut want: Want, grants: &InstallGrants) -> Result<Errand> {
+    pub fn install_request(&self, mut want: InstallTarget, grants: &InstallGrants) -> Result<InstallRequest> {
         let Target::Package(package) = &self.target else {
-            return Errand::new(want, puller()?, &self.name, grants, &self.settings);
+            return InstallRequest::new(want, puller()?, &self.name, grants, &self.settings);
         };
         let order = &package.order;
-        if !self.caller.dirs.store().shelf(&want).has_pin() {
+        if !self.caller.dirs.store().package_dir(&want).has_pin() {
             let install_command = self.install_command(order);
             if let Some((file, key)) = &package.project_setting {
                 return Err(project_refusal(file, key, Some(&install_command)).context(self.name.to_string()));
             }
             want.registry.project = Some(Project { folder: package.start.cwd.clone(), install_command });
         }
-        let tools = package.toolbox.tools(order.ecosystem, order.python.as_deref(), &self.caller)?;
-        Errand::new(want, tools, &self.name, grants, &self.settings)
+        let tools = package.locator.tools(order.ecosystem, order.python.as_deref(), &self.caller)?;
+        InstallRequest::new(want, tools, &self.name, grants, &self.settings)
     }
 
     /// It has none of the server's own arguments, which may hold a secret.
-    fn install_command(&self, order: &Order) -> String {
+    fn install_command(&self, order: &PackageRequest) -> String {
         let mut words = vec!["bulkhead".into(), "install".into(), "--name".into(), self.name.to_string()];
         let policy = &self.settings.policy().path;
         if policy.exists() {
@@ -141,15 +143,15 @@ fn install_grants(install: Install, subject: Subject, settings: &Settings, calle
     Ok(decide_install(settings, &proposer.proposals)?)
 }
 
-impl Errand {
+impl InstallRequest {
     /// For an order that a pin holds. It is not known who first gave it, so what it names has to be public.
-    pub fn for_order(order: Order, server: &str, policy: Option<&Path>, dirs: &Dirs) -> Result<Self> {
+    pub fn for_order(order: PackageRequest, server: &str, policy: Option<&Path>, dirs: &Dirs) -> Result<Self> {
         let (name, environment) = (ServerName::resembling(server), policy::environment());
         let caller = Caller::find(dirs, &environment)?;
         let (policy, ceilings) = (policy::load(policy, dirs)?, policy::load_ceilings()?);
         let unnamed = Settings::new(policy, Entry::default(), Trust::default(), ceilings, environment);
         let settings = with_table(&unnamed, &name, dirs);
-        let tools = Toolbox::new(None, &caller).tools(order.ecosystem, order.python.as_deref(), &caller)?;
+        let tools = RuntimeLocator::new(None, &caller).tools(order.ecosystem, order.python.as_deref(), &caller)?;
         let question = Question {
             ecosystem: order.ecosystem,
             packages: &order.packages,
@@ -170,7 +172,7 @@ impl Errand {
         let age = if is_image { None } else { min_release_age_seconds(&settings, &subject) };
         let grants = install_grants(hosts, subject, &settings, &caller).with_context(|| order.label())?;
         let node_abi = if order.ecosystem == Ecosystem::Npm { tools.runtimes[0].abi.clone() } else { String::new() };
-        let want = Want { order, registry, server: name.to_string(), owner: None, node_abi };
+        let want = InstallTarget { order, registry, server: name.to_string(), owner: None, node_abi };
         Ok(Self { min_release_age_seconds: age, ..Self::new(want, tools, &name, &grants, &settings)? })
     }
 }

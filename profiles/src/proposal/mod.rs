@@ -1,4 +1,4 @@
-//! From what a server lacked to the smallest policy entry. The server chose all of it, and a person decides.
+//! From what a server lacked to the smallest policy table. The server chose all of it, and a person decides.
 
 mod judge;
 
@@ -23,7 +23,7 @@ const MAX_HIDDEN: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Lack {
+pub enum MissingPermission {
     /// The rule for it.
     Host(String),
     /// It only asked whether the path is there.
@@ -65,33 +65,36 @@ pub struct Circumstances<'a> {
 }
 
 impl Proposal {
-    pub fn new(lacks: &[Lack], circumstances: &Circumstances, dirs: &Dirs) -> Result<Self> {
+    pub fn new(lacks: &[MissingPermission], circumstances: &Circumstances, dirs: &Dirs) -> Result<Self> {
         let judge = Judge::new(circumstances, dirs)?;
         let (mut proposal, limits) = (Self::default(), circumstances.sandbox.limits);
         for lack in lacks {
             match lack {
-                Lack::Host(rule) if is_for_a_special_address(rule) => {
+                MissingPermission::Host(rule) if is_for_a_special_address(rule) => {
                     proposal.remarks.insert(format!(
                         "{rule} is a special address, such as those where clouds hand out credentials"
                     ));
                 }
-                Lack::Host(rule) => proposal.allow.extend([rule.clone()]),
-                Lack::Memory => proposal.memory = Some(Memory(limits.memory.0.saturating_mul(2))),
-                Lack::Tasks => proposal.pids = Some(Tasks(limits.pids.0.saturating_mul(2))),
-                Lack::Syscall(name) if circumstances.worked || LEARNING.probed_calls.contains(name) => {}
-                Lack::Syscall(name) if SYSCALLS.on_request.contains(name) => proposal.syscalls.extend([name.clone()]),
-                Lack::Syscall(name) => {
+                MissingPermission::Host(rule) => proposal.allow.extend([rule.clone()]),
+                MissingPermission::Memory => proposal.memory = Some(Memory(limits.memory.0.saturating_mul(2))),
+                MissingPermission::Tasks => proposal.pids = Some(Tasks(limits.pids.0.saturating_mul(2))),
+                MissingPermission::Syscall(name) if circumstances.worked || LEARNING.probed_calls.contains(name) => {}
+                MissingPermission::Syscall(name) if SYSCALLS.on_request.contains(name) => {
+                    proposal.syscalls.extend([name.clone()])
+                }
+                MissingPermission::Syscall(name) => {
                     proposal.remarks.extend([format!("it called {name} in a way that no server may")])
                 }
-                Lack::Folder(path) | Lack::Diverted(path) if judge.is_noise(path.as_ref()) => {}
-                Lack::Folder(path) => {
+                MissingPermission::Folder(path) | MissingPermission::Diverted(path)
+                    if judge.is_noise(path.as_ref()) => {}
+                MissingPermission::Folder(path) => {
                     proposal.remarks.extend([format!("{path} does not exist; create it, and learn again")])
                 }
-                Lack::Diverted(path) => proposal
+                MissingPermission::Diverted(path) => proposal
                     .remarks
                     .extend([format!("{path} has a private stand-in, which it wrote to; for yours, pass --write")]),
-                Lack::WritableCode => proposal.writable_code = !circumstances.worked,
-                Lack::Look(path) | Lack::Read(path) | Lack::Write(path) => {
+                MissingPermission::WritableCode => proposal.writable_code = !circumstances.worked,
+                MissingPermission::Look(path) | MissingPermission::Read(path) | MissingPermission::Write(path) => {
                     proposal.add_path(path.as_ref(), lack, lacks, &judge)
                 }
             }
@@ -104,15 +107,15 @@ impl Proposal {
         Ok(proposal)
     }
 
-    fn add_path(&mut self, path: &Path, lack: &Lack, all: &[Lack], judge: &Judge) {
+    fn add_path(&mut self, path: &Path, lack: &MissingPermission, all: &[MissingPermission], judge: &Judge) {
         let mut paths = vec![path];
-        if matches!(lack, Lack::Look(_)) && path.is_dir() {
+        if matches!(lack, MissingPermission::Look(_)) && path.is_dir() {
             // A folder is also looked at on the way to something in it.
             let is_below = |other: &Path| other != path && other.starts_with(path);
             let named = judge.circumstances.named;
             let leads_on = all
                 .iter()
-                .any(|it| matches!(it, Lack::Look(it) | Lack::Read(it) | Lack::Write(it) | Lack::Folder(it) if is_below(it.as_ref())));
+                .any(|it| matches!(it, MissingPermission::Look(it) | MissingPermission::Read(it) | MissingPermission::Write(it) | MissingPermission::Folder(it) if is_below(it.as_ref())));
             if !judge.is_named(path) && (leads_on || named.iter().any(|named| is_below(named))) {
                 paths = named.iter().map(PathBuf::as_path).filter(|named| is_below(named)).collect();
             }
@@ -124,7 +127,7 @@ impl Proposal {
                 .then_some("was tried in vain; if the answer is wrong, pass --read or --write"));
             match objection {
                 Some(why) => self.remarks.insert(format!("{} {why}", path.display())),
-                None if matches!(lack, Lack::Write(_)) => self.write.insert(path.into()),
+                None if matches!(lack, MissingPermission::Write(_)) => self.write.insert(path.into()),
                 None => self.read.insert(path.into()),
             };
         }

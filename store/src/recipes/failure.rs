@@ -4,7 +4,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::Trust;
-use crate::{Diagnostic, DiagnosticCode, Ecosystem, Output, Want, host_part};
+use crate::{Diagnostic, DiagnosticCode, Ecosystem, InstallTarget, Output, host_part};
 
 const SHOWN_LINES: usize = 12;
 const SHOWN_NOTICES: usize = 6;
@@ -66,7 +66,7 @@ pub struct Failure {
 
 impl Failure {
     /// npm can end with status 0 after it has run out of space.
-    pub(super) fn find(output: &Output, want: &Want, trust: Trust) -> Option<Self> {
+    pub(super) fn find(output: &Output, want: &InstallTarget, trust: Trust) -> Option<Self> {
         let text = want.registry.redact(&output.text);
         let is_pull = want.order.ecosystem == Ecosystem::Oci;
         // The puller's failure is typed, so its stderr is only shown.
@@ -108,7 +108,7 @@ fn has_notice(output: &Output, code: DiagnosticCode) -> bool {
     output.notices.iter().any(|notice| notice.code == code)
 }
 
-fn cause(printed: &str, output: &Output, want: &Want, trust: Trust) -> String {
+fn cause(printed: &str, output: &Output, want: &InstallTarget, trust: Trust) -> String {
     let origin: Vec<String> = want.registry.origin(&want.order).iter().map(|url| host_part(url)).collect();
     let registry = if origin.is_empty() { "the registry".into() } else { origin.join(" or ") };
     // Install scripts run once all is downloaded, so the registry is not at fault then.
@@ -116,7 +116,9 @@ fn cause(printed: &str, output: &Output, want: &Want, trust: Trust) -> String {
     let can_apply = |(_, cause): &&(_, &str)| uses_registry || !cause.contains("{registry}");
     let is_unreachable = has_notice(output, DiagnosticCode::HostUnreachable) || shows(printed, &NO_CONNECTION);
     let cause = match CAUSES.iter().filter(can_apply).find(|(signs, _)| shows(printed, signs)) {
-        Some((signs, _)) if trust == Trust::Building && want.registry.has_credentials() && signs.contains(&"code E401") => {
+        Some((signs, _))
+            if trust == Trust::Building && want.registry.has_credentials() && signs.contains(&"code E401") =>
+        {
             "it has to be built from source, and a build gets no login for the registry\n  publish it ready-built"
         }
         Some((_, cause)) => cause,

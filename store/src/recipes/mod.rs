@@ -12,9 +12,9 @@ use anyhow::{Context, Result, ensure};
 
 use self::failure::Failure;
 pub use self::npm::{ignores_scripts, scripts_allowed_in};
+use crate::package_dir::CONTENT;
 use crate::registry::ALLOW_SCRIPTS;
-use crate::shelf::CONTENT;
-use crate::{Ecosystem, Pin, Runner, Runtime, Shelf, Source, Spec, Step, Tools, Want};
+use crate::{Ecosystem, InstallTarget, PackageDir, Pin, Runner, Runtime, Source, Spec, Step, Tools};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Trust {
@@ -27,8 +27,8 @@ enum Trust {
 }
 
 pub struct Job<'a> {
-    shelf: &'a Shelf,
-    want: &'a Want,
+    package_dir: &'a PackageDir,
+    want: &'a InstallTarget,
     tools: &'a Tools,
     runner: &'a mut dyn Runner,
     pub draft: PathBuf,
@@ -75,11 +75,16 @@ pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(shelf: &'a Shelf, want: &'a Want, tools: &'a Tools, runner: &'a mut dyn Runner) -> Result<Self> {
+    pub fn new(
+        package_dir: &'a PackageDir,
+        want: &'a InstallTarget,
+        tools: &'a Tools,
+        runner: &'a mut dyn Runner,
+    ) -> Result<Self> {
         let runtime = tools.runtimes.first().context("there is no runtime to install it for")?.clone();
         Ok(Self {
-            draft: shelf.new_draft()?,
-            shelf,
+            draft: package_dir.new_draft()?,
+            package_dir,
             want,
             tools,
             runner,
@@ -90,7 +95,7 @@ impl<'a> Job<'a> {
 
     /// What one attempt has left must not reach the next.
     fn start_over(&mut self) -> Result<()> {
-        self.draft = self.shelf.new_draft()?;
+        self.draft = self.package_dir.new_draft()?;
         Ok(())
     }
 
@@ -154,10 +159,9 @@ impl<'a> Job<'a> {
             command,
             runtime: self.runtime.program.clone(),
             package: self.content(),
-            cache: self
-                .shelf
-                .folder
-                .join([crate::shelf::CACHE, if trust == Trust::Fetching { "fetching" } else { "building" }].concat()),
+            cache: self.package_dir.folder.join(
+                [crate::package_dir::CACHE, if trust == Trust::Fetching { "fetching" } else { "building" }].concat(),
+            ),
             set: self.settings.clone().into_iter().filter(|(name, _)| is_told(name)).collect(),
             read: registry.trust_files.clone(),
             files: BTreeMap::new(),

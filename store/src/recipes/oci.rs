@@ -7,17 +7,17 @@ use docker_credential::DockerCredential;
 
 use super::{Job, Trust};
 use crate::image::{DIGEST, DOCKER_HUB, LOGIN_VARIABLES, Reference, is_digest};
-use crate::{Order, Pin, Resolved, hostile};
+use crate::{PackageRequest, Pin, Resolved, hostile};
 
 /// The user that goes with an identity token.
 const NOBODY: &str = "00000000-0000-0000-0000-000000000000";
 
-fn reference(order: &Order) -> Result<Reference> {
+fn reference(order: &PackageRequest) -> Result<Reference> {
     order.packages.first().and_then(|typed| Reference::parse(typed)).context("no image is named")
 }
 
 /// This may run the credential helper that the user's Docker settings name. If it has nothing, the pull is anonymous.
-pub fn credentials(order: &Order) -> Result<BTreeMap<String, String>> {
+pub fn credentials(order: &PackageRequest) -> Result<BTreeMap<String, String>> {
     let registry = reference(order)?.registry;
     let key = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { &registry };
     let values =
@@ -52,7 +52,7 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     })
 }
 
-pub fn packages_in(lock: &str, order: &Order) -> Result<Vec<Resolved>> {
+pub fn packages_in(lock: &str, order: &PackageRequest) -> Result<Vec<Resolved>> {
     let reference = reference(order)?;
     ensure!(
         is_digest(lock) && reference.digest.as_ref().is_none_or(|asked| asked == lock),

@@ -9,7 +9,7 @@ use super::failure::OTHER_PYTHON;
 use super::{Failure, Job, Trust, words};
 use crate::registry::{UV_CONFIG, compare_with_uv};
 use crate::spec::python_name;
-use crate::{Order, PACKAGE, Pin, Resolved, Runtime, Source, Spec, hostile};
+use crate::{PACKAGE, PackageRequest, Pin, Resolved, Runtime, Source, Spec, hostile};
 
 const LOCK_FILE: &str = "requirements.txt";
 /// A linked file would tie the tree to a cache that a package's code can write.
@@ -103,7 +103,7 @@ fn checked(lock: &str) -> Result<&str> {
     Ok(lock)
 }
 
-pub fn packages_in(lock: &str, order: &Order) -> Result<Vec<Resolved>> {
+pub fn packages_in(lock: &str, order: &PackageRequest) -> Result<Vec<Resolved>> {
     let entries = checked(lock)?.replace("\\\n", " ");
     Ok(order.specs().filter_map(|spec| entries.lines().find_map(|entry| resolved(entry, &spec))).collect())
 }

@@ -18,7 +18,7 @@ use bulkhead_settings::{Url, UrlError};
 pub(crate) use self::npm::{ALLOW_SCRIPTS, compare as compare_with_npm};
 pub use self::project::{Project, project_refusal};
 pub(crate) use self::pypi::{CONFIG as UV_CONFIG, compare as compare_with_uv};
-use crate::{Ecosystem, Order, Source, Spec};
+use crate::{Ecosystem, PackageRequest, Source, Spec};
 
 type Variables = BTreeMap<String, String>;
 
@@ -133,7 +133,7 @@ impl Registry {
     }
 
     /// The registries that the order's own packages come from, other than the public one.
-    pub fn origin(&self, order: &Order) -> Vec<String> {
+    pub fn origin(&self, order: &PackageRequest) -> Vec<String> {
         let mut origin: Vec<String> = match order.ecosystem {
             Ecosystem::Npm => names_in(&order.packages).map(|name| npm::url_for(self, &name)).collect(),
             Ecosystem::Pypi | Ecosystem::Oci => self.urls.clone(),

@@ -10,9 +10,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_egress::HostTraffic;
-use bulkhead_egress::lending::Terms;
+use bulkhead_egress::injection::Terms;
 use bulkhead_profiles::policy::{Limits, ServerName};
-use bulkhead_profiles::{Dirs, Identity, Lack, Network, Redirect};
+use bulkhead_profiles::{Dirs, Identity, MissingPermission, Network, Redirect};
 use bulkhead_shim::cgroup::Usage;
 use bulkhead_store::Resolved;
 use serde::Serialize;
@@ -93,7 +93,7 @@ pub(crate) enum Event<'a> {
         limit: &'static str,
     },
     Lacked {
-        lacks: &'a [Lack],
+        lacks: &'a [MissingPermission],
     },
     Stop,
     /// If the launcher was killed, a later command writes this, with what is left to know.

@@ -1,7 +1,7 @@
 //! What the log says of one launch.
 
 use anyhow::Result;
-use bulkhead_profiles::{Dirs, Lack};
+use bulkhead_profiles::{Dirs, MissingPermission};
 use serde_json::Value;
 
 use super::reader;
@@ -24,7 +24,7 @@ pub fn denials(dirs: &Dirs, run: &str) -> Result<Vec<String>> {
 }
 
 /// What a launch in [`crate::Mode::Learn`] has noted.
-pub fn lacks(dirs: &Dirs, run: &str) -> Result<Vec<Lack>> {
+pub fn lacks(dirs: &Dirs, run: &str) -> Result<Vec<MissingPermission>> {
     match records_of(dirs, run)?.into_iter().find(|record| record["event"] == "lacked") {
         Some(mut record) => Ok(serde_json::from_value(record["lacks"].take())?),
         None => Ok(Vec::new()),

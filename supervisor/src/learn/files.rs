@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use bulkhead_profiles::Lack;
+use bulkhead_profiles::MissingPermission;
 use bulkhead_shim::Root;
 use bulkhead_store::PACKAGE;
 use rustix::fs::{Access, ResolveFlags, StatVfsMountFlags, access, fstatvfs};
@@ -26,7 +26,7 @@ fn inside(root: &Root, path: &Path) -> Option<Inside> {
     })
 }
 
-pub fn lack(pid: u32, path: &Path, intent: Intent, has_callers_paths: bool) -> Option<Lack> {
+pub fn lack(pid: u32, path: &Path, intent: Intent, has_callers_paths: bool) -> Option<MissingPermission> {
     // Python does without its bytecode.
     if ["/proc", "/dev", "/sys"].iter().any(|own| path.starts_with(own)) || path.iter().any(|it| it == "__pycache__") {
         return None;
@@ -39,7 +39,7 @@ pub fn lack(pid: u32, path: &Path, intent: Intent, has_callers_paths: bool) -> O
         _ => inside(&root, folder).is_some_and(|folder| !folder.is_writable),
     };
     if !has_callers_paths || path.starts_with(PACKAGE) {
-        return is_refused.then_some(Lack::WritableCode);
+        return is_refused.then_some(MissingPermission::WritableCode);
     }
 
     let is_callers = |path: &Path| {
@@ -47,23 +47,24 @@ pub fn lack(pid: u32, path: &Path, intent: Intent, has_callers_paths: bool) -> O
         both.is_some_and(|(inside, outside)| inside.identity == (outside.dev(), outside.ino()))
     };
     let fails = is_refused || inside(&root, folder).is_none();
-    let write = |path: &Path| access(path, Access::WRITE_OK).ok().and_then(|()| text(path)).map(Lack::Write);
+    let write =
+        |path: &Path| access(path, Access::WRITE_OK).ok().and_then(|()| text(path)).map(MissingPermission::Write);
     match (intent, path.exists()) {
-        (Intent::Look, true) if found.is_none() => text(path).map(Lack::Look),
-        (Intent::MakeFolder, true) if found.is_none() && is_refused => text(path).map(Lack::Look),
-        (Intent::MakeFolder, true) if found.is_none() => text(path).map(Lack::Diverted),
+        (Intent::Look, true) if found.is_none() => text(path).map(MissingPermission::Look),
+        (Intent::MakeFolder, true) if found.is_none() && is_refused => text(path).map(MissingPermission::Look),
+        (Intent::MakeFolder, true) if found.is_none() => text(path).map(MissingPermission::Diverted),
         // An empty folder may stand in for the caller's, and an empty file for a masked one.
         (Intent::Read, true) if !is_callers(path) && access(path, Access::READ_OK).is_ok() => {
-            text(path).map(Lack::Read)
+            text(path).map(MissingPermission::Read)
         }
         (Intent::Write, true) if is_refused || !is_callers(path) => write(path),
         (Intent::Create, true) if fails => write(path),
         (Intent::ChangeName, true) if is_refused || found.is_none() => write(folder),
         (Intent::Create | Intent::ChangeName, false) if fails => write(folder),
         (Intent::MakeFolder, false) if fails => {
-            Some(Lack::Folder(format!("{}/{}", text(folder)?, path.file_name()?.to_str()?)))
+            Some(MissingPermission::Folder(format!("{}/{}", text(folder)?, path.file_name()?.to_str()?)))
         }
-        (Intent::Create, _) if !is_callers(folder) => text(folder).map(Lack::Diverted),
+        (Intent::Create, _) if !is_callers(folder) => text(folder).map(MissingPermission::Diverted),
         _ => None,
     }
 }

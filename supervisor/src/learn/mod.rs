@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use bulkhead_egress::{Cause, Host, Lookups, Refusal};
-use bulkhead_profiles::{Lack, Sandbox};
+use bulkhead_profiles::{MissingPermission, Sandbox};
 use bulkhead_shim::seccomp::listener::{self, Call};
 use oci_spec::runtime::{LinuxSeccompAction, LinuxSyscall, Spec};
 
@@ -27,7 +27,7 @@ const MAX_LACKS: usize = 200;
 pub struct Learner(Arc<Mutex<Notes>>);
 
 struct Notes {
-    lacks: BTreeSet<Lack>,
+    lacks: BTreeSet<MissingPermission>,
     hosts: Hosts,
     /// The calls that the filter allows, and that are shown only to be looked at.
     watched: Vec<String>,
@@ -78,7 +78,7 @@ impl Learner {
         let mut notes = self.notes();
         let Some(name) = call.name else { return false };
         if !notes.watched.iter().any(|watched| watched == name) {
-            notes.add(Some(Lack::Syscall(name.into())));
+            notes.add(Some(MissingPermission::Syscall(name.into())));
             return false;
         }
         for attempt in calls::attempts(name, call) {
@@ -90,7 +90,7 @@ impl Learner {
                     notes.last_made = (intent == Intent::MakeFolder).then_some(path);
                     lack
                 }
-                Attempt::Connect(address) => notes.hosts.connects_to(address).map(Lack::Host),
+                Attempt::Connect(address) => notes.hosts.connects_to(address).map(MissingPermission::Host),
                 Attempt::Bind(port) => {
                     notes.hosts.binds(port);
                     None
@@ -111,15 +111,15 @@ impl Learner {
         let mut notes = self.notes();
         let is_by_name = matches!(refusal.host, Some(Host::Name(_))) && refusal.port.is_some();
         if is_by_name && matches!(refusal.cause, Cause::NoRule | Cause::PrivateAddress(_)) {
-            notes.add(refusal.remedy().map(|rule| Lack::Host(rule.to_string())));
+            notes.add(refusal.remedy().map(|rule| MissingPermission::Host(rule.to_string())));
         }
         refusal.remedy().is_none()
     }
 
-    pub fn finish(&self) -> Vec<Lack> {
+    pub fn finish(&self) -> Vec<MissingPermission> {
         let mut notes = self.notes();
         for rule in notes.hosts.left_over() {
-            notes.add(Some(Lack::Host(rule)));
+            notes.add(Some(MissingPermission::Host(rule)));
         }
         notes.lacks.iter().cloned().collect()
     }
@@ -127,7 +127,7 @@ impl Learner {
 
 impl Notes {
     /// Each kind has room of its own, so that a flood of paths hides no host.
-    fn add(&mut self, lack: Option<Lack>) {
+    fn add(&mut self, lack: Option<MissingPermission>) {
         let Some(lack) = lack else { return };
         let alike = self.lacks.iter().filter(|other| std::mem::discriminant(*other) == std::mem::discriminant(&lack));
         if alike.count() < MAX_LACKS {

@@ -71,7 +71,7 @@ impl<'a> Masks<'a> {
             survey,
             watcher,
             history,
-            granted_folders: GrantedFolders::open(sandbox.guards.tops())?,
+            granted_folders: GrantedFolders::open(sandbox.guards.folders())?,
             masked: BTreeSet::new(),
             written_by_server: BTreeSet::new(),
             mounts: None,

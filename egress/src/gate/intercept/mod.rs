@@ -26,12 +26,12 @@ use self::counted::Counted;
 use self::reply::Reply;
 use super::inspect::MAX_HEADERS;
 use super::{State, bounds, connection};
-use crate::lending::{self, Lender, Scrubber, Secret};
+use crate::injection::{self, Scrubber, Secret, SecretInjector};
 use crate::{Cause, Host, Hostname, Refusal};
 
 struct Session<'a> {
     state: &'a State,
-    injector: &'a Lender,
+    injector: &'a SecretInjector,
     name: &'a Hostname,
     dialled: SocketAddr,
     secrets: Vec<&'a Secret>,
@@ -42,7 +42,7 @@ struct Session<'a> {
     upgrade: RefCell<Option<websocket::Upgrade>>,
 }
 
-pub async fn serve(state: &State, injector: &Lender, stream: TcpStream, name: &Hostname, dialled: SocketAddr) {
+pub async fn serve(state: &State, injector: &SecretInjector, stream: TcpStream, name: &Hostname, dialled: SocketAddr) {
     let secrets = injector.secrets_for(name, dialled.port());
     let scrubber = Scrubber::new(&secrets);
     let session =
@@ -55,8 +55,11 @@ pub async fn serve(state: &State, injector: &Lender, stream: TcpStream, name: &H
 impl Session<'_> {
     async fn run(&self, stream: TcpStream) -> Result<(), Cause> {
         let _slot = self.state.decrypted.take()?;
-        let config =
-            self.injector.authority.pose_as(self.name).map_err(|error| Cause::Unreachable(error.to_string()))?;
+        let config = self
+            .injector
+            .authority
+            .issue_certificate(self.name)
+            .map_err(|error| Cause::Unreachable(error.to_string()))?;
         let mut inner = match timeout(bounds::HANDSHAKE_TIME, TlsAcceptor::from(config).accept(stream)).await {
             Ok(Ok(inner)) => inner,
             Ok(Err(error)) => return Err(Cause::NoHandshake(error.to_string())),
@@ -95,7 +98,7 @@ impl Session<'_> {
         }
         let manner = request::clean(&mut head, &body);
         let mut scrubber = self.scrubber.clone();
-        if lending::insert(&mut head, &self.secrets, &self.injector.terms.places, &mut scrubber).is_err() {
+        if injection::insert(&mut head, &self.secrets, &self.injector.terms.places, &mut scrubber).is_err() {
             return refuse(
                 StatusCode::FORBIDDEN,
                 request::refused(&head.method, "", "its credentials cannot be written"),

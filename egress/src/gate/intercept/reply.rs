@@ -7,7 +7,7 @@ use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::header::{self, HeaderValue};
 use hyper::{Response, StatusCode};
 
-use crate::lending::Scrubber;
+use crate::injection::Scrubber;
 use crate::{Cause, Hostname};
 
 pub enum Reply {

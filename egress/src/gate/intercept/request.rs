@@ -5,7 +5,7 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Version};
 
-use crate::lending::{self, Only};
+use crate::injection::{self, Only};
 use crate::rules::split_port;
 use crate::{Cause, Hostname};
 
@@ -59,7 +59,7 @@ pub fn check(request: &Parts, name: &Hostname, port: u16, only: &[Only]) -> Resu
             "it names another host"
         }
         "TRACE" | "TRACK" | "CONNECT" => "that method could reveal the token",
-        _ if !lending::admits(only, name, port, request) => "no `only` rule allows it",
+        _ if !injection::admits(only, name, port, request) => "no `only` rule allows it",
         _ => return Ok(()),
     };
     Err(refused(&request.method, request.uri.path(), why))
@@ -69,7 +69,7 @@ pub fn check(request: &Parts, name: &Hostname, port: u16, only: &[Only]) -> Resu
 pub fn clean(request: &mut Parts, body: &Incoming) -> Manner {
     let (headers, has_body) = (&mut request.headers, !body.is_end_stream());
     let is_websocket = headers.get(header::UPGRADE).is_some_and(|it| it.as_bytes().eq_ignore_ascii_case(b"websocket"));
-    let dropped: Vec<_> = headers.keys().filter(|name| lending::is_among(name, &DROPPED)).cloned().collect();
+    let dropped: Vec<_> = headers.keys().filter(|name| injection::is_among(name, &DROPPED)).cloned().collect();
     for name in &dropped {
         headers.remove(name);
     }

@@ -1,7 +1,7 @@
 //! `list` and `state`.
 
 use anyhow::Result;
-use bulkhead_shim::process::Sighting;
+use bulkhead_shim::process::ProcessState;
 use bulkhead_shim::record::Record;
 use bulkhead_shim::{OCI_VERSION, accounts};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ fn describe(record: &Record, owner: &str) -> Result<Value> {
     let mut state = json!({
         "ociVersion": OCI_VERSION,
         "id": summary.id,
-        "pid": if let Sighting::Alive(process) = process_state { process.pid } else { 0 },
+        "pid": if let ProcessState::Alive(process) = process_state { process.pid } else { 0 },
         "status": status,
         "bundle": summary.bundle,
         "rootfs": summary.rootfs,

@@ -1,4 +1,4 @@
-//! Secrets that a server only borrows: it holds a placeholder, and the gate puts the real value into its requests.
+//! Secrets that a server uses without holding them: it holds a placeholder, and the gate puts the real value into its requests.
 
 mod authority;
 mod credentials;
@@ -55,7 +55,7 @@ pub struct Terms {
     pub only: Vec<Only>,
 }
 
-pub struct Lender {
+pub struct SecretInjector {
     pub terms: Terms,
     /// By their variables' names.
     pub secrets: Vec<(String, Secret)>,
@@ -63,7 +63,7 @@ pub struct Lender {
     pub roots: Roots,
 }
 
-impl Lender {
+impl SecretInjector {
     pub(crate) fn secrets_for(&self, name: &Hostname, port: u16) -> Vec<&Secret> {
         let is_bound = |variable: &String| {
             self.terms.bindings.iter().any(|(own, rule)| own == variable && rule.is_for(name, port))

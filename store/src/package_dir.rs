@@ -16,7 +16,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::pin::LaterFormat;
-use crate::{Ecosystem, Order, PACKAGE, Pin, PinFile, Registry, digest, recipes};
+use crate::{Ecosystem, PACKAGE, PackageRequest, Pin, PinFile, Registry, digest, recipes};
 
 pub(crate) const PIN: &str = "pin.json";
 pub(crate) const LOCK: &str = "lock";
@@ -34,8 +34,8 @@ pub struct Store {
 }
 
 /// An order, as one server on this machine needs it.
-pub struct Want {
-    pub order: Order,
+pub struct InstallTarget {
+    pub order: PackageRequest,
     pub registry: Registry,
     pub server: String,
     /// The server that gets a copy of its own.
@@ -44,7 +44,7 @@ pub struct Want {
     pub node_abi: String,
 }
 
-pub struct Shelf {
+pub struct PackageDir {
     pub(crate) folder: PathBuf,
 }
 
@@ -65,8 +65,8 @@ impl Store {
         Self { root }
     }
 
-    pub fn shelf(&self, want: &Want) -> Shelf {
-        let Order { ecosystem, packages, options, registries, python, min_release_age_seconds, for_bun: _ } =
+    pub fn package_dir(&self, want: &InstallTarget) -> PackageDir {
+        let PackageRequest { ecosystem, packages, options, registries, python, min_release_age_seconds, for_bun: _ } =
             &want.order;
         let tagged = |tag: &'static str, parts: Vec<String>| parts.into_iter().map(move |part| format!("{tag} {part}"));
         let parts = tagged(ecosystem.name(), packages.clone())
@@ -75,28 +75,28 @@ impl Store {
             .chain(tagged("origin", want.registry.origin(&want.order)))
             .chain(tagged("python", python.iter().cloned().collect()))
             .chain(tagged("age", min_release_age_seconds.iter().map(u64::to_string).collect()));
-        Shelf { folder: self.root.join(digest(parts)) }
+        PackageDir { folder: self.root.join(digest(parts)) }
     }
 
-    pub fn shelves(&self) -> Result<Vec<Shelf>> {
+    pub fn package_dirs(&self) -> Result<Vec<PackageDir>> {
         let entries = match self.root.read_dir() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             other => other.with_context(|| format!("cannot list {}", self.root.display()))?,
         };
         let folders = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        Ok(folders.into_iter().filter(|folder| folder.is_dir()).map(|folder| Shelf { folder }).collect())
+        Ok(folders.into_iter().filter(|folder| folder.is_dir()).map(|folder| PackageDir { folder }).collect())
     }
 
     /// For each pin that cannot be read: why, and the fix.
     pub fn damaged_pins(&self) -> Result<Vec<anyhow::Error>> {
-        Ok(self.shelves()?.iter().filter_map(|shelf| shelf.pin().err()).collect())
+        Ok(self.package_dirs()?.iter().filter_map(|package_dir| package_dir.pin().err()).collect())
     }
 
     /// Those that have one of `names`, or all. For one of [`Self::damaged_pins`] it gives the copy, if there is one.
-    pub fn pins(&self, names: &[String]) -> Result<Vec<(Shelf, Pin)>> {
+    pub fn pins(&self, names: &[String]) -> Result<Vec<(PackageDir, Pin)>> {
         let mut pins = Vec::new();
-        for shelf in self.shelves()? {
-            pins.extend(shelf.pin().unwrap_or_else(|_| shelf.copy_of_pin()).map(|pin| (shelf, pin)));
+        for package_dir in self.package_dirs()? {
+            pins.extend(package_dir.pin().unwrap_or_else(|_| package_dir.copy_of_pin()).map(|pin| (package_dir, pin)));
         }
         if let Some(unknown) = names.iter().find(|name| !pins.iter().any(|(_, pin)| pin.goes_by(name))) {
             bail!("nothing called {unknown} is installed\n  `bulkhead list` shows what is");
@@ -107,7 +107,7 @@ impl Store {
     }
 }
 
-impl Shelf {
+impl PackageDir {
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -155,7 +155,7 @@ impl Shelf {
         let _ = File::open(self.folder.join(LOCK)).and_then(|lock| lock.set_modified(SystemTime::now()));
     }
 
-    pub(crate) fn tree(&self, pin: &Pin, want: &Want) -> PathBuf {
+    pub(crate) fn tree(&self, pin: &Pin, want: &InstallTarget) -> PathBuf {
         let abi = if pin.has_scripts { want.node_abi.as_str() } else { "" };
         let mut parts = vec![abi.to_owned(), want.owner.clone().unwrap_or_default()];
         if pin.has_scripts {
@@ -169,11 +169,11 @@ impl Shelf {
         path(&parts)
     }
 
-    pub fn installed(&self, want: &Want) -> Result<Option<Installed>> {
+    pub fn installed(&self, want: &InstallTarget) -> Result<Option<Installed>> {
         Ok(self.pin()?.and_then(|pin| self.made_from(pin, want)))
     }
 
-    pub(crate) fn made_from(&self, pin: Pin, want: &Want) -> Option<Installed> {
+    pub(crate) fn made_from(&self, pin: Pin, want: &InstallTarget) -> Option<Installed> {
         let tree = self.tree(&pin, want);
         let hold = File::open(&tree).ok()?;
         hold.lock_shared().ok()?;

@@ -52,7 +52,7 @@ impl Ecosystem {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Order {
+pub struct PackageRequest {
     pub ecosystem: Ecosystem,
     /// As [`Spec::text`].
     pub packages: Vec<String>,
@@ -67,7 +67,7 @@ pub struct Order {
     pub min_release_age_seconds: Option<u64>,
 }
 
-impl Order {
+impl PackageRequest {
     pub fn specs(&self) -> impl Iterator<Item = Spec> {
         self.packages.iter().map(|text| Spec::parse(self.ecosystem, text))
     }

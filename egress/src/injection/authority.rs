@@ -56,7 +56,7 @@ impl Authority {
         pem(self.0.der())
     }
 
-    pub(crate) fn pose_as(&self, name: &Hostname) -> Result<Arc<ServerConfig>> {
+    pub(crate) fn issue_certificate(&self, name: &Hostname) -> Result<Arc<ServerConfig>> {
         let (mut params, key) = (params("Bulkhead gate", vec![name.to_string()], 1)?, KeyPair::generate()?);
         params.use_authority_key_identifier_extension = true;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

@@ -1,0 +1,3 @@
+//! Released names that have since been replaced.
+
+pub use crate::running::metrics as figures;
