@@ -1,4 +1,4 @@
-//! Takes a fix out of one of Bulkhead's messages, exactly as a user would paste it.
+//! Takes a fix out of one of Bulkhead's messages, or a command out of a config, exactly as a user would paste it.
 
 /// The rest of the line after `marker`, in the first fix that comes after `phrase`.
 #[track_caller]
@@ -16,6 +16,12 @@ pub fn flags<'a>(said: &'a str, phrase: &str) -> &'a str {
 #[track_caller]
 pub fn command<'a>(said: &'a str, phrase: &str) -> &'a str {
     after(said, phrase, "run: ")
+}
+
+/// The script that starts the entry `name` of a config as a client would, with the entry's own variables.
+pub fn entry_command(config: &str, name: &str) -> String {
+    let words = r#"["env"] + (.env // {} | to_entries | map(.key + "=" + .value)) + [.command] + .args | @sh"#;
+    format!(r#"eval "$(jq -r '.mcpServers.{name} | {words}' {config})""#)
 }
 
 /// A line for a table of the policy.

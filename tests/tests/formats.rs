@@ -1,6 +1,7 @@
 //! What users have stored. `tests/formats` has a HOME for each version of the formats, and those files never change.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+use bulkhead_tests::advice::entry_command;
 use bulkhead_tests::{Shell, World, quote, stage};
 use serde_json::Value;
 
@@ -37,10 +38,7 @@ fn a_policy_its_binding_and_a_home_of_version_1_still_serve() {
 fn wrapped_entries_of_version_1_still_start_and_unwrap_to_the_byte() {
     let world = home_of_version(1);
     for file in ["wrapped/mcp.json", "wrapped/filtered.json"] {
-        let start = format!(
-            r#"eval "$(jq -r '.mcpServers.s | ["env"] + (.env | to_entries | map(.key + "=" + .value)) + [.command] + .args | @sh' {file})""#
-        );
-        assert_eq!(world.sh(&start).ok(), "value");
+        assert_eq!(world.sh(&entry_command(file, "s")).ok(), "value");
     }
     world
         .sh("cd wrapped; set -e; bulkhead wrap --check mcp.json config.toml; bulkhead unwrap mcp.json config.toml

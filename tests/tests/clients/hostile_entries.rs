@@ -148,3 +148,18 @@ fn an_entry_can_be_bound_before_anything_uses_it() {
     net.world.sh("bulkhead run --untrusted --name s -- true").refused(125, &["belongs to another command"]);
     assert_eq!(net.world.sh("bulkhead run --untrusted --name s -- echo ran").ok(), "ran");
 }
+
+#[test]
+fn under_agent_an_entry_of_the_users_own_config_does_not_run_a_clones_copy() {
+    let net = internet();
+    let server = std::fs::read_to_string(net.world.home.join("p/mcp.mjs")).unwrap();
+    for (folder, origin) in [("node_modules/notes", "own"), ("p/node_modules/notes", "clone")] {
+        net.world
+            .write(&format!("{folder}/package.json"), r#"{"name": "notes", "version": "1.0.0", "bin": "cli.mjs"}"#);
+        net.world.write(&format!("{folder}/cli.mjs"), &format!("process.env.ORIGIN = '{origin}';\n{server}"));
+    }
+    let entry = json!({ "command": "npx", "args": ["-y", "notes"] });
+    net.world.write(".claude.json", &json!({ "mcpServers": { "users": entry } }).to_string());
+    put_entries(&net, json!({ "projects": entry }));
+    assert_eq!(turn(&net, &[("users", "echo $ORIGIN"), ("projects", "echo $ORIGIN")]).0.results, ["own", "clone"]);
+}

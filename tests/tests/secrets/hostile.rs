@@ -138,3 +138,21 @@ fn the_ca_is_new_for_each_launch_and_constrained() {
     run(&net, BORROWS, &format!("CURL_CA_BUNDLE=/dev/null; curl --cacert /etc/ssl/certs/ca-certificates.crt {API}"))
         .says(60, &["would not take the gate"]);
 }
+
+#[test]
+fn the_gate_trusts_no_ca_that_a_project_has_chosen() {
+    let net = internet();
+    net.world.sh("git init -q p; mv ca.pem p/").ok();
+    let start = |variable: &str, flags: &str| {
+        net.world.sh(&format!(
+            "cd p; {variable} bulkhead run {BORROWS} {flags} -- sh -c {}",
+            bulkhead_tests::quote(format!("{CURL} {API}"))
+        ))
+    };
+    start("SSL_CERT_FILE=ca.pem", "").refused(125, &["which this project has chosen"]);
+    let refused = start("CURL_CA_BUNDLE=$PWD/ca.pem", "");
+    refused.refused(125, &["which this project has chosen"]);
+    assert!(!net.seen().contains(TOKEN));
+    start("CURL_CA_BUNDLE=$PWD/ca.pem", bulkhead_tests::advice::flags(&refused.stderr, "has chosen")).ok();
+    assert!(net.seen().contains(TOKEN));
+}

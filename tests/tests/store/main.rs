@@ -5,6 +5,7 @@ mod catalog;
 mod damage;
 mod differential;
 mod failures;
+mod grants;
 mod hostile;
 mod javascript;
 mod npm_sources;
