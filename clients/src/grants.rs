@@ -80,13 +80,13 @@ pub fn engine_arguments(words: &[String]) -> Option<&[String]> {
 
 pub fn flags(name: &str, stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
     let mut flags = vec!["--name".into(), ServerName::for_entry(name).to_string()];
+    let variables = variables(stdio, site, warnings);
+    flags.extend(policy_flag(&variables, site, warnings));
+    flags.extend(variables.into_iter().flat_map(|name| ["--env".into(), name]));
     let words = words(stdio);
     if is_user_level(stdio, &words, site) {
         flags.push(USER_LEVEL.into());
     }
-    let variables = variables(stdio, site, warnings);
-    flags.extend(policy_flag(&variables, site, warnings));
-    flags.extend(variables.into_iter().flat_map(|name| ["--env".into(), name]));
     if split(stdio.texts()[0]).is_some() {
         flags.push("--split".into());
     }
@@ -147,7 +147,8 @@ pub fn is_user_level(stdio: &Stdio, command: &[String], site: &Site) -> bool {
 /// A start follows a link out of a repository only to a path that is granted by its own name. So a link that is there
 /// now keeps working, and one that leads elsewhere later does not.
 fn target_of_link(path: &Path, site: &Site) -> Option<PathBuf> {
-    let real = path.canonicalize().ok()?;
+    // With a final slash, a link would be followed.
+    let (real, path): (_, PathBuf) = (path.canonicalize().ok()?, path.components().collect());
     let is_project = |folder: &&Path| site.project.as_deref() == Some(folder) || folder.join(".git").exists();
     let leaves_project = |link: &Path| {
         let project = link.ancestors().skip(1).take_while(|folder| !site.home.starts_with(folder)).find(is_project);

@@ -31,7 +31,7 @@ pub struct Finding {
 
 #[derive(Debug, PartialEq)]
 pub enum State {
-    /// With the flags that it was given, beside its name.
+    /// With the flags that grant it something.
     Wrapped(Vec<String>),
     /// It was wrapped, and has been given these flags too.
     Extended(Vec<String>),
@@ -67,7 +67,8 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
         }
         let flags = grants::flags(name, stdio, &site, warnings);
         let launcher = full_path(&flags, &site).unwrap_or(launcher);
-        Ok(Some((wrapping(body, format, stdio, launcher, &flags), State::Wrapped(flags[2..].to_vec()))))
+        let granted = flags[2..].iter().filter(|flag| *flag != grants::USER_LEVEL).cloned().collect();
+        Ok(Some((wrapping(body, format, stdio, launcher, &flags), State::Wrapped(granted))))
     })?;
     let is_reversible = unwrap(&wrapped.text, format).ok().map(|it| it.text) == Some(unwrap(text, format)?.text);
     ensure!(is_reversible, "its layout is one that cannot be edited safely\n  give each entry a table with `args`");
