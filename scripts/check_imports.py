@@ -57,7 +57,9 @@ def circles(source: Path) -> Iterator[str]:
             shared = next((n for n, (a, b) in enumerate(zip(module, target)) if a != b), None)
             if shared is None:
                 continue
-            target = origins.get(target[:shared + 1], target)[:shared + 1]
+            target = target[:shared + 1]
+            if target not in texts:
+                target = origins.get(target, target)[:shared + 1]
             if target in texts and target != module[:shared + 1]:
                 imports.setdefault(module[:shared + 1], set()).add(target)
     while True:
