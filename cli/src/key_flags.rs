@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use anyhow::{Error, Result};
-use bulkhead_policy::Entry;
+use bulkhead_policy::Layer;
 use bulkhead_policy::keys::{Flag, KEYS, Key};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
@@ -13,8 +13,8 @@ pub struct KeyFlags(Vec<(&'static Key, OsString)>);
 
 impl KeyFlags {
     /// The values are parsed here because clap would repeat a bad one, which may be a secret.
-    pub fn layer(&self) -> Result<Entry> {
-        let mut layer = Entry::default();
+    pub fn layer(&self) -> Result<Layer> {
+        let mut layer = Layer::default();
         for (key, text) in &self.0 {
             (key.take)(&mut layer, text).map_err(|why| Error::msg(why).context(format!("--{}", key.flag_name())))?;
         }

@@ -1,9 +1,10 @@
 //! The flags that a trusted entry implies: its variables' names, and the paths among its arguments.
+//!
+//! `wrap` prints them and writes them into the user's config. From then on they count as the user's own flags.
 
 use std::path::{Path, PathBuf};
 
-use bulkhead_policy::protected::{Inferred, NamedPath};
-use bulkhead_policy::{ServerName, VariableName};
+use bulkhead_policy::{Inferred, NamedPath, ServerName, VariableName};
 use bulkhead_profiles::is_database;
 use bulkhead_settings::input;
 

@@ -38,12 +38,6 @@ impl Advice {
         }
     }
 
-    /// Whether a message may suggest that the user grants a secret file, or data that goes by the server's name. An entry
-    /// that is not trusted could name any.
-    pub fn may_suggest_private_files(&self) -> bool {
-        self.table.is_none()
-    }
-
     pub fn limit(&self, key: &str, value: &str) -> String {
         match &self.table {
             Some(table) => format!("set in {table}:  {key} = \"{value}\""),

@@ -34,6 +34,7 @@ pub struct ProtectedPaths {
 pub struct KnownVariables {
     pub usual: Vec<String>,
     pub certificates: Vec<String>,
+    pub git: Vec<String>,
     pub code: Vec<String>,
     pub secret_words: Vec<String>,
 }

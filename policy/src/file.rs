@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use bulkhead_settings::variable_name::VariableName;
 use serde::Deserialize;
 
-use crate::keys::Entry;
+use crate::keys::Layer;
 use crate::names::{Origin, ServerName};
 
 #[derive(Default, Deserialize)]
@@ -19,8 +19,8 @@ pub struct Policy {
     /// With its links, which a server must not get to replace.
     #[serde(skip)]
     pub as_typed: PathBuf,
-    pub defaults: Entry,
-    pub servers: BTreeMap<ServerName, Entry>,
+    pub defaults: Layer,
+    pub servers: BTreeMap<ServerName, Layer>,
     pub origins: BTreeMap<Origin, OriginEntry>,
     pub entries: Entries,
 }

@@ -38,12 +38,19 @@ pub struct Grants {
     pub variables: BTreeMap<String, Sourced<Variable>>,
     /// Those such as `LANG` that the caller has, and that every server gets unless it runs in an image.
     pub usual_variables: Vec<String>,
+    /// Those that say who commits. The server gets them if a grant holds a repository, or could come to.
+    pub git_variables: Vec<String>,
     pub network: NetworkGrants,
     pub secrets: Option<SecretGrants>,
     pub syscalls: Vec<Sourced<String>>,
     pub limits: Limits,
     pub has_writable_code: bool,
+    /// Whether it gets a folder of Bulkhead's own that has the same path for its caller, since a preset says `{shared}`.
+    pub has_shared_folder: bool,
     pub uses_catalog: bool,
+    /// Whether a message may suggest that the user grants a secret file, or data that goes by the server's name. An entry
+    /// that is not trusted could name any.
+    pub may_suggest_private_files: bool,
     /// For code that comes from the store.
     pub install: Option<InstallGrants>,
     /// What was asked for and is not granted.

@@ -20,7 +20,7 @@ pub struct Key {
     pub help: &'static str,
     pub flag: Flag,
     /// Adds one use of the flag to a layer.
-    pub take: fn(&mut Entry, &OsStr) -> Result<(), String>,
+    pub take: fn(&mut Layer, &OsStr) -> Result<(), String>,
     pub(crate) schema: fn() -> serde_json::Value,
 }
 
@@ -49,7 +49,7 @@ macro_rules! keys {
         /// One layer: a table of the policy, or the flags.
         #[derive(Clone, Default, Deserialize)]
         #[serde(default, deny_unknown_fields)]
-        pub struct Entry {
+        pub struct Layer {
             $(#[doc = $help] $(#[serde($option)])? pub $name: $kind,)+
         }
 

@@ -3,7 +3,7 @@
 //! [`Settings`] holds what the user and the operator have said. Discovery, in `bulkhead-profiles`, looks at the machine and
 //! makes [`Proposals`]. [`decide`] turns both into a [`Decision`], in which each grant has its [`Source`].
 //!
-//! Nothing in this crate reads a file, a variable or a clock, and no code outside it can ask whether an entry is trusted.
+//! Nothing in this crate reads a file, a variable or a clock, and no code outside it can ask a [`Trust`] what it is.
 #![forbid(unsafe_code)]
 
 pub mod advice;
@@ -39,15 +39,15 @@ pub use self::binding::Binding;
 pub use self::builtin::{VARIABLES, name_matches};
 pub use self::ceilings::{CEILINGS_PATH, Ceilings, CeilingsFile};
 pub use self::decide::{
-    decide, decide_install, decide_unsandboxed, image_variables, may_copy, may_install_with, may_run_projects_copy,
-    min_release_age_seconds,
+    Inferred, NamedPath, decide, decide_install, decide_unsandboxed, image_variables, may_copy, may_expand,
+    may_install_with, may_run_projects_copy, min_release_age_seconds, variables_for_url,
 };
 pub use self::environment::{ENTRY_PREFIX, Environment};
 pub use self::file::Policy;
 pub use self::grants::{
     CodeGrants, Decision, Grant, Grants, InstallGrants, Limits, NetworkGrants, SecretGrants, SecretSource, Unsandboxed,
 };
-pub use self::keys::Entry;
+pub use self::keys::Layer;
 pub use self::listing::ListedGrant;
 pub use self::names::{Origin, ServerName};
 pub use self::path::{Found, Kind, Link};

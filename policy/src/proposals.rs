@@ -18,7 +18,7 @@ pub struct Proposals {
     pub subject: Subject,
     /// The program and its arguments, as the sandbox would run them.
     pub arguments: Vec<String>,
-    /// What [`crate::Settings::named_paths`] lists.
+    /// What [`crate::Settings::asked_paths`] lists.
     pub paths: Vec<PathProposal>,
     pub code: Code,
     /// What variables such as `SSL_CERT_FILE` name.
@@ -27,6 +27,8 @@ pub struct Proposals {
     pub secret_files: BTreeMap<String, Found>,
     /// The catalog's entry, and then the profiles. Of two, the first wins.
     pub presets: Vec<PresetProposal>,
+    /// The further system calls that its profile allows.
+    pub syscalls: Vec<Sourced<String>>,
     /// The variables that say where packages come from. They are for fetching, and may hold a registry's credentials.
     pub registry_variables: Vec<String>,
     pub image: Option<ImageRun>,
@@ -251,6 +253,7 @@ impl Proposals {
             certificates: Vec::new(),
             secret_files: BTreeMap::new(),
             presets: Vec::new(),
+            syscalls: Vec::new(),
             registry_variables: Vec::new(),
             image: None,
             install: None,

@@ -8,7 +8,7 @@ use crate::advice::Advice;
 use crate::ceilings::Ceilings;
 use crate::environment::Environment;
 use crate::file::Policy;
-use crate::keys::Entry;
+use crate::keys::Layer;
 use crate::names::ServerName;
 use crate::proposals::Access;
 use crate::source::{Source, Sourced};
@@ -20,7 +20,7 @@ pub struct Settings {
     /// `None` until discovery has found the default name.
     name: Option<ServerName>,
     pub(crate) policy: Rc<Policy>,
-    flags: Entry,
+    flags: Layer,
     pub(crate) trust: Trust,
     pub(crate) ceilings: Ceilings,
     environment: Rc<Environment>,
@@ -37,7 +37,7 @@ pub struct BoundTable {
 }
 
 impl Settings {
-    pub fn new(policy: Policy, flags: Entry, trust: Trust, ceilings: Ceilings, environment: Environment) -> Self {
+    pub fn new(policy: Policy, flags: Layer, trust: Trust, ceilings: Ceilings, environment: Environment) -> Self {
         let (policy, environment) = (Rc::new(policy), Rc::new(environment));
         Self { policy, flags, trust, ceilings, environment, ..Self::default() }.with_variables()
     }
@@ -72,7 +72,7 @@ impl Settings {
     }
 
     /// `[defaults]`, the server's table, and the flags.
-    fn layers(&self) -> Vec<Sourced<&Entry>> {
+    fn layers(&self) -> Vec<Sourced<&Layer>> {
         let mut layers = vec![Source::Defaults.gives(&self.policy.defaults)];
         if let Some(name) = &self.name
             && let Some(table) = self.policy.servers.get(name)
@@ -84,7 +84,7 @@ impl Settings {
     }
 
     /// The lists of all layers add up.
-    pub(crate) fn list<T: Clone>(&self, key: fn(&Entry) -> &Vec<T>) -> Vec<Sourced<T>> {
+    pub(crate) fn list<T: Clone>(&self, key: fn(&Layer) -> &Vec<T>) -> Vec<Sourced<T>> {
         let mut all = Vec::new();
         for layer in self.layers() {
             all.extend(key(layer.value).iter().map(|item| layer.source.gives(item.clone())));
@@ -93,16 +93,16 @@ impl Settings {
     }
 
     /// Of any other value, the last layer's counts.
-    pub(crate) fn last<'a, T>(&'a self, key: impl Fn(&'a Entry) -> Option<T>) -> Option<T> {
+    pub(crate) fn last<'a, T>(&'a self, key: impl Fn(&'a Layer) -> Option<T>) -> Option<T> {
         self.layers().iter().rev().find_map(|layer| key(layer.value))
     }
 
-    pub(crate) fn other_tables(&self) -> impl Iterator<Item = (&ServerName, &Entry)> {
+    pub(crate) fn other_tables(&self) -> impl Iterator<Item = (&ServerName, &Layer)> {
         self.policy.servers.iter().filter(|(name, _)| Some(*name) != self.name.as_ref())
     }
 
-    /// The paths for discovery to resolve, as they are typed.
-    pub fn named_paths(&self) -> Vec<(Access, Sourced<PathBuf>)> {
+    /// What `read`, `write` and `hide` name, as it is typed, for discovery to resolve.
+    pub fn asked_paths(&self) -> Vec<(Access, Sourced<PathBuf>)> {
         let mut paths = Vec::new();
         paths.extend(self.list(|layer| &layer.read).into_iter().map(|path| (Access::Read, path)));
         paths.extend(self.list(|layer| &layer.write).into_iter().map(|path| (Access::Write, path)));
@@ -134,7 +134,7 @@ impl Settings {
 
     /// The tables whose restrictions this server may inherit. Discovery has to find out what they are bound to.
     pub fn tables_with_restrictions(&self) -> impl Iterator<Item = &ServerName> {
-        let restricts = |table: &Entry| {
+        let restricts = |table: &Layer| {
             !(table.deny.is_empty() && table.only.is_empty() && table.hide.is_empty())
                 || table.min_release_age.is_some()
                 || table.catalog == Some(false)

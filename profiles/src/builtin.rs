@@ -30,7 +30,6 @@ pub static LEARNING: LazyLock<Learning> = LazyLock::new(|| parse(data!("learning
 pub struct Git {
     pub settings: Vec<String>,
     pub list_names: Vec<String>,
-    pub variables: Vec<String>,
 }
 
 #[derive(Deserialize)]

@@ -1,12 +1,13 @@
 //! Released names that have since been replaced.
 
 use anyhow::Result;
+pub use bulkhead_policy::Layer as Entry;
 
 use crate::dirs::Dirs;
 use crate::install::InstallRequest;
 use crate::plan::{InjectedSecrets, Plan};
 // An alias could not stand for an enum in `use Lack::*`.
-pub use crate::proposal::MissingPermission as Lack;
+pub use crate::learning::MissingPermission as Lack;
 use crate::request::Request;
 
 #[deprecated = "use `InstallRequest`"]

@@ -1,10 +1,10 @@
-//! What the policy lets an entry have whose author is not trusted.
+//! Loads what `agent` and `wrap -` need in order to ask the policy about an entry that is not trusted.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use bulkhead_policy::{Policy, ServerName, VARIABLES};
+use bulkhead_policy::{Policy, ServerName, may_expand, variables_for_url};
 
 use crate::dirs::Dirs;
 use crate::{catalog, policy};
@@ -33,26 +33,15 @@ impl EntryRules {
         self.policy.entries.expand_any_variable
     }
 
-    /// By the looks of the command. Which server it really is shows only at the launch, so `run --uses` has the last word.
+    /// See [`may_expand`].
     pub fn may_give(&self, name: &ServerName, variable: &str, command: &[String]) -> bool {
-        let mut layers = [&self.policy.defaults].into_iter().chain(self.policy.servers.get(name));
-        self.expands_any_variable()
-            || VARIABLES.is_no_secret(variable)
-            || layers.any(|layer| {
-                layer.env.iter().chain(layer.secret.iter().map(|it| &it.variable)).any(|it| it.to_string() == variable)
-            })
-            || self
-                .packages_by_variable
-                .get(variable)
-                .into_iter()
-                .flatten()
-                .any(|it| command.iter().any(|word| word.contains(it)))
+        let packages = self.packages_by_variable.get(variable).map_or(&[][..], Vec::as_slice);
+        may_expand(variable, name, command, packages, &self.policy)
     }
 
     /// The variables that may be sent to `url`.
     pub fn bound_to(&self, url: &str) -> Vec<String> {
-        let own = self.policy.origins.iter().filter(|(origin, _)| origin.is_of(url));
-        own.flat_map(|(_, entry)| &entry.env).map(ToString::to_string).collect()
+        variables_for_url(url, &self.policy)
     }
 
     /// Those that may be sent anywhere at all.

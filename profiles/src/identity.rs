@@ -60,7 +60,7 @@ impl Identity {
 }
 
 fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
-    let granted = settings.named_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
+    let granted = settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
     granted
         .filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok())
         .any(|path| caller.cwd.starts_with(path))

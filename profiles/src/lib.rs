@@ -24,30 +24,31 @@ mod guards;
 mod identity;
 mod install;
 mod layout;
+mod learning;
 mod paths;
 mod plan;
 mod planning;
 mod private_home;
 mod profile;
-mod proposal;
 mod request;
-mod write_grant;
+mod write_advice;
 
 pub use bulkhead_policy::protected::{is_protected, is_secret, matches_protected};
 pub use bulkhead_policy::{ENTRY_PREFIX, SecretSource, Untrusted, advice, name_matches};
 pub use bulkhead_store::digest;
 
-pub use self::deprecated::*;
+#[expect(deprecated)]
+pub use self::deprecated::{Borrowing, Errand, Lack, errand};
 pub use self::dirs::Dirs;
 pub use self::entry_rules::EntryRules;
 pub use self::guards::{Guards, Survey, Surveyor};
 pub use self::identity::Identity;
 pub use self::install::{InstallRequest, Terms};
 pub use self::layout::{Exposure, Watch};
+pub use self::learning::{Circumstances, MissingPermission, Proposal};
 pub use self::plan::{Confinement, InjectedSecrets, Network, Package, Plan, Sandbox, TRUST_FILES};
 pub use self::planning::{InstalledByHand, install_request, never_granted, plan, plan_step, preview};
 pub use self::private_home::{PrivateHome, Redirect};
 pub use self::profile::check_engine_command;
-pub use self::proposal::{Circumstances, MissingPermission, Proposal};
 pub use self::request::Request;
-pub use self::write_grant::is_database;
+pub use self::write_advice::is_database;

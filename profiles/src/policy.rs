@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_policy::advice::word;
-pub use bulkhead_policy::{Age, Binding, Cpus, Disk, Entry, Limits, Memory, Port, ServerName, Tasks, VariableName};
+pub use bulkhead_policy::{Age, Binding, Cpus, Disk, Layer, Limits, Memory, Port, ServerName, Tasks, VariableName};
 use bulkhead_policy::{CEILINGS_PATH, Ceilings, CeilingsFile, Environment, Policy, Refusal, RefusalCode};
 use bulkhead_settings::secrets::FOLDER;
 use tracing::debug;
 
+pub use crate::deprecated::Entry;
 use crate::dirs::Dirs;
 use crate::paths::names_in;
 

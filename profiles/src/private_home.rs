@@ -8,7 +8,7 @@ use bulkhead_policy::protected::is_protected;
 use serde::Serialize;
 
 use crate::builtin::SYSTEM;
-use crate::write_grant::{WriteGrant, is_journal};
+use crate::write_advice::{WriteGrant, is_journal};
 
 /// Folders in HOME that hold a folder for each program.
 pub(crate) const PROGRAM_FOLDERS: [&str; 3] = [".config", ".local/share", ".local/state"];

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use bulkhead_policy::{Entry, ServerName, Untrusted};
+use bulkhead_policy::{Layer, ServerName, Untrusted};
 
 #[derive(Default)]
 pub struct Request {
     pub name: Option<ServerName>,
     pub policy: Option<PathBuf>,
-    pub flags: Entry,
+    pub flags: Layer,
     /// Set if the command is that of an entry whose author is not trusted.
     pub untrusted: Option<Untrusted>,
     /// Whether the entry serves every project.

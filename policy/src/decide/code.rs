@@ -51,13 +51,11 @@ pub fn grant(
 ) -> Result<CodeGrants, Refusal> {
     check_projects_copy(settings, proposals)?;
     let (places, mut code) = (&proposals.places, CodeGrants::default());
-    let may_be_foreign = is_one_script_alone(settings, proposals, variables);
+    let is_alone = is_one_script_alone(settings, proposals, variables);
     for part in &proposals.code.parts {
         let path = &part.found.path;
         let is_optional = matches!(part.role, CodeRole::Dependencies | CodeRole::LinkedPackage | CodeRole::Libraries);
-        // A venv's `python` is a link in a project, and leads anywhere. That is safe where it ends at an interpreter.
-        // Discovery has checked that a linked package lies in its own workspace.
-        if !matches!(part.role, CodeRole::Runtime | CodeRole::LinkedPackage)
+        if must_not_lie_behind_a_servers_link(part.role)
             && let Err(refusal) = links::check_code(&part.found, grants, places)
         {
             if !is_optional {
@@ -70,7 +68,7 @@ pub fn grant(
             check_not_never(&part.found, places)?;
         }
         check_is_code(part, settings, proposals, grants)?;
-        if !may_be_foreign && is_foreign(part, settings, proposals, grants) {
+        if !is_alone && is_foreign(part, settings, proposals, grants) {
             if !is_optional {
                 return Err(foreign_refusal(part, settings));
             }
@@ -83,6 +81,12 @@ pub fn grant(
         }
     }
     Ok(code)
+}
+
+/// A venv's `python` is a link in a project, and may lead anywhere: at its end is an interpreter, which holds nobody's
+/// data. A linked package is only proposed if it lies in the workspace that links to it.
+fn must_not_lie_behind_a_servers_link(role: CodeRole) -> bool {
+    !matches!(role, CodeRole::Runtime | CodeRole::LinkedPackage)
 }
 
 fn file_name(path: &Path) -> String {
@@ -115,7 +119,11 @@ fn check_is_code(part: &CodePart, settings: &Settings, proposals: &Proposals, gr
     Err(Refusal::new(RefusalCode::ForeignCode, message, "give the script a name such as server.js"))
 }
 
-/// A table is the user's word for its command, since it is bound to that. It says nothing about the project's links.
+/// Whether someone whom the user does not trust has chosen this part.
+///
+/// A table in the policy is bound to one command, so the user has approved what that command names. A link is the
+/// project's choice even then. The user has not seen the project if the entry is untrusted, or if it serves every project
+/// and finds its code from the working folder.
 fn is_a_strangers_choice(part: &CodePart, settings: &Settings, proposals: &Proposals) -> bool {
     let trust = &settings.trust;
     match part.source {
@@ -129,25 +137,40 @@ fn is_a_strangers_choice(part: &CodePart, settings: &Settings, proposals: &Propo
 /// holds nobody's data.
 fn is_foreign(part: &CodePart, settings: &Settings, proposals: &Proposals, grants: &[Grant]) -> bool {
     let (places, path) = (&proposals.places, &part.found.path);
+    // Node also searches the folders above the project, and it is the user who has put the project there.
+    let is_above_project = part.role == CodeRole::Dependencies
+        && part.found.links.is_empty()
+        && path.parent().zip(places.project.as_ref()).is_some_and(|(folder, project)| project.starts_with(folder));
     !matches!(part.role, CodeRole::Runtime | CodeRole::Program | CodeRole::Bulkhead)
+        && !is_above_project
         && is_a_strangers_choice(part, settings, proposals)
         && !places.is_in_project(path)
         && !places.is_in_system(path)
         && !grants.iter().any(|grant| grant.found.holds(path))
 }
 
-/// Then nothing of the stranger's runs beside the foreign code, and could read it.
+/// Whether the command runs one program from outside the project, and nothing else. Such a program may read its own code,
+/// since no code of the stranger's runs beside it and could pass that on.
 fn is_one_script_alone(settings: &Settings, proposals: &Proposals, variables: &Variables) -> bool {
     let code = &proposals.code;
-    let is_named_script =
-        |part: &&CodePart| matches!(part.role, CodeRole::Script { .. }) && part.source != Source::Caller;
-    let scripts: Vec<&Path> = code.parts.iter().filter(is_named_script).map(|part| part.found.path.as_path()).collect();
-    let belongs_to_all = |script: &&Path| code.roots.iter().all(|root| script.starts_with(root));
-    // A venv with no script runs whatever it is told to.
-    (code.roots.is_empty() || !scripts.is_empty())
-        && scripts.iter().all(|script| belongs_to_all(script) && !proposals.places.is_in_project(script))
-        && !code.takes_code
-        && presets::variable_that_loads_code(settings, variables).is_none()
+    if code.takes_code || presets::variable_that_loads_code(settings, variables).is_some() {
+        return false;
+    }
+    let mut has_script = false;
+    for part in code.parts.iter().filter(|part| matches!(part.role, CodeRole::Script { .. })) {
+        // A program on the caller's PATH is the user's own choice.
+        if part.source == Source::Caller {
+            continue;
+        }
+        let is_strangers = proposals.places.is_in_project(&part.found.path);
+        let is_beside_another_project = code.roots.iter().any(|root| !part.found.path.starts_with(root));
+        if is_strangers || is_beside_another_project {
+            return false;
+        }
+        has_script = true;
+    }
+    // A venv's Python with no script runs whatever it is told to.
+    has_script || code.roots.is_empty()
 }
 
 fn foreign_refusal(part: &CodePart, settings: &Settings) -> Refusal {

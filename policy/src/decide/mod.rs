@@ -1,7 +1,10 @@
 //! The one place where a proposal becomes a grant. Each file here decides one kind of grant.
+//!
+//! The functions that are exported beside [`decide`] answer what discovery, `wrap` and `agent` have to know earlier.
 
 mod certificates;
 mod code;
+mod inference;
 mod install;
 mod limits;
 mod links;
@@ -9,6 +12,7 @@ mod network;
 mod paths;
 mod presets;
 mod real_launcher;
+mod references;
 mod restrictions;
 mod secrets;
 mod variables;
@@ -16,11 +20,14 @@ mod variables;
 use tracing::debug;
 
 pub use self::code::may_run_projects_copy;
+pub use self::inference::{Inferred, NamedPath};
 pub use self::install::may_install_with;
 pub use self::paths::may_copy;
+pub use self::references::{may_expand, variables_for_url};
 use self::restrictions::Restrictions;
 pub use self::restrictions::min_release_age_seconds;
 pub use self::variables::image_variables;
+use crate::builtin::VARIABLES;
 use crate::grants::{Decision, Grants, InstallGrants, Unsandboxed};
 use crate::proposals::Proposals;
 use crate::refusal::Refusal;
@@ -38,9 +45,17 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
     let presets = presets::that_apply(settings, proposals, &asked_variables, &restrictions, &mut warnings);
     let mut variables = variables::grant(settings, proposals, asked_variables, &presets, &mut warnings)?;
     let mut network = network::grant(settings, proposals, &presets, &restrictions, &mut warnings)?;
-    let secrets = secrets::inject(settings, proposals, &presets, &mut variables, &mut network, &mut warnings)?;
+    let secrets = secrets::grant(settings, proposals, &presets, &variables, &network, &mut warnings)?;
+    if let Some(secrets) = &secrets {
+        // The server gets placeholders in their place.
+        variables.retain(|name, _| !secrets.values.contains_key(name));
+        network::allow_hosts_of(secrets, &mut network);
+    }
     let secrets = restrictions.narrow_requests(secrets, &mut network, &mut warnings)?;
-    network::check(settings, proposals, &mut network)?;
+    if proposals.image.as_ref().is_some_and(|run| run.has_no_network) {
+        network.allow.clear();
+    }
+    network::check_ceilings(settings, &network)?;
 
     let hidden = paths::hidden(proposals, &restrictions, secrets.as_ref());
     let paths = paths::grant(settings, proposals, &presets, &hidden, &mut warnings)?;
@@ -53,11 +68,14 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
     }
     let grants = Grants {
         limits: limits::grant(settings, proposals, &presets)?,
-        usual_variables: variables::usual(settings, proposals),
+        usual_variables: variables::usual(VARIABLES.usual.iter().chain(&VARIABLES.certificates), settings, proposals),
+        git_variables: variables::usual(VARIABLES.git.iter(), settings, proposals),
+        has_shared_folder: variables::name_shared_folder(&variables),
         variables: variables::finish(variables, &mut warnings),
-        syscalls: settings.list(|layer| &layer.syscalls),
+        syscalls: [proposals.syscalls.clone(), settings.list(|layer| &layer.syscalls)].concat(),
         has_writable_code: settings.has_writable_code(),
         uses_catalog: presets.iter().any(|preset| presets::package_of(preset).is_some()),
+        may_suggest_private_files: settings.trust.is_trusted(),
         advice: settings.advice(),
         paths,
         hidden,

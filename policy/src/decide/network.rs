@@ -4,7 +4,7 @@ use bulkhead_egress::Rule;
 use tracing::debug;
 
 use super::restrictions::Restrictions;
-use crate::grants::NetworkGrants;
+use crate::grants::{NetworkGrants, SecretGrants};
 use crate::proposals::{PresetProposal, Proposals};
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
@@ -70,11 +70,15 @@ fn unasked_rules(settings: &Settings, proposals: &Proposals, presets: &[&PresetP
     rules
 }
 
-/// Comes last, since a secret allows its host too.
-pub fn check(settings: &Settings, proposals: &Proposals, network: &mut NetworkGrants) -> Result<(), Refusal> {
-    if proposals.image.as_ref().is_some_and(|run| run.has_no_network) {
-        network.allow.clear();
+pub fn allow_hosts_of(secrets: &SecretGrants, network: &mut NetworkGrants) {
+    for Sourced { value: (_, host), source } in &secrets.bindings {
+        if !network.has_rule(host) {
+            network.allow.push(source.gives(host.clone()));
+        }
     }
+}
+
+pub fn check_ceilings(settings: &Settings, network: &NetworkGrants) -> Result<(), Refusal> {
     for rule in &network.allow {
         settings.ceilings.check_rule(&rule.value)?;
     }

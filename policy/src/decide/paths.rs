@@ -4,12 +4,13 @@ use std::path::Path;
 
 use tracing::debug;
 
+use super::inference::{Inferred, NamedPath};
 use super::links;
 use super::restrictions::Restrictions;
 use crate::grants::{Decision, Grant, SecretGrants};
 use crate::path::{Found, Kind};
 use crate::proposals::{Access, PathProposal, Places, PresetProposal, Proposals};
-use crate::protected::{Inferred, NamedPath, is_protected, is_secret};
+use crate::protected::{is_protected, is_secret};
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
 use crate::source::{Source, Sourced};
@@ -53,21 +54,21 @@ pub fn grant(
     if let Some(launcher) = &proposals.real_launcher {
         for file in &launcher.named_files {
             if paths.believes_entry(file) {
-                paths.offer(file, false);
+                paths.add_unasked(file, false);
             }
         }
         for file in &launcher.users_files {
             paths.add_asked(file)?;
         }
     }
-    // Those to write come first, since what is offered first stands.
+    // Those to write come first, since what is added first stands.
     for preset in presets {
         for access in [Access::Write, Access::Read] {
             for listed in preset.paths.iter().filter(|it| it.access == access) {
-                paths.offer(listed, access == Access::Write);
+                paths.add_unasked(listed, access == Access::Write);
             }
             for (named, is_bare) in preset.named_paths.iter().filter(|(it, _)| it.access == access) {
-                paths.infer(named, *is_bare);
+                paths.add_inferred(named, *is_bare);
             }
         }
     }
@@ -160,7 +161,7 @@ impl Paths<'_> {
     }
 
     /// For a path that the entry names where the catalog says to look.
-    fn infer(&mut self, proposal: &PathProposal, is_bare: bool) {
+    fn add_inferred(&mut self, proposal: &PathProposal, is_bare: bool) {
         if !self.believes_entry(proposal) {
             return;
         }
@@ -178,7 +179,7 @@ impl Paths<'_> {
                 self.warnings.push(format!("{} {why}, so it is not granted unasked", proposal.typed.display()));
             }
             Inferred::Read if proposal.access == Access::Write => {
-                if self.offer(proposal, false) {
+                if self.add_unasked(proposal, false) {
                     self.warnings.push(format!(
                         "{} holds programs or the system's files, so the server may only read it\n  to let it write there, {}",
                         path.display(),
@@ -187,13 +188,13 @@ impl Paths<'_> {
                 }
             }
             Inferred::Read | Inferred::Write => {
-                self.offer(proposal, proposal.access == Access::Write);
+                self.add_unasked(proposal, proposal.access == Access::Write);
             }
         }
     }
 
     /// Grants what nobody has asked for, as far as there is room for it. Returns whether it did.
-    fn offer(&mut self, proposal: &PathProposal, writable: bool) -> bool {
+    fn add_unasked(&mut self, proposal: &PathProposal, writable: bool) -> bool {
         let (found, shown) = (&proposal.found, proposal.found.path.display());
         let decided = self.grants.iter().map(|grant| &grant.found).chain(self.hidden.iter().map(|it| &it.value));
         if decided.into_iter().any(|other| other.holds(&found.path)) {

@@ -6,7 +6,7 @@ use bulkhead_egress::injection::Only;
 use tracing::debug;
 
 use crate::grants::{NetworkGrants, SecretGrants};
-use crate::keys::Entry;
+use crate::keys::Layer;
 use crate::names::ServerName;
 use crate::proposals::Subject;
 use crate::refusal::{Refusal, RefusalCode};
@@ -16,7 +16,7 @@ use crate::source::{Source, Sourced};
 pub struct Restrictions<'a> {
     settings: &'a Settings,
     /// The other tables that are for the same code.
-    inherited: Vec<(&'a ServerName, &'a Entry)>,
+    inherited: Vec<(&'a ServerName, &'a Layer)>,
 }
 
 /// Discovery needs this early, since the age is a part of a pin's name.

@@ -15,64 +15,85 @@ use crate::settings::Settings;
 use crate::source::Sourced;
 use crate::variables::{Variable, Variables};
 
-/// Takes the injected variables out of `variables`, and allows their hosts.
-pub fn inject(
+/// `None` if there are none. The supervisor makes the placeholders at the launch.
+pub fn grant(
     settings: &Settings,
     proposals: &Proposals,
     presets: &[&PresetProposal],
-    variables: &mut Variables,
-    network: &mut NetworkGrants,
+    variables: &Variables,
+    network: &NetworkGrants,
     warnings: &mut Vec<String>,
 ) -> Result<Option<SecretGrants>, Refusal> {
     let bindings = bindings(settings, presets, variables, network);
-    let injected: BTreeSet<String> = bindings.iter().map(|binding| binding.value.0.clone()).collect();
     check_only(settings, &bindings)?;
-
-    let has_copy = |name: &str| has_copy(name, &injected, settings, proposals, variables);
-    let of_presets: BTreeSet<String> =
-        presets.iter().flat_map(|it| &it.preset.secret).map(|binding| binding.variable.to_string()).collect();
-    for name in of_presets.difference(&injected) {
-        if holds_secrets(settings) {
-            break;
-        }
-        // Or an entry could spoil the variable, and so have the caller's token handed over in another.
-        if !settings.trust.is_trusted() && has_copy(name) {
-            return Err(copy_refusal(name));
-        }
-        if variables.gives(name) {
-            warnings.push(format!(
-                "the server holds {name}, which cannot be injected: it is set in the open, or too short, or its host is not allowed"
-            ));
-        }
+    let injected: BTreeSet<String> = bindings.iter().map(|binding| binding.value.0.clone()).collect();
+    let secrets = Secrets { settings, proposals, variables, injected: &injected };
+    if !holds_secrets(settings) {
+        secrets.check_those_not_injected(presets, warnings)?;
     }
     if bindings.is_empty() {
         return Ok(None);
     }
-
     let mut values = BTreeMap::new();
     for name in &injected {
-        if matches!(variables.get(name), Some(Variable::Set(_) | Variable::Inline(_) | Variable::InFile(_))) {
-            let message = format!("{name} is a secret, and `set` is for values that are not");
-            return Err(Refusal::new(RefusalCode::Secret, message, "give it in the caller's variable"));
-        }
-        if has_copy(name) {
-            if settings.secret_names().contains(name) || !settings.trust.is_trusted() {
-                return Err(copy_refusal(name));
-            }
-            warnings.push(copy_refusal(name).to_string());
-        }
+        secrets.check_server_lacks_value(name, warnings)?;
         values.insert(name.clone(), place_of_value(name, settings, proposals, variables));
-    }
-    variables.retain(|name, _| !injected.contains(name));
-    for Sourced { value: (_, host), source } in &bindings {
-        if !network.has_rule(host) {
-            network.allow.push(source.gives(host.clone()));
-        }
     }
     let mut places: Vec<_> = settings.list(|layer| &layer.secret_in).into_iter().map(|place| place.value).collect();
     places.extend(presets.iter().flat_map(|it| it.preset.secret_in.clone()));
     let (only, certificates) = (settings.list(|layer| &layer.only), certificates::for_gate(settings, proposals)?);
     Ok(Some(SecretGrants { bindings, values, places, only, certificates }))
+}
+
+struct Secrets<'a> {
+    settings: &'a Settings,
+    proposals: &'a Proposals,
+    variables: &'a Variables,
+    injected: &'a BTreeSet<String>,
+}
+
+impl Secrets<'_> {
+    /// For the variables that a preset would have injected, and that cannot be.
+    fn check_those_not_injected(&self, presets: &[&PresetProposal], warnings: &mut Vec<String>) -> Result<(), Refusal> {
+        let bindings = presets.iter().flat_map(|it| &it.preset.secret);
+        let wanted: BTreeSet<String> = bindings.map(|binding| binding.variable.to_string()).collect();
+        for name in wanted.difference(self.injected) {
+            // An entry could set `TOKEN=x`, which is too short to inject, and take the real one as `OTHER=${TOKEN}`.
+            if !self.settings.trust.is_trusted() && self.has_copy(name) {
+                return Err(copy_refusal(name));
+            }
+            if self.variables.gives(name) {
+                warnings.push(format!(
+                    "the server holds {name}, which cannot be injected: it is set in the open, or too short, or its host is not allowed"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_server_lacks_value(&self, name: &String, warnings: &mut Vec<String>) -> Result<(), Refusal> {
+        if matches!(self.variables.get(name), Some(Variable::Set(_) | Variable::Inline(_) | Variable::InFile(_))) {
+            let message = format!("{name} is a secret, and `set` is for values that are not");
+            return Err(Refusal::new(RefusalCode::Secret, message, "give it in the caller's variable"));
+        }
+        if self.has_copy(name) {
+            if self.settings.secret_names().contains(name) || !self.settings.trust.is_trusted() {
+                return Err(copy_refusal(name));
+            }
+            warnings.push(copy_refusal(name).to_string());
+        }
+        Ok(())
+    }
+
+    /// Whether an argument or another variable has its value. An entry can say `OTHER=${KEY}`, and a client expands that.
+    fn has_copy(&self, name: &str) -> bool {
+        let others = self.variables.iter().filter(|(other, _)| !self.injected.contains(*other));
+        let mut texts: Vec<&str> = others.filter_map(|(other, _)| self.variables.text(other)).collect();
+        texts.extend(self.proposals.arguments.iter().map(String::as_str));
+        let values = [self.settings.environment().get(name), self.variables.value(name)];
+        let mut values = values.into_iter().flatten().filter_map(|value| value.to_str()).map(str::trim);
+        values.any(|value| Secret::can_be(value) && texts.iter().any(|text| text.contains(value)))
+    }
 }
 
 fn holds_secrets(settings: &Settings) -> bool {
@@ -145,22 +166,6 @@ fn place_of_value(name: &str, settings: &Settings, proposals: &Proposals, variab
         }
         _ => SecretSource::Variable(name.into()),
     }
-}
-
-/// An entry can say `OTHER=${KEY}`, and a client would expand that.
-fn has_copy(
-    name: &str,
-    injected: &BTreeSet<String>,
-    settings: &Settings,
-    proposals: &Proposals,
-    variables: &Variables,
-) -> bool {
-    let others = variables.iter().filter(|(other, _)| !injected.contains(*other));
-    let mut texts: Vec<&str> = others.filter_map(|(other, _)| variables.text(other)).collect();
-    texts.extend(proposals.arguments.iter().map(String::as_str));
-    let values = [settings.environment().get(name), variables.value(name)];
-    let mut values = values.into_iter().flatten().filter_map(|value| value.to_str()).map(str::trim);
-    values.any(|value| Secret::can_be(value) && texts.iter().any(|text| text.contains(value)))
 }
 
 fn copy_refusal(name: &str) -> Refusal {

@@ -140,12 +140,16 @@ fn of_preset(proposal: &PresetProposal, settings: &Settings) -> Vec<(String, Var
     all
 }
 
-pub fn usual(settings: &Settings, proposals: &Proposals) -> Vec<String> {
+/// Those of `names` that the caller has. A server in an image gets none of them.
+pub fn usual<'a>(names: impl Iterator<Item = &'a String>, settings: &Settings, proposals: &Proposals) -> Vec<String> {
     if proposals.image.is_some() {
         return Vec::new();
     }
-    let names = VARIABLES.usual.iter().chain(&VARIABLES.certificates);
     names.filter(|name| settings.environment().get(name).is_some()).cloned().collect()
+}
+
+pub fn name_shared_folder(variables: &Variables) -> bool {
+    variables.iter().any(|(_, variable)| matches!(variable, Variable::Template(text) if text.contains("{shared}")))
 }
 
 /// Leaves out those that cannot be passed on, and drops all values.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use crate::proposals::{Access, PathProposal, Places, PresetProposal, Proposals, Subject};
 use crate::{
-    BoundTable, CeilingsFile, Decision, Entry, Environment, Found, Policy, Refusal, Settings, Source, Trust, Untrusted,
+    BoundTable, CeilingsFile, Decision, Environment, Found, Layer, Policy, Refusal, Settings, Source, Trust, Untrusted,
     decide,
 };
 
@@ -80,7 +80,7 @@ impl Case {
     fn settings(&self) -> Settings {
         let variables = self.variables.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         let environment = Environment { variables, ..Environment::default() };
-        let (policy, flags): (Policy, Entry) = (parse(&self.policy), parse(&self.flags));
+        let (policy, flags): (Policy, Layer) = (parse(&self.policy), parse(&self.flags));
         let CeilingsFile { ceilings } = parse(&format!("[ceilings]\n{}", self.ceilings));
         let table = BoundTable { package: Some(PACKAGE.into()), digest: "another".into() };
         let bound = self.bound.iter().map(|name| (name.parse().unwrap(), table.clone())).collect();
@@ -91,7 +91,7 @@ impl Case {
     /// Proposes the paths that the layers name, as discovery would, and decides.
     fn decide(mut self) -> Result<Decision, Refusal> {
         let settings = self.settings();
-        for (access, named) in settings.named_paths() {
+        for (access, named) in settings.asked_paths() {
             self.proposals.paths.push(path(named.value.to_str().unwrap(), access, named.source));
         }
         decide(&settings, &self.proposals)

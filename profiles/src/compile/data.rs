@@ -11,7 +11,7 @@ use crate::layout::files::Files;
 use crate::layout::{Area, View};
 use crate::paths::Found;
 use crate::private_home::{PrivateHome, Redirect};
-use crate::write_grant::{WriteGrant, is_database};
+use crate::write_advice::{WriteGrant, is_database};
 
 /// `None` where no path of the caller's leads into the private home.
 pub fn private_home(facts: &Facts, files: &Files) -> Option<PrivateHome> {

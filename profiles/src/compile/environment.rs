@@ -96,7 +96,8 @@ fn baseline(facts: &Facts, files: &Files) -> BTreeMap<String, Variable> {
         // A git that was built for /usr/local would look elsewhere.
         stated.push(("GIT_CONFIG_SYSTEM", SYSTEM_CONFIG.into()));
     }
-    let inherited = facts.decision.usual_variables.iter().chain(&facts.git_variables);
+    let for_git = if facts.git.is_some() { facts.decision.git_variables.as_slice() } else { &[] };
+    let inherited = facts.decision.usual_variables.iter().chain(for_git);
     let stated = stated.into_iter().map(|(name, value)| (name.to_owned(), Variable::Set(value)));
     stated.chain(inherited.map(|name| (name.clone(), Variable::Passed))).collect()
 }

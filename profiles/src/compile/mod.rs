@@ -25,6 +25,7 @@ use crate::layout::files::{self, Files};
 use crate::layout::{self, Area, Exposure, View};
 use crate::plan::{InjectedSecrets, Network, Sandbox};
 use crate::private_home::Redirect;
+use crate::profile::SyscallChanges;
 
 /// `root` is an empty directory, over which the runtime builds the sandbox's own.
 pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
@@ -89,8 +90,8 @@ fn spec_with_extension(
     root: &Path,
 ) -> Result<Spec> {
     let (decision, view) = (&facts.decision, &files.view);
-    let mut syscalls = facts.profile.syscalls.clone();
-    syscalls.allow.extend(decision.syscalls.iter().map(|name| name.value.clone()));
+    let allow = decision.syscalls.iter().map(|name| name.value.clone()).collect();
+    let syscalls = SyscallChanges { allow, deny: facts.profile.syscalls.deny.clone() };
     syscalls.check()?;
     let mut spec = spec::spec(facts, view, &environment.stated, seccomp::profile(&syscalls)?, decision.limits, root)?;
     let folders: Vec<&Path> = environment.folders.iter().chain([facts.start_in()]).map(PathBuf::as_path).collect();

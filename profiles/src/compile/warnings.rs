@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::facts::Facts;
 use crate::layout::View;
 use crate::paths::Kind;
-use crate::write_grant::{WriteGrant, is_database};
+use crate::write_advice::{WriteGrant, is_database};
 
 pub fn about_files(facts: &Facts, view: &View) -> Vec<String> {
     let mut warnings = Vec::new();

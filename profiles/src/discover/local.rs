@@ -50,7 +50,7 @@ impl LauncherCommand<'_> {
             return None;
         }
         let program = start.pop()?;
-        let mut granted = self.settings.named_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
+        let mut granted = self.settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
         let shows_it = |path: &Path| self.caller.locate(path).canonicalize().is_ok_and(|it| program.starts_with(it));
         if granted.any(|(_, path)| shows_it(&path.value)) { None } else { Some(program) }
     }

@@ -36,8 +36,8 @@ impl<'a> Proposer<'a> {
     }
 
     /// What `read`, `write` and `hide` name. It must exist, unless it is another table's.
-    pub fn add_named_paths(&mut self) -> Result<()> {
-        for (access, path) in self.settings.named_paths() {
+    pub fn add_asked_paths(&mut self) -> Result<()> {
+        for (access, path) in self.settings.asked_paths() {
             if matches!(path.source, Source::OtherTable(_)) {
                 self.proposals.paths.extend(propose_if_present(&path.value, access, &path.source, self.caller));
             } else {
@@ -50,7 +50,7 @@ impl<'a> Proposer<'a> {
 
     /// For an install alone, which needs none of the server's grants.
     pub fn add_hidden_paths(&mut self) {
-        for (access, path) in self.settings.named_paths().into_iter().filter(|(access, _)| *access == Access::Hide) {
+        for (access, path) in self.settings.asked_paths().into_iter().filter(|(access, _)| *access == Access::Hide) {
             self.proposals.paths.extend(propose_if_present(&path.value, access, &path.source, self.caller));
         }
     }
@@ -64,6 +64,11 @@ impl<'a> Proposer<'a> {
         let typed = self.caller.locate(&path);
         let found = existing(&typed).with_context(|| format!("cannot {verb} {}", path.display()))?;
         Ok(PathProposal { typed, found, access, source })
+    }
+
+    pub fn add_syscalls(&mut self, profile: &Profile) {
+        let source = Source::Profile(profile.name.clone());
+        self.proposals.syscalls.extend(profile.syscalls.allow.iter().map(|name| source.gives(name.clone())));
     }
 
     pub fn add_code(&mut self, invocation: &Invocation) -> Result<()> {

@@ -42,7 +42,7 @@ pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<Found> {
     for text in args.chain(values) {
         let Some(found) = path_in(text, facts).and_then(|path| resolve(&path).ok()) else { continue };
         let is_refused = facts.never.iter().chain(&facts.hidden).any(|it| found.path.starts_with(&it.path))
-            || !facts.advice.may_suggest_private_files() && is_protected(&found.path, &facts.caller.home.path);
+            || !facts.decision.may_suggest_private_files && is_protected(&found.path, &facts.caller.home.path);
         if !is_refused && !facts.caller.is_too_wide(&found.path) && named.iter().all(|it| it.path != found.path) {
             named.push(found);
         }

@@ -16,7 +16,7 @@ use bulkhead_policy::proposals::Places;
 use bulkhead_policy::{Decision, Environment, Grant, may_copy};
 
 pub use self::protections::{MAX_NESTED_GIT_DIRS, Protections, Role};
-use crate::builtin::{GIT, SYSTEM};
+use crate::builtin::SYSTEM;
 use crate::discover::image::Image;
 use crate::discover::{Caller, Invocation, places};
 use crate::git::settings::UserSettings;
@@ -48,8 +48,6 @@ pub struct Facts {
     pub protections: Protections,
     /// For a server that may come to run git on the user's files.
     pub git: Option<UserSettings>,
-    /// Those of the variables that say who commits which the caller has, if there is `git`.
-    pub git_variables: Vec<String>,
     /// Further files for the sandbox's `/etc`, by their paths.
     pub settings_files: BTreeMap<PathBuf, String>,
     /// Its own `.env`, and what its entry names.
@@ -101,10 +99,6 @@ impl Facts {
         let is_native = profile.engine.is_none();
         let protections = Protections::scan(&decision.paths, &decision.code.packages, caller, None)?;
         let git = if is_native { git_settings(&decision, &protections, &places, caller) } else { None };
-        let mut git_variables = Vec::new();
-        if git.is_some() {
-            git_variables.extend(GIT.variables.iter().filter(|name| environment.get(name).is_some()).cloned());
-        }
         let scratch_folders = if is_native { scratch_folders(&decision, environment, caller) } else { BTreeMap::new() };
         let server_home = resolve(server_home)?.path;
         let nearest_existing = server_home.ancestors().find(|path| path.exists());
@@ -131,7 +125,6 @@ impl Facts {
             profile,
             protections,
             git,
-            git_variables,
             scratch_folders,
             server_home,
         })

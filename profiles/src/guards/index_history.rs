@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bulkhead_policy::advice::word;
 
-use super::stand_ins::{MAX_FILES, copy_of};
+use super::tracked::{MAX_FILES, copy_of};
 use crate::git::{Ignores, Index, Repository, Tracked};
 
 /// What the index had for each covered path at the last survey.

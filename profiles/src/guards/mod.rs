@@ -2,6 +2,7 @@
 
 mod index_history;
 mod stand_ins;
+mod tracked;
 mod worktrees;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -11,8 +11,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bulkhead_policy::advice::word;
@@ -20,15 +18,14 @@ use bulkhead_shim::mount_helper::{Cover, StandIn};
 
 use super::Survey;
 use super::index_history::IndexHistory;
+use super::tracked::{MAX_COPY, MAX_FILES, copy_of};
 use crate::facts::Facts;
 use crate::git::{self, Ignores, Index, Repository, Tracked};
 use crate::layout::View;
 use crate::paths::resolve;
 
-const MAX_COPY: u64 = 4 << 20;
-/// For one masked folder: the bytes that are copied, and the files that are looked at.
+/// For one masked folder: the bytes that are copied.
 const MAX_BYTES: usize = 16 << 20;
-pub const MAX_FILES: usize = 1000;
 /// In a masked folder, it takes the place of all untracked files, whose names are not told.
 const UNTRACKED: &str = "hidden-by-bulkhead";
 const CLOSED: u32 = 0;
@@ -97,17 +94,6 @@ fn repository_around(path: &Path, view: &View) -> Option<Repository> {
 /// By the user's own word, or because no server may see it. No copy of such a file is shown.
 fn is_hidden(path: &Path, facts: &Facts) -> bool {
     facts.hidden.iter().chain(&facts.never).any(|found| found.path.starts_with(path) || path.starts_with(&found.path))
-}
-
-/// What is at the tracked file's path, if it is what the index has.
-pub fn copy_of(repository: &Repository, tracked: &Tracked) -> Option<StandIn> {
-    let path = repository.work_tree.join(&tracked.path);
-    if let Ok(target) = path.read_link() {
-        return tracked.has_content(target.as_os_str().as_bytes()).then_some(StandIn::Link(target.into()));
-    }
-    let content = git::read_file(&path, MAX_COPY).ok().filter(|content| tracked.has_content(content))?;
-    let is_executable = path.metadata().is_ok_and(|it| it.mode() & 0o100 != 0);
-    Some(StandIn::File { content, mode: if is_executable { 0o755 } else { 0o644 } })
 }
 
 fn unreadable() -> StandIn {

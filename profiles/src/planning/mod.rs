@@ -1,6 +1,7 @@
 //! From a request to a plan, step by step.
 
 mod data;
+mod former_digest;
 mod sandboxed;
 mod server;
 mod step;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bulkhead_policy::proposals::Proposals;
-use bulkhead_policy::{Variable, decide, min_release_age_seconds};
+use bulkhead_policy::{decide, min_release_age_seconds};
 use bulkhead_store::image::PRIVATE;
 use bulkhead_store::{Installed, PACKAGE};
 use tracing::debug;
@@ -110,8 +110,9 @@ impl Server {
     fn propose(&self, invocation: &Invocation, stored: Option<&Stored>) -> Result<Proposer<'_>> {
         let is_image = matches!(self.target, Target::Image(_));
         let mut proposer = Proposer::new(&self.settings, &self.caller, self.subject(), is_image)?;
-        proposer.add_named_paths()?;
+        proposer.add_asked_paths()?;
         proposer.add_target(&self.target, invocation)?;
+        proposer.add_syscalls(&self.profile(invocation));
         match (&self.target, stored.map(|stored| &stored.installed), &mut proposer.proposals.image) {
             (Target::Package(package), Some(None), _) => {
                 proposer.proposals.install = Some(package.sources.hosts.clone())
@@ -146,8 +147,7 @@ impl Server {
         if let Target::Launcher(_, fallback) = &self.target {
             facts.settings_files.extend(fallback.sources.registry.files.clone());
         }
-        let mut variables = facts.decision.variables.values();
-        if variables.any(|it| matches!(&it.value, Variable::Template(text) if text.contains("{shared}"))) {
+        if facts.decision.has_shared_folder {
             facts.share(&dirs.shared_folder(&self.name, digest))?;
         }
         Ok(())

@@ -9,6 +9,7 @@ use bulkhead_policy::{BoundTable, Environment, ServerName, Settings, Trust, Vari
 use bulkhead_store::digest;
 use tracing::debug;
 
+use super::former_digest;
 use crate::dirs::Dirs;
 use crate::discover::docker::engine_command;
 use crate::discover::{Caller, Target};
@@ -43,11 +44,16 @@ impl Server {
             Some(target) if !settings.has_table() && settings.tables_with_restrictions().next().is_none() => target,
             _ => Target::find(&request.command, &settings, &caller)?,
         };
-        let identity = Identity::of(target.decisive(), &settings, &variables(&target, &settings), &caller);
-        let mut server = Self { caller, name, name_record, settings, target, identity, digest_record: None };
-        server.keep_former_digest();
-        debug!("its identity is {}: {}", server.identity.digest, server.identity.summary);
-        Ok(server)
+        let identity_of = |decisive| Identity::of(decisive, &settings, &variables(&target, &settings), &caller);
+        let (mut identity, mut digest_record) = (identity_of(target.decisive()), None);
+        if let Some(former) = &target.decisive().former
+            && let Some(kept) =
+                former_digest::find(&name, &identity, &identity_of(former), &settings.policy().path, dirs)
+        {
+            (identity.digest, digest_record) = (kept.digest, Some(kept.record));
+        }
+        debug!("its identity is {}: {}", identity.digest, identity.summary);
+        Ok(Self { caller, name, name_record, settings, target, identity, digest_record })
     }
 
     pub fn subject(&self) -> Subject {
@@ -56,31 +62,6 @@ impl Server {
 
     pub fn variables(&self) -> Variables {
         variables(&self.target, &self.settings)
-    }
-
-    /// Format version 1 counted the arguments of a package such as `@maker/mcp` towards its identity. A server that has a
-    /// binding or a home by such a digest keeps that digest, whatever its arguments become.
-    fn keep_former_digest(&mut self) {
-        let Some(former) = &self.target.decisive().former else { return };
-        let dirs = &self.caller.dirs;
-        let record = dirs.state.join("names").join(digest([self.name.to_string(), self.identity.digest.clone()]));
-        let former = Identity::of(former, &self.settings, &self.variables(), &self.caller);
-        let bound = Identity::bound_to(&self.name, &self.settings.policy().path, dirs);
-        // Only a variable's value is missing from a summary, apart from the arguments.
-        let without_folder = |summary: &str| summary.split(", in /").next().unwrap_or_default().to_owned();
-        let is_same_code = |bound: &Identity| {
-            bound.digest == former.digest
-                || without_folder(&bound.summary) == without_folder(&former.summary)
-                    && !former.summary.contains(", with ")
-        };
-        let has_home = |identity: &Identity| dirs.server_home(&self.name, &identity.digest).exists();
-        self.identity.digest = match (record.read_link(), bound.filter(is_same_code)) {
-            (Ok(kept), _) => kept.to_string_lossy().into_owned(),
-            (_, Some(bound)) => bound.digest,
-            _ if has_home(&former) && !has_home(&self.identity) => former.digest,
-            _ => return,
-        };
-        self.digest_record = Some(record);
     }
 }
 

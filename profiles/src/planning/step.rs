@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use bulkhead_policy::proposals::{Access, PresetProposal, Subject};
-use bulkhead_policy::{Entry, Memory, Policy, Preset, Settings, Source, Tasks, Trust, Variable, decide};
+use bulkhead_policy::{Layer, Memory, Policy, Preset, Settings, Source, Tasks, Trust, Variable, decide};
 use bulkhead_store::{PACKAGE, Step};
 
 use crate::dirs::Dirs;
@@ -23,7 +23,7 @@ const TASKS: Tasks = Tasks(1024);
 pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> Result<Plan> {
     let settings = settings(step, terms)?;
     let caller = Caller::in_folder("/".into(), dirs, settings.environment())?;
-    let invocation = invocation(step, &caller)?;
+    let (invocation, profile) = (invocation(step, &caller)?, caller.profiles.named("base")?);
 
     let mut proposer = Proposer::new(&settings, &caller, Subject::default(), false)?;
     proposer.add_hidden_paths();
@@ -32,6 +32,7 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
         proposer.proposals.paths.push(proposal);
     }
     proposer.add_code(&invocation)?;
+    proposer.add_syscalls(&profile);
     let variables = &mut proposer.proposals.tool_variables;
     variables.extend(step.set.iter().map(|(name, value)| (name.clone(), Variable::Set(value.clone()))));
     variables.extend(logins.iter().map(|name| (name.clone(), Variable::Passed)));
@@ -39,7 +40,7 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
     proposer.finish()?;
     let decision = decide(&settings, &proposer.proposals)?;
 
-    let code = (invocation, caller.profiles.named("base")?);
+    let code = (invocation, profile);
     let mut facts =
         Facts::gather(decision, proposer.proposals.places, code, &step.cache, settings.environment(), &caller)?;
     facts.placements.push(Placement::new(PACKAGE.as_ref(), &step.package, true)?);
@@ -59,7 +60,7 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
 
 /// What was decided for the whole install takes the place of the policy.
 fn settings(step: &Step, terms: &Terms) -> Result<Settings> {
-    let mut layer = Entry::default();
+    let mut layer = Layer::default();
     if !step.is_question {
         (layer.allow, layer.deny) = (terms.rules.allow.clone(), terms.rules.deny.clone());
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bulkhead_policy::advice::word;
 use bulkhead_policy::proposals::{Install, Subject};
 use bulkhead_policy::{
-    Entry, InstallGrants, ServerName, Settings, Source, Trust, decide_install, min_release_age_seconds,
+    InstallGrants, Layer, ServerName, Settings, Source, Trust, decide_install, min_release_age_seconds,
 };
 use bulkhead_store::image::Reference;
 use bulkhead_store::{
@@ -149,7 +149,7 @@ impl InstallRequest {
         let (name, environment) = (ServerName::resembling(server), policy::environment());
         let caller = Caller::find(dirs, &environment)?;
         let (policy, ceilings) = (policy::load(policy, dirs)?, policy::load_ceilings()?);
-        let unnamed = Settings::new(policy, Entry::default(), Trust::default(), ceilings, environment);
+        let unnamed = Settings::new(policy, Layer::default(), Trust::default(), ceilings, environment);
         let settings = with_table(&unnamed, &name, dirs);
         let tools = RuntimeLocator::new(None, &caller).tools(order.ecosystem, order.python.as_deref(), &caller)?;
         let question = Question {

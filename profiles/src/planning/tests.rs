@@ -3,7 +3,7 @@
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
-use bulkhead_policy::{Entry, Environment, Untrusted};
+use bulkhead_policy::{Environment, Layer, Untrusted};
 use fastrand::Rng;
 use tempfile::TempDir;
 
@@ -92,7 +92,7 @@ impl Home {
 }
 
 fn request(line: &str, flags: &str) -> Request {
-    let flags: Entry = bulkhead_settings::parse(flags, "a test's flags").unwrap();
+    let flags: Layer = bulkhead_settings::parse(flags, "a test's flags").unwrap();
     let command = line.split(' ').map(str::to_owned).collect();
     Request { name: "s".parse().ok(), flags, command, ..Request::default() }
 }

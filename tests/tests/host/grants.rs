@@ -64,7 +64,8 @@ fn a_certificate_variable_shows_no_secret_beside_a_certificate() {
     world.write("settings", &format!("{CERTIFICATE}token = canary\n"));
     let shows = |flags: &str, variable: &str, path: &str| {
         let (own, run) = (format!("{variable}=$HOME/{path}"), format!("bulkhead run --name s {flags}"));
-        let outcome = world.sh(&format!("rm -rf .local; cd p; {own} BULKHEAD_ENTRY_{own} {run} -- sh -c 'test -e ${variable}'"));
+        let outcome =
+            world.sh(&format!("rm -rf .local; cd p; {own} BULKHEAD_ENTRY_{own} {run} -- sh -c 'test -e ${variable}'"));
         assert_eq!(outcome.status == 0, !outcome.stderr.contains("cannot see"), "{outcome:#?}");
         outcome.status == 0
     };

@@ -18,10 +18,7 @@ pub fn add_dependencies(parts: &mut Parts, start: &Path, source: &Source) {
             parts.doubted.push((modules.path, format!("{MODULES} is a link")));
             continue;
         }
-        // It is the user who has put the project below that folder.
-        let is_around_project = caller.is_in_project(start) && !caller.is_in_project(folder);
-        let source =
-            parts.add(&modules, CodeRole::Dependencies, if is_around_project { &Source::Caller } else { source });
+        let source = parts.add(&modules, CodeRole::Dependencies, source);
         searched.push((modules.path, source));
     }
 
@@ -37,8 +34,7 @@ pub fn add_dependencies(parts: &mut Parts, start: &Path, source: &Source) {
         let is_sibling = workspace.is_some_and(|root| is_open_part_of(root, &found.path) && found.path != root)
             && manifest(&found.path).is_some_and(|manifest| manifest.name.as_ref() == Some(&name));
         if is_sibling {
-            let chooser = if *source_of_modules == Source::Caller { source } else { source_of_modules };
-            let source = parts.add(&found, CodeRole::LinkedPackage, chooser);
+            let source = parts.add(&found, CodeRole::LinkedPackage, source_of_modules);
             add_dependencies(parts, &found.path, &source);
         } else {
             parts.doubted.push((found.path, format!("the dependency {name} is a link")));
