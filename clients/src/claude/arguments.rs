@@ -1,6 +1,6 @@
 //! Claude Code's command line, as far as it bears on which servers start.
 
-use super::scopes::json_or_file;
+use super::json::json_or_file;
 
 const CONFIG: &str = "--mcp-config";
 /// Claude Code knows these only as its first argument.

@@ -4,6 +4,7 @@
 //! Claude Code starts no other. That also switches off its own approval of a project's servers, which is redone here.
 
 mod arguments;
+mod json;
 mod scopes;
 mod settings;
 
@@ -57,7 +58,7 @@ pub fn prepare(args: &[String], home: &Path, cwd: &Path, distrust: &Distrust) ->
     let mut launch = Launch::default();
     let scopes = Scopes::read(&arguments, home, cwd, &mut launch)?;
     if Path::new(MANAGED_ENTRIES).exists() {
-        let managed = scopes::read_json(MANAGED_ENTRIES.as_ref())?;
+        let managed = json::read_json(MANAGED_ENTRIES.as_ref())?;
         let exposed = stdio_names(
             managed["mcpServers"].as_object().into_iter().flatten().filter(|(_, it)| distrust::bare(it).is_none()),
         );

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Launch;
 use super::arguments::Arguments;
+use super::json::{json_or_file, read_if_present};
 use super::settings::Settings;
 use crate::file;
 
@@ -17,25 +18,6 @@ pub struct Scopes {
     pub user_level: Vec<String>,
     /// Approved or not.
     pub on_disk: Map<String, Value>,
-}
-
-pub fn read_json(path: &Path) -> Result<Value> {
-    let text = file::read(path)?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .with_context(|| format!("{} is not valid JSON", path.display()))
-}
-
-/// A file that is absent is null.
-pub fn read_if_present(path: &Path) -> Result<Value> {
-    if path.exists() { read_json(path) } else { Ok(Value::Null) }
-}
-
-/// The value of a flag that takes either.
-pub fn json_or_file(flag: &str, value: &str) -> Result<Value> {
-    match value.trim_start().starts_with('{') {
-        true => serde_json::from_str(value).with_context(|| format!("the value of {flag} is not valid JSON")),
-        false => read_json(value.as_ref()),
-    }
 }
 
 fn entries_in(holder: &Value) -> Map<String, Value> {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Launch;
 use super::arguments::Arguments;
-use super::scopes::{json_or_file, read_if_present};
+use super::json::{json_or_file, read_if_present};
 
 const MANAGED: &str = "/etc/claude-code/managed-settings";
 /// A project's `env` reaches Claude Code and all that it starts. These would act before any sandbox does, as would the
