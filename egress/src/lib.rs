@@ -16,10 +16,10 @@ mod traffic;
 pub use self::deprecated::lending;
 pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, Sockets};
 pub use self::proxy::{PROXY_VARIABLES, Proxies};
-pub use self::report::{Cause, Refusal, Report};
+pub use self::report::{Refusal, Report};
 #[cfg(fuzzing)]
 pub use self::rules::fuzz;
-pub use self::rules::{Host, Hostname, Rule, Rules, is_special};
+pub use self::rules::{Cause, Host, Hostname, Rule, Rules, is_special};
 pub use self::traffic::HostTraffic;
 
 /// For a type that a policy spells as a string, by way of `FromStr` and `Display`.

@@ -1,10 +1,9 @@
 //! What the gate tells its owner, and how often.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use crate::{Host, Rule};
+use crate::{Cause, Host, Rule};
 
 const WINDOW: Duration = Duration::from_secs(60);
 const MAX_IN_WINDOW: usize = 20;
@@ -18,30 +17,6 @@ pub struct Refusal {
     /// `None` for a lookup.
     pub port: Option<u16>,
     pub cause: Cause,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Cause {
-    NoRule,
-    Denied(Rule),
-    /// The name is allowed, but leads to a private address, or to the caller's own.
-    PrivateAddress(IpAddr),
-    /// The name is allowed, but leads to an address that no name may lead to.
-    SpecialAddress(IpAddr),
-    /// Only names are allowed at this address, and the server gave none that could be read.
-    NoName,
-    /// The server is at one of the gate's bounds, which this names.
-    TooMany(&'static str),
-    /// A request to a host that has a secret.
-    Request {
-        method: String,
-        path: String,
-        why: &'static str,
-    },
-    /// The server would not speak TLS with the gate, in place of a host that has a secret.
-    NoHandshake(String),
-    /// It is allowed, and failed all the same.
-    Unreachable(String),
 }
 
 impl Refusal {

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod connection;
+mod destination;
 mod dial;
 mod dns;
 mod inspect;

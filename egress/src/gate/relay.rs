@@ -10,8 +10,8 @@ use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::bounds::Slot;
-use super::{State, upstream};
+use super::State;
+use super::bounds::{self, Slot};
 use crate::traffic::{Counter, Counters};
 
 /// Pipes count against a quota that all of the user's processes share, so a stalled server gets to hold only these.
@@ -73,7 +73,7 @@ pub async fn run(state: &State, client: &TcpStream, onward: Onward, counters: &C
     };
     let inbound = async {
         if onward.withholds_errors
-            && let Some(answer) = upstream::replacement_for_error(&onward.stream).await.map_err(drop)?
+            && let Some(answer) = replacement_for_error(&onward.stream).await.map_err(drop)?
         {
             client.async_io(Interest::WRITABLE, || client.try_write(answer.as_bytes())).await.map_err(drop)?;
             return shutdown(client, Shutdown::Write).map_err(drop);
@@ -84,6 +84,21 @@ pub async fn run(state: &State, client: &TcpStream, onward: Onward, counters: &C
         reset(client);
         reset(&onward.stream);
     }
+}
+
+/// A proxy's error page may quote the request, password and all, and cannot be told from the host's own. So if the
+/// answer is an error, this returns one with the same status and nothing else, to send in its place.
+async fn replacement_for_error(proxy: &TcpStream) -> io::Result<Option<String>> {
+    let mut start = [0; "HTTP/1.1 200".len()];
+    while proxy.peek(&mut start).await? < start.len() && !proxy.ready(Interest::READABLE).await?.is_read_closed() {
+        tokio::time::sleep(bounds::PAUSE).await;
+    }
+    let status =
+        str::from_utf8(&start[9..]).ok().and_then(|digits| digits.parse().ok()).filter(|status| *status >= 200);
+    Ok(match status.unwrap_or(502_u16) {
+        ..400 => None,
+        status => Some(format!("HTTP/1.1 {status} Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")),
+    })
 }
 
 struct ResetOnDrop<'a>(&'a TcpStream);

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::inspect::MAX_HEADERS;
@@ -44,21 +44,6 @@ pub async fn connect(
     stream.write_all(&request.head).await.map_err(|error| failed(&error))?;
     state.traffic.of(host).sent.add(request.original_length);
     Ok(Onward { stream, allowance: request.body_length, withholds_errors: !proxy.authorization.is_empty() })
-}
-
-/// A proxy's error page may quote the request, password and all, and cannot be told from the host's own. So if the
-/// answer is an error, this returns one with the same status and nothing else, to send in its place.
-pub async fn replacement_for_error(proxy: &TcpStream) -> io::Result<Option<String>> {
-    let mut start = [0; "HTTP/1.1 200".len()];
-    while proxy.peek(&mut start).await? < start.len() && !proxy.ready(Interest::READABLE).await?.is_read_closed() {
-        tokio::time::sleep(bounds::PAUSE).await;
-    }
-    let status =
-        str::from_utf8(&start[9..]).ok().and_then(|digits| digits.parse().ok()).filter(|status| *status >= 200);
-    Ok(match status.unwrap_or(502_u16) {
-        ..400 => None,
-        status => Some(format!("HTTP/1.1 {status} Error\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")),
-    })
 }
 
 async fn tunnel(stream: &mut TcpStream, proxy: &Proxy, host: &Host, port: u16) -> io::Result<()> {

@@ -7,10 +7,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
-use super::{Scrubber, Secret};
+use super::Secret;
+use super::scrub::{Scrubber, percent_encoded};
 
 const KEY_HEADERS: [&str; 8] = [
     "x-api-key",
@@ -78,11 +79,6 @@ pub fn insert(
         request.uri = format!("{}?{}", request.uri.path(), pairs.join("&")).parse()?;
     }
     Ok(())
-}
-
-pub(super) fn percent_encoded(text: &str) -> String {
-    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 /// The token may be the user or the password.

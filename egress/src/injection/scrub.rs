@@ -4,9 +4,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
 use memchr::memmem;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Secret;
-use super::credentials::percent_encoded;
 
 /// A shorter one, such as a workspace's number in a Slack token, could be in a reply for other reasons.
 const MIN_WORD: usize = 14;
@@ -48,6 +48,11 @@ fn forms_of(text: &str) -> Vec<String> {
         forms.extend([STANDARD_NO_PAD, URL_SAFE_NO_PAD].map(|engine| engine.encode(&bytes)[own.clone()].to_owned()));
     }
     forms
+}
+
+pub(super) fn percent_encoded(text: &str) -> String {
+    const RESERVED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
 }
 
 impl Scrubber {

@@ -1,6 +1,7 @@
 //! What a server may reach. Everything here is a pure function.
 
 mod address;
+mod cause;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod host;
@@ -15,12 +16,12 @@ use serde::{Deserialize, Serialize};
 
 pub use self::address::is_special;
 use self::address::{Class, classify, destination};
+pub use self::cause::Cause;
 pub(crate) use self::host::split_port;
 pub use self::host::{Host, Hostname};
 pub use self::rule::Rule;
 use self::rule::Target;
 pub(crate) use self::rule::{HTTP, HTTPS};
-use crate::Cause;
 
 /// A `deny` rule wins over any `allow` rule. With no `allow` rule, nothing is allowed.
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]

@@ -5,8 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use fastrand::Rng;
 
 use super::address::{Class, classify};
-use super::{Hostname, Rule, Rules};
-use crate::Cause;
+use super::{Cause, Hostname, Rule, Rules};
 
 fn rules(allow: &[&str], deny: &[&str]) -> Rules {
     let parse = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();

@@ -25,7 +25,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use self::counted::Counted;
 use self::reply::Reply;
 use super::inspect::MAX_HEADERS;
-use super::{State, bounds, connection};
+use super::{State, bounds, destination};
 use crate::injection::{self, Scrubber, Secret, SecretInjector};
 use crate::{Cause, Host, Hostname, Refusal};
 
@@ -139,7 +139,7 @@ impl Session<'_> {
         let mut upstream = match timeout(bounds::CONNECT_TIME, Box::pin(self.connect())).await {
             Ok(Ok(upstream)) => upstream,
             Ok(Err(cause)) => return Ok(Err(cause)),
-            Err(_) => return Ok(Err(connection::silence())),
+            Err(_) => return Ok(Err(destination::silence())),
         };
         let response = upstream.send_request(request).await;
         self.upstream.replace(keep.then_some(upstream));
@@ -151,7 +151,7 @@ impl Session<'_> {
     async fn connect(&self) -> Result<SendRequest<Incoming>, Cause> {
         let failed =
             |error: io::Error| Cause::Unreachable(format!("its TLS handshake failed, so it was sent nothing: {error}"));
-        let stream = connection::connect_to_name(self.state, self.name, self.dialled).await?;
+        let stream = destination::connect_to_name(self.state, self.name, self.dialled).await?;
         let stream = Counted::new(stream, self.state.traffic.of(&Host::Name(self.name.clone())));
         let name = ServerName::try_from(self.name.to_string()).map_err(io::Error::other).map_err(failed)?;
         let mut outer =
