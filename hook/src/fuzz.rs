@@ -8,7 +8,8 @@ use bulkhead_shim::seccomp::{ARCHITECTURES, Filter};
 use serde_json::{Value, json};
 use syscalls::Sysno;
 
-use crate::edits::{self, Host, items};
+use crate::edits::{self, Host};
+use crate::json::items;
 use crate::policy::Policy;
 
 const POLICIES: [&str; 4] = ["", "nesting = false", "capabilities = 'strict'", "user = 7\nwrap_claude = true"];

@@ -10,10 +10,10 @@ use bulkhead_shim::program::own_path;
 use serde_json::{Value, json};
 
 use crate::apparmor;
-use crate::edits::object;
 use crate::files::{self, Lifetime};
+use crate::json::object;
 use crate::policy::Policy;
-use crate::record::Store;
+use crate::store::Store;
 
 const RUNTIME: &str = "bulkhead";
 

@@ -10,6 +10,7 @@ mod apparmor;
 mod edits;
 mod files;
 mod install;
+mod json;
 mod mounts;
 mod policy;
 mod prestart;
@@ -18,6 +19,7 @@ mod runtime_args;
 mod seccomp;
 mod secrets;
 mod stats;
+mod store;
 mod subtree;
 mod wrapper;
 
@@ -28,7 +30,7 @@ use anyhow::{Context, Result};
 use bulkhead_settings::input;
 use clap::Parser;
 
-use self::record::Store;
+use self::store::Store;
 
 /// Hardens an agent's container. Register it with `install`, then use `docker run --runtime bulkhead`.
 ///

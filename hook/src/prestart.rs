@@ -11,7 +11,8 @@ use nix::sched::{CloneFlags, setns};
 use rustix::fs::ResolveFlags;
 use serde::Deserialize;
 
-use crate::record::{Running, Store};
+use crate::record::Running;
+use crate::store::Store;
 use crate::{mounts, subtree};
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use bulkhead_shim::cgroup::{Cgroup, SERVER_PREFIX};
 use bulkhead_stats::Server;
 
-use crate::record::Store;
+use crate::store::Store;
 use crate::subtree::{LEAF, SUBTREE};
 
 /// A container can make any number of cgroups.

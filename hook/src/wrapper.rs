@@ -11,8 +11,9 @@ use serde_json::json;
 
 use crate::files::{self, Lifetime};
 use crate::policy::Policy;
-use crate::record::{Record, Store};
+use crate::record::Record;
 use crate::runtime_args::{Globals, Verb};
+use crate::store::Store;
 use crate::{apparmor, edits, secrets, subtree};
 
 /// Returns only if it fails.

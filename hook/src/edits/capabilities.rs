@@ -3,7 +3,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{items, list, object, uid};
+use super::uid;
+use crate::json::{items, list, object};
 use crate::policy::{Policy, Strictness};
 
 const KEPT_BY_DEFAULT: [&str; 8] = [

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::list;
+use crate::json::list;
 use crate::policy::SecretName;
 use crate::secrets::{self, Secrets};
 

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::json::{add_once, items, list, object};
 use crate::policy::Policy;
 use crate::secrets::Secrets;
 use crate::{apparmor, seccomp};
@@ -88,30 +89,4 @@ fn refuse_unconfinable(config: &Value) -> Result<()> {
 
 fn uid(process: &Value) -> u32 {
     process["user"]["uid"].as_u64().and_then(|uid| uid.try_into().ok()).unwrap_or(0)
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-/// The object at `key` of an object, made if it is absent.
-pub fn object<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Value> {
-    if parent[key].is_null() {
-        parent[key] = json!({});
-    }
-    Some(&mut parent[key]).filter(|value| value.is_object()).with_context(|| format!("`{key}` must be a JSON object"))
-}
-
-/// The list at `key` of an object, made if it is absent.
-pub fn list<'a>(parent: &'a mut Value, key: &str) -> Result<&'a mut Vec<Value>> {
-    if parent[key].is_null() {
-        parent[key] = json!([]);
-    }
-    parent[key].as_array_mut().with_context(|| format!("`{key}` must be a JSON list"))
-}
-
-pub fn add_once(list: &mut Vec<Value>, item: Value) {
-    if !list.contains(&item) {
-        list.push(item);
-    }
 }

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{Host, container, items};
+use super::{Host, container};
+use crate::json::items;
 use crate::policy::Policy;
 
 fn allow(names: &[&str]) -> Value {

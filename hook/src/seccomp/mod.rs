@@ -8,7 +8,7 @@ use bulkhead_shim::seccomp::values::Pattern;
 use serde_json::{Value, json};
 
 use self::rules::{EPERM, Profile, denial, is_allowance, names};
-use crate::edits::object;
+use crate::json::object;
 
 const ENOSYS: u32 = 38;
 const NAMESPACE_FLAGS: u32 = 0x7e02_0000;

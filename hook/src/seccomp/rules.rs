@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bulkhead_shim::seccomp::values::Pattern;
 use serde_json::{Value, json};
 
-use crate::edits::{add_once, items, list};
+use crate::json::{add_once, items, list};
 
 const MAX_RULES: usize = 4096;
 /// Each becomes dozens.
