@@ -23,7 +23,7 @@ impl Bundle {
         let path = directory.join(CONFIG);
         let text = input::file(&path, input::LARGE)
             .with_context(|| format!("cannot read {}, which every bundle must hold", path.display()))?;
-        let spec = crate::config::parse_spec(text.as_bytes())
+        let spec = crate::json::parse_spec(text.as_bytes())
             .with_context(|| format!("{} is not a valid OCI config", path.display()))?;
         Ok(Self { directory: directory.canonicalize()?, spec })
     }

@@ -8,46 +8,18 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::Signal;
 use rustix::fs::{FileType, fstat};
 
-use crate::cgroup::{Cgroup, CgroupFds};
-use crate::config::{Config, Namespaces, Process};
+use crate::cgroup::CgroupFds;
+use crate::config::{Config, Process};
 use crate::handshake::{self, Channel, Report, Request};
 use crate::hooks::{Hooks, Stage};
 use crate::init::Program;
+use crate::namespaces::Namespaces;
 use crate::network::Intercepted;
 use crate::outer_proc::OuterProc;
 use crate::process::Handle;
 use crate::seccomp::Agent;
 use crate::setup::{self, ChildContext};
-use crate::{Additions, Bundle, init, spawn, sys};
-
-/// The signals that init passes on to its child.
-pub const FORWARDED_SIGNALS: [Signal; 7] = [
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGTERM,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGWINCH,
-];
-
-#[derive(Default)]
-pub struct LaunchOptions<'a> {
-    /// What hooks are told that the container is called.
-    pub id: &'a str,
-    /// The cgroup made from the config's `linux.resources`. Required if it has any.
-    pub cgroup: Option<&'a Cgroup>,
-    /// Replaces the stderr that the process would inherit.
-    pub stderr: Option<OwnedFd>,
-    /// The program waits for a byte from here, and not for [`Container::start`].
-    pub start_signal: Option<OwnedFd>,
-    /// Lets it outlive the launcher, after [`Container::detach`].
-    pub detached: bool,
-    /// How many descriptors after stderr the process keeps.
-    pub preserved_descriptors: u32,
-    /// Parts it from the launcher's session keyring.
-    pub new_keyring: bool,
-}
+use crate::{Additions, Bundle, LaunchOptions, init, spawn, sys};
 
 /// It is killed when this is dropped, and by the kernel when the launcher dies.
 pub struct Container {

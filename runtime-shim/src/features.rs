@@ -3,8 +3,8 @@
 use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
 
-use crate::config::KINDS;
 use crate::extension::ANNOTATION;
+use crate::namespaces::KINDS;
 use crate::rootfs::options;
 use crate::{OCI_VERSION, Stage, seccomp};
 

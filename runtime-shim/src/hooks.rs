@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 
 use crate::process::Handle;
-use crate::{OCI_VERSION, init};
+use crate::{OCI_VERSION, program};
 
 /// How much of a failed hook's output is shown.
 const SHOWN_BYTES: u64 = 2048;
@@ -138,7 +138,7 @@ fn run_one(hook: &Hook, state: &Value, inherits: bool) -> Result<()> {
     for (number, file) in (0..).zip([&input, &output, &output]) {
         streams.add_dup2(file.as_raw_fd(), number)?;
     }
-    let process = Handle::open(init::spawn(&path, &streams, &args, &env)?.as_raw())?;
+    let process = Handle::open(program::spawn(&path, &streams, &args, &env)?.as_raw())?;
     let timeout = hook.timeout().map(|seconds| Duration::from_secs(seconds.cast_unsigned()));
     if !process.ends_within(timeout)? {
         process.signal(libc::SIGKILL)?;

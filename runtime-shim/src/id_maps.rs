@@ -7,8 +7,8 @@ use nix::sched::CloneFlags;
 use oci_spec::runtime::{Linux, LinuxIdMapping, User};
 use rustix::process::{getegid, geteuid};
 
-use crate::config::Namespaces;
 use crate::diagnosis::{Step, explain};
+use crate::namespaces::Namespaces;
 
 pub struct IdMaps {
     uids: Vec<LinuxIdMapping>,

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::spawn::PosixSpawnFileActions;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, execve};
@@ -20,10 +20,21 @@ use rustix::process::{WaitOptions, wait};
 use crate::config::Process;
 use crate::handshake::{self, Channel, Report, Request};
 use crate::hooks::{Hooks, Stage};
+use crate::process::{FAILED, shell_status};
 use crate::program::{self, CannotRun};
-use crate::{Additions, FORWARDED_SIGNALS, accounts, network, sys};
+use crate::{Additions, accounts, network, sys};
 
-const FAILED: u8 = 125;
+/// The signals that init passes on to its child.
+pub const FORWARDED_SIGNALS: [Signal; 7] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGWINCH,
+];
+
 /// As with runc.
 const NEVER_RAN: u8 = 255;
 
@@ -85,7 +96,8 @@ impl<'a> Program<'a> {
             return Err(cannot_run(errno).into());
         }
         let signals = SignalFd::with_flags(&handled_signals(), SfdFlags::SFD_CLOEXEC)?;
-        let child = spawn(&self.path, &PosixSpawnFileActions::init()?, &self.args, &self.env).map_err(cannot_run)?;
+        let child =
+            program::spawn(&self.path, &PosixSpawnFileActions::init()?, &self.args, &self.env).map_err(cannot_run)?;
         // The peer must see the end of a stream as soon as the program closes it.
         sys::close_range(0, 2)?;
         // Whoever gave the signal waits for this.
@@ -123,15 +135,6 @@ impl<'a> Program<'a> {
 
 fn as_path(string: &CStr) -> &Path {
     OsStr::from_bytes(string.to_bytes()).as_ref()
-}
-
-/// Starts a child that has none of this process's blocked or ignored signals.
-pub fn spawn(path: &CStr, streams: &PosixSpawnFileActions, args: &[CString], env: &[CString]) -> nix::Result<Pid> {
-    let mut attributes = PosixSpawnAttr::init()?;
-    attributes.set_sigmask(&SigSet::empty())?;
-    attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
-    attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)?;
-    posix_spawn(path, streams, &attributes, args, env)
 }
 
 /// Returns the container's exit status.
@@ -174,8 +177,4 @@ fn supervise(child: Pid, signals: &SignalFd, launcher: &Channel) -> Result<u8> {
             kill(child, signal)?;
         }
     }
-}
-
-pub fn shell_status(exit: Option<i32>, signal: Option<i32>) -> u8 {
-    exit.or(signal.map(|signal| 128 + signal)).and_then(|status| status.try_into().ok()).unwrap_or(FAILED)
 }

@@ -9,7 +9,7 @@ use oci_spec::runtime::{self as oci, Hooks, Linux, LinuxCapabilities, Mount, Pos
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::unsupported::refuse;
+use crate::unsupported::refuse;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -14,9 +14,10 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
 use rustix::io::retry_on_intr;
 
 use crate::cgroup::{Cgroup, Membership, with_standard_devices};
-use crate::config::{Namespaces, Process};
+use crate::config::Process;
 use crate::extension::Extension;
 use crate::hooks::{Hooks, Stage};
+use crate::namespaces::Namespaces;
 use crate::process::{Handle, ProcessState};
 use crate::record::{Record, Status, Summary, check_id};
 use crate::{Bundle, Container, LaunchOptions, seccomp};

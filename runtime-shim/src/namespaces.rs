@@ -88,7 +88,7 @@ impl Namespaces {
         self.new.contains(NEW_TIME).then_some(NEW_TIME)
     }
 
-    pub(super) fn time_offsets(&self, linux: &Linux) -> Result<String> {
+    pub fn time_offsets(&self, linux: &Linux) -> Result<String> {
         let mut lines = String::new();
         for (clock, offset) in linux.time_offsets().iter().flatten() {
             ensure!(self.new_time().is_some(), "`timeOffsets` needs a new time namespace\n  add one");

@@ -11,7 +11,10 @@ use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid
 use serde::{Deserialize, Serialize};
 
 pub use crate::deprecated::Sighting;
-use crate::{init, sys};
+use crate::sys;
+
+/// The exit status for a failure of this runtime's own.
+pub(crate) const FAILED: u8 = 125;
 
 /// Becomes readable when the process ends.
 pub struct Handle {
@@ -55,7 +58,7 @@ impl Handle {
     pub(crate) fn reap(&self) -> Result<u8> {
         let status = retry_on_intr(|| waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED))?;
         let status = status.ok_or(Errno::CHILD)?;
-        Ok(init::shell_status(status.exit_status(), status.terminating_signal()))
+        Ok(shell_status(status.exit_status(), status.terminating_signal()))
     }
 
     /// This process and all below it, the oldest first.
@@ -146,4 +149,8 @@ impl Fingerprint {
         let is_the_one = Stat::of(self.pid).is_some_and(|stat| stat.started == self.started);
         Ok(if is_the_one && !handle.has_ended()? { ProcessState::Alive(handle) } else { ProcessState::Gone })
     }
+}
+
+pub(crate) fn shell_status(exit: Option<i32>, signal: Option<i32>) -> u8 {
+    exit.or(signal.map(|signal| 128 + signal)).and_then(|status| status.try_into().ok()).unwrap_or(FAILED)
 }

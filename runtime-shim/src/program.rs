@@ -1,6 +1,6 @@
-//! Finding a program, and saying why one cannot run.
+//! Finding and starting a program, and saying why one cannot run.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 
 use elf::ElfStream;
 use elf::endian::AnyEndian;
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags, StatVfsMountFlags, access, accessat, statvfs};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
@@ -146,4 +149,18 @@ impl Format {
         file.read_at(&mut name, segment.p_offset)?;
         Ok(Self::Elf { loader: name.split(|&byte| byte == 0).next().map(|name| OsStr::from_bytes(name).into()) })
     }
+}
+
+/// Starts a child that has none of this process's blocked or ignored signals.
+pub(crate) fn spawn(
+    path: &CStr,
+    streams: &PosixSpawnFileActions,
+    args: &[CString],
+    env: &[CString],
+) -> nix::Result<Pid> {
+    let mut attributes = PosixSpawnAttr::init()?;
+    attributes.set_sigmask(&SigSet::empty())?;
+    attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
+    attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)?;
+    posix_spawn(path, streams, &attributes, args, env)
 }

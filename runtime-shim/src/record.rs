@@ -212,7 +212,7 @@ impl Record {
     pub fn spec(&self) -> Result<Spec> {
         let text = std::fs::read(&self.path)?;
         let line = text.split(|byte| *byte == b'\n').nth(2).unwrap_or_default();
-        crate::config::parse_spec(line).with_context(|| format!("{} is incomplete", self.path.display()))
+        crate::json::parse_spec(line).with_context(|| format!("{} is incomplete", self.path.display()))
     }
 
     pub fn owner(&self) -> Result<u32> {

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail};
 use nix::sched::{CloneFlags, setns};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-use crate::config::{KINDS, Namespaces};
 use crate::diagnosis::{Step, explain};
 use crate::handshake::{Channel, Report};
 use crate::limits::Limits;
+use crate::namespaces::{KINDS, Namespaces};
 use crate::process::Handle;
 use crate::sys::{self, SingleThreaded};
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use oci_spec::runtime::{LinuxDeviceCgroup, LinuxDeviceType};
 
 use super::{Cgroup, write};
-use crate::rootfs::devices::STANDARD;
+use crate::standard_devices::STANDARD_DEVICES;
 
 /// The kernel's own numbers, as a device filter is given them.
 const BLOCK: i32 = 1;
@@ -33,7 +33,8 @@ pub(crate) fn with_standard_devices(stated: Option<&[LinuxDeviceCgroup]>) -> Vec
         rule.set_major(major.map(Into::into)).set_minor(minor.map(Into::into));
         rule
     };
-    let usable = STANDARD.map(|(_, major, minor)| (major, Some(minor))).into_iter().chain([(5, Some(2)), (136, None)]);
+    let usable =
+        STANDARD_DEVICES.map(|(_, major, minor)| (major, Some(minor))).into_iter().chain([(5, Some(2)), (136, None)]);
     let making = [LinuxDeviceType::C, LinuxDeviceType::B].map(|kind| allow(kind, None, None, "m"));
     let using = usable.map(|(major, minor)| allow(LinuxDeviceType::C, Some(major), minor, "rwm"));
     stated.unwrap_or_default().iter().cloned().chain(making).chain(using).collect()

@@ -1,24 +1,20 @@
 //! Checks a bundle and reduces it to what the child needs, so that a bad one fails before anything starts.
 
-mod json;
-mod namespaces;
 mod process;
 mod sysctl;
-mod unsupported;
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::CloneFlags;
 use oci_spec::runtime::{LinuxPersonalityDomain, Spec};
 
-pub use self::json::{parse_process, parse_spec};
-pub use self::namespaces::{KINDS, Namespaces};
 pub use self::process::Process;
-use crate::Bundle;
 use crate::cgroup::Cgroup;
 use crate::extension::{ANNOTATION, Extension, Interception};
 use crate::hooks::Hooks;
 use crate::id_maps::IdMaps;
+use crate::namespaces::Namespaces;
 use crate::rootfs::Layout;
+use crate::{Bundle, unsupported};
 
 pub struct Config {
     pub namespaces: Namespaces,

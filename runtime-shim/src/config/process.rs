@@ -7,12 +7,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use oci_spec::runtime::{self as oci, Spec};
 
-use super::unsupported;
 use crate::extension::{Extension, FileRule};
 use crate::limits::Limits;
 use crate::privileges::Privileges;
 use crate::seccomp::Filter;
 use crate::terminal::Size;
+use crate::unsupported;
 
 pub struct Process {
     pub command: Command,

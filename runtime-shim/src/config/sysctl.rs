@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use nix::sched::CloneFlags;
 use oci_spec::runtime::Linux;
 
-use super::Namespaces;
+use crate::namespaces::Namespaces;
 
 const OF_IPC: [&str; 8] = ["msgmax", "msgmnb", "msgmni", "sem", "shmall", "shmmax", "shmmni", "shm_rmid_forced"];
 

@@ -14,7 +14,7 @@ use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount, unmount};
 
 use super::{Cover, StandIn};
 use crate::DetachedTree;
-use crate::rootfs::root::file_type;
+use crate::root::file_type;
 
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 /// Where masks and stand-ins are made, in a mount namespace of their own. Every container has this folder.

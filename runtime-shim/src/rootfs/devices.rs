@@ -9,19 +9,11 @@ use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 
 use super::mount::Mount;
-use super::root::Root;
 use super::tree::DetachedTree;
 use crate::extension::NodeKind;
+use crate::root::Root;
+use crate::standard_devices::STANDARD_DEVICES;
 
-/// Those that every container has.
-pub const STANDARD: [(&str, u32, u32); 6] = [
-    ("/dev/null", 1, 3),
-    ("/dev/zero", 1, 5),
-    ("/dev/full", 1, 7),
-    ("/dev/random", 1, 8),
-    ("/dev/urandom", 1, 9),
-    ("/dev/tty", 5, 0),
-];
 const LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -47,7 +39,7 @@ struct Device {
 pub fn wanted(linux: &Linux, mounts: &[Mount]) -> Result<Devices> {
     let stated = linux.devices().iter().flatten().filter(|device| device.path() != Path::new("/dev/ptmx"));
     let mut devices = stated.map(Device::stated).collect::<Result<Vec<_>>>()?;
-    for (path, major, minor) in STANDARD {
+    for (path, major, minor) in STANDARD_DEVICES {
         if devices.iter().all(|device| device.path != Path::new(path)) {
             let (kind, mode) = (FileType::CharacterDevice, Mode::from_raw_mode(0o666));
             devices.push(Device { path: path.into(), kind, number: makedev(major, minor), mode, owner: (0, 0) });

@@ -12,8 +12,8 @@ use super::mount::Mount;
 use super::{cgroups, options};
 use crate::Bundle;
 use crate::cgroup::Cgroup;
-use crate::config::Namespaces;
 use crate::extension::Node;
+use crate::namespaces::Namespaces;
 
 pub struct Layout {
     pub(super) rootfs: PathBuf,

@@ -1,11 +1,10 @@
 //! Builds the container's file tree and moves into it.
 
 mod cgroups;
-pub mod devices;
+mod devices;
 mod layout;
 mod mount;
 pub mod options;
-pub mod root;
 pub mod tree;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,11 +18,11 @@ use rustix::process::{chdir, fchdir, pivot_root, umask};
 
 pub use self::layout::Layout;
 use self::mount::Prepared;
-use self::root::{Root, file_type};
 use self::tree::DetachedTree;
 use crate::diagnosis::{Step, explain};
 use crate::extension::{Node, NodeKind};
 use crate::privileges::Privileges;
+use crate::root::{Root, file_type};
 use crate::sys;
 use crate::terminal::Terminal;
 

@@ -10,10 +10,10 @@ use rustix::io::Errno;
 use rustix::mount::{MountAttrFlags, MountFlags, MountPropagationFlags};
 
 use super::options::Options;
-use super::root::{Root, file_type};
 use super::tree::DetachedTree;
 use crate::diagnosis::{Step, explain};
 use crate::extension::NodeKind;
+use crate::root::{Root, file_type};
 use crate::sys;
 
 /// The files of `/proc` that only report, and that LXCFS and its like replace.
