@@ -147,13 +147,6 @@ impl PackageDir {
         Ok(())
     }
 
-    /// Its name is new, so that no step of an install that was killed can still write to it.
-    pub(crate) fn new_draft(&self) -> Result<std::path::PathBuf> {
-        let made = tempfile::Builder::new().prefix(DRAFT).tempdir_in(&self.folder).map(tempfile::TempDir::keep);
-        let made = made.and_then(|draft| std::fs::create_dir(draft.join(CONTENT)).map(|()| draft));
-        made.with_context(|| format!("cannot write to {}", self.folder.display()))
-    }
-
     fn write_pin(&self, pin: &Pin) -> Result<()> {
         let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?;
         draft.write_all(PinFile::of(vec![pin.clone()]).text()?.as_bytes())?;

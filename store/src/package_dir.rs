@@ -16,7 +16,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::pin::LaterFormat;
-use crate::{Ecosystem, PACKAGE, PackageRequest, Pin, PinFile, Registry, digest, recipes};
+use crate::registry::{ignores_scripts, scripts_allowed_in};
+use crate::{Ecosystem, PACKAGE, PackageRequest, Pin, PinFile, Registry, digest};
 
 pub(crate) const PIN: &str = "pin.json";
 pub(crate) const LOCK: &str = "lock";
@@ -155,15 +156,22 @@ impl PackageDir {
         let _ = File::open(self.folder.join(LOCK)).and_then(|lock| lock.set_modified(SystemTime::now()));
     }
 
+    /// Its name is new, so that no step of an install that was killed can still write to it.
+    pub(crate) fn new_draft(&self) -> Result<PathBuf> {
+        let made = tempfile::Builder::new().prefix(DRAFT).tempdir_in(&self.folder).map(tempfile::TempDir::keep);
+        let made = made.and_then(|draft| std::fs::create_dir(draft.join(CONTENT)).map(|()| draft));
+        made.with_context(|| format!("cannot write to {}", self.folder.display()))
+    }
+
     pub(crate) fn tree(&self, pin: &Pin, want: &InstallTarget) -> PathBuf {
         let abi = if pin.has_scripts { want.node_abi.as_str() } else { "" };
         let mut parts = vec![abi.to_owned(), want.owner.clone().unwrap_or_default()];
         if pin.has_scripts {
-            parts.extend(recipes::scripts_allowed_in(&pin.lock, &want.registry.settings));
+            parts.extend(scripts_allowed_in(&pin.lock, &want.registry.settings));
         }
         let path = |parts: &[String]| self.folder.join(format!("{TREE}{}-{}", pin.digest(), &digest(parts)[..16]));
         // A tree whose scripts were skipped must not serve once they are wanted. One whose scripts have run always does.
-        if pin.has_scripts && recipes::ignores_scripts(&want.registry.settings) && !path(&parts).exists() {
+        if pin.has_scripts && ignores_scripts(&want.registry.settings) && !path(&parts).exists() {
             parts.push("no scripts".into());
         }
         path(&parts)

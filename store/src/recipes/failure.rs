@@ -3,7 +3,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::Trust;
+use super::Phase;
 use crate::{Diagnostic, DiagnosticCode, Ecosystem, InstallTarget, Output, host_part};
 
 const SHOWN_LINES: usize = 12;
@@ -66,7 +66,7 @@ pub struct Failure {
 
 impl Failure {
     /// npm can end with status 0 after it has run out of space.
-    pub(super) fn find(output: &Output, want: &InstallTarget, trust: Trust) -> Option<Self> {
+    pub(super) fn find(output: &Output, want: &InstallTarget, phase: Phase) -> Option<Self> {
         let text = want.registry.redact(&output.text);
         let is_pull = want.order.ecosystem == Ecosystem::Oci;
         // The puller's failure is typed, so its stderr is only shown.
@@ -82,7 +82,7 @@ impl Failure {
             Some(failure) if !has_notice(output, DiagnosticCode::HostBlocked) => {
                 want.registry.redact(&failure.to_string())
             }
-            _ => cause(&printed, output, want, trust),
+            _ => cause(&printed, output, want, phase),
         };
         let mut notices: Vec<&Diagnostic> = output.notices.iter().collect();
         notices.sort_by_key(|notice| notice.code);
@@ -108,16 +108,16 @@ fn has_notice(output: &Output, code: DiagnosticCode) -> bool {
     output.notices.iter().any(|notice| notice.code == code)
 }
 
-fn cause(printed: &str, output: &Output, want: &InstallTarget, trust: Trust) -> String {
+fn cause(printed: &str, output: &Output, want: &InstallTarget, phase: Phase) -> String {
     let origin: Vec<String> = want.registry.origin(&want.order).iter().map(|url| host_part(url)).collect();
     let registry = if origin.is_empty() { "the registry".into() } else { origin.join(" or ") };
     // Install scripts run once all is downloaded, so the registry is not at fault then.
-    let uses_registry = trust != Trust::Finishing;
+    let uses_registry = phase != Phase::Finishing;
     let can_apply = |(_, cause): &&(_, &str)| uses_registry || !cause.contains("{registry}");
     let is_unreachable = has_notice(output, DiagnosticCode::HostUnreachable) || shows(printed, &NO_CONNECTION);
     let cause = match CAUSES.iter().filter(can_apply).find(|(signs, _)| shows(printed, signs)) {
         Some((signs, _))
-            if trust == Trust::Building && want.registry.has_credentials() && signs.contains(&"code E401") =>
+            if phase == Phase::Building && want.registry.has_credentials() && signs.contains(&"code E401") =>
         {
             "it has to be built from source, and a build gets no login for the registry\n  publish it ready-built"
         }
@@ -127,7 +127,7 @@ fn cause(printed: &str, output: &Output, want: &InstallTarget, trust: Trust) -> 
         None if shows(printed, &OTHER_PYTHON) => {
             "no Python here is one that it supports\n  install one, with `uv python install` for example"
         }
-        None if trust == Trust::Finishing => "one of its install scripts failed",
+        None if phase == Phase::Finishing => "one of its install scripts failed",
         None if shows(printed, &NO_VERSION) && want.order.min_release_age_seconds.is_some() => {
             "no version that fits is as old as `min_release_age` asks\n  wait, or lower that"
         }

@@ -11,13 +11,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use self::failure::Failure;
-pub use self::npm::{ignores_scripts, scripts_allowed_in};
 use crate::package_dir::CONTENT;
 use crate::registry::ALLOW_SCRIPTS;
 use crate::{Ecosystem, InstallTarget, PackageDir, Pin, Runner, Runtime, Source, Spec, Step, Tools};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Trust {
+enum Phase {
     /// It has the credentials, and its flags keep any package's code from running.
     Fetching,
     /// A package's code may run. It has no credentials, and not the cache of a step that has.
@@ -151,16 +150,16 @@ impl<'a> Job<'a> {
     }
 
     /// Returns what the command has printed. If it fails, the error is a [`Failure`].
-    fn run(&mut self, doing: &str, trust: Trust, command: Vec<String>, set: &[(&str, &str)]) -> Result<String> {
+    fn run(&mut self, doing: &str, phase: Phase, command: Vec<String>, set: &[(&str, &str)]) -> Result<String> {
         let registry = &self.want.registry;
-        let is_told = |name: &str| trust != Trust::Finishing || !self.want.order.ecosystem.is_registry_variable(name);
+        let is_told = |name: &str| phase != Phase::Finishing || !self.want.order.ecosystem.is_registry_variable(name);
         let mut step = Step {
             doing: doing.into(),
             command,
             runtime: self.runtime.program.clone(),
             package: self.content(),
             cache: self.package_dir.folder.join(
-                [crate::package_dir::CACHE, if trust == Trust::Fetching { "fetching" } else { "building" }].concat(),
+                [crate::package_dir::CACHE, if phase == Phase::Fetching { "fetching" } else { "building" }].concat(),
             ),
             set: self.settings.clone().into_iter().filter(|(name, _)| is_told(name)).collect(),
             read: registry.trust_files.clone(),
@@ -172,11 +171,11 @@ impl<'a> Job<'a> {
         step.set.extend(set.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         // npm takes this only from a file.
         step.set.remove(ALLOW_SCRIPTS);
-        if trust != Trust::Finishing {
+        if phase != Phase::Finishing {
             step.read.extend_from_slice(&registry.local_sources);
             step.files = registry.files.clone();
         }
-        if trust == Trust::Fetching {
+        if phase == Phase::Fetching {
             let order = &self.want.order;
             step.logins = if order.ecosystem == Ecosystem::Oci && !registry.is_anonymous {
                 oci::credentials(order)?
@@ -187,7 +186,7 @@ impl<'a> Job<'a> {
             step.read.extend_from_slice(&registry.credential_files);
         }
         let output = self.runner.run(&step)?;
-        Failure::find(&output, self.want, trust).map_or(Ok(output.text), |failure| Err(failure.into()))
+        Failure::find(&output, self.want, phase).map_or(Ok(output.text), |failure| Err(failure.into()))
     }
 }
 

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, Job, Trust, words};
-use crate::registry::{ALLOW_SCRIPTS, compare_with_npm};
+use super::{Failure, Job, Phase, words};
+use crate::registry::{ALLOW_SCRIPTS, allowed_scripts, compare_with_npm};
 use crate::{Pin, Resolved, hostile};
 
 const LOCK_FILE: &str = "package-lock.json";
@@ -41,11 +41,11 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     if let Some(answer) = answer {
         job.settings.extend(compare_with_npm(&job.want.registry, &answer)?);
     }
-    let trust = if job.has_remote_source() { Trust::Building } else { Trust::Fetching };
-    match download(job, pin.as_ref(), trust) {
-        Err(error) if trust == Trust::Fetching && Failure::mentions(&error, &["/no-git", "/no-shell", "ENOGIT"]) => {
+    let phase = if job.has_remote_source() { Phase::Building } else { Phase::Fetching };
+    match download(job, pin.as_ref(), phase) {
+        Err(error) if phase == Phase::Fetching && Failure::mentions(&error, &["/no-git", "/no-shell", "ENOGIT"]) => {
             job.start_over()?;
-            download(job, pin.as_ref(), Trust::Building)?;
+            download(job, pin.as_ref(), Phase::Building)?;
         }
         other => other?,
     }
@@ -59,7 +59,7 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     Ok(pin)
 }
 
-fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<()> {
+fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<()> {
     let order = &job.want.order;
     let mut manifest = json!({ "name": "package", "private": true });
     let mut command = vec![job.installer(), if pin.is_some() { "ci" } else { "install" }.into()];
@@ -68,7 +68,7 @@ fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<()> {
     let scoped =
         job.want.registry.settings.iter().filter_map(|(name, url)| Some((name.strip_prefix("npm_config_@")?, url)));
     command.extend(scoped.map(|(key, url)| format!("--@{key}={url}")));
-    if trust == Trust::Fetching {
+    if phase == Phase::Fetching {
         command.extend(words(NO_CODE));
     }
     match pin {
@@ -82,7 +82,7 @@ fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<()> {
     if let Some(allowed) = job.settings.get(ALLOW_SCRIPTS).filter(|list| !list.is_empty()) {
         job.write(".npmrc", &format!("allow-scripts={}\n", Value::from(allowed.replace("\n\n", ","))))?;
     }
-    let printed = job.run("downloading", trust, command, &[])?;
+    let printed = job.run("downloading", phase, command, &[])?;
     report_blocked_scripts(job, &printed)
 }
 
@@ -107,25 +107,6 @@ fn report_blocked_scripts(job: &mut Job, printed: &str) -> Result<()> {
         Vec::from_iter(names).join(",")
     ));
     Ok(())
-}
-
-fn allowed_scripts(settings: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
-    let list = settings.get(ALLOW_SCRIPTS).map_or("", String::as_str);
-    list.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty())
-}
-
-/// What the user's settings allow of the install scripts in this lock. A tree is made anew when that changes.
-pub fn scripts_allowed_in(lock: &str, settings: &BTreeMap<String, String>) -> Vec<String> {
-    let is_in_lock = |entry: &&str| {
-        let name = entry.rsplit_once('@').map(|(name, _)| name).filter(|name| !name.is_empty()).unwrap_or(entry);
-        entry.contains(':') || lock.contains(&format!("node_modules/{name}\""))
-    };
-    let allows_all = settings.get("npm_config_dangerously_allow_all_scripts").is_some_and(|value| value == "true");
-    allowed_scripts(settings).filter(is_in_lock).chain(allows_all.then_some("*")).map(str::to_owned).collect()
-}
-
-pub fn ignores_scripts(settings: &BTreeMap<String, String>) -> bool {
-    settings.get("npm_config_ignore_scripts").is_some_and(|value| value != "false")
 }
 
 fn parse(lock: &str) -> Result<Lock> {
@@ -174,6 +155,6 @@ pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
     let prefix = job.runtime.program.ancestors().nth(2).filter(|prefix| prefix.join("include/node/node.h").exists());
     let prefix = prefix.map(|prefix| prefix.display().to_string());
     let headers = prefix.as_deref().map(|prefix| ("npm_config_nodedir", prefix));
-    let printed = job.run("running install scripts", Trust::Finishing, command, headers.as_slice())?;
+    let printed = job.run("running install scripts", Phase::Finishing, command, headers.as_slice())?;
     report_blocked_scripts(job, &printed)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use docker_credential::DockerCredential;
 
-use super::{Job, Trust};
+use super::{Job, Phase};
 use crate::image::{DIGEST, DOCKER_HUB, LOGIN_VARIABLES, Reference, is_digest};
 use crate::{PackageRequest, Pin, Resolved, hostile};
 
@@ -37,7 +37,7 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     let order = job.want.order.clone();
     job.run(
         "looking it up",
-        Trust::Fetching,
+        Phase::Fetching,
         vec![job.installer(), "resolve".into(), reference(&order)?.to_string()],
         &[],
     )?;
@@ -64,5 +64,5 @@ pub fn packages_in(lock: &str, order: &PackageRequest) -> Result<Vec<Resolved>> 
 
 pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
     let pinned = format!("{}@{}", reference(&pin.order)?.name(), pin.lock);
-    job.run("downloading", Trust::Fetching, vec![job.installer(), "unpack".into(), pinned], &[]).map(drop)
+    job.run("downloading", Phase::Fetching, vec![job.installer(), "unpack".into(), pinned], &[]).map(drop)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_settings::Url;
 
 use super::failure::OTHER_PYTHON;
-use super::{Failure, Job, Trust, words};
+use super::{Failure, Job, Phase, words};
 use crate::registry::{UV_CONFIG, compare_with_uv};
 use crate::spec::python_name;
 use crate::{PACKAGE, PackageRequest, Pin, Resolved, Runtime, Source, Spec, hostile};
@@ -55,7 +55,7 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
 /// Building is how uv learns what a source package needs, so only wheels can be had with credentials.
 fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
     if job.want.registry.has_credentials() && !job.has_remote_source() {
-        match download(job, pin, Trust::Fetching) {
+        match download(job, pin, Phase::Fetching) {
             Err(error) if Failure::mentions(&error, &NEEDS_BUILD) => job.start_over()?,
             other => return other,
         }
@@ -63,17 +63,17 @@ fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
     if pin.is_none() {
         job.want.registry.check_without_login("it has to be built from source, which is done with no login")?;
     }
-    download(job, pin, Trust::Building)
+    download(job, pin, Phase::Building)
 }
 
-fn download(job: &mut Job, pin: Option<&Pin>, trust: Trust) -> Result<Pin> {
+fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
     let (venv, python) = (format!("{PACKAGE}/venv"), job.runtime.program.display().to_string());
     let uv = |job: &mut Job, doing, line: &str, more: Vec<String>| {
         let mut command: Vec<String> = [job.installer()].into_iter().chain(words(line)).chain(more).collect();
-        if trust == Trust::Fetching && line.starts_with("pip") {
+        if phase == Phase::Fetching && line.starts_with("pip") {
             command.push("--no-build".into());
         }
-        job.run(doing, trust, command, &SETTINGS)
+        job.run(doing, phase, command, &SETTINGS)
     };
     match pin {
         Some(pin) => job.write(LOCK_FILE, checked(&pin.lock)?)?,
@@ -146,7 +146,7 @@ fn resolved(entry: &str, spec: &Spec) -> Option<Resolved> {
 pub fn build(job: &mut Job) -> Result<()> {
     let command =
         words(&format!("{PACKAGE}/venv/bin/python -W ignore -m compileall -q -j 0 {PACKAGE}/venv/lib")).collect();
-    match job.run("compiling", Trust::Finishing, command, &[]) {
+    match job.run("compiling", Phase::Finishing, command, &[]) {
         // Many packages ship a template or a test that is not valid Python.
         Err(error) if error.downcast_ref().is_some_and(|it: &Failure| !it.is_for_want_of_space) => Ok(()),
         other => other.map(drop),

@@ -8,7 +8,7 @@ use base64::Engine;
 use bulkhead_settings::input;
 use serde::Deserialize;
 
-use super::npm::{PUBLIC, credential_key};
+use super::npm_keys::{PUBLIC, credential_key};
 use super::{Surroundings, Variables};
 
 #[derive(Default, Deserialize)]

@@ -5,6 +5,8 @@
 
 mod bunfig;
 mod npm;
+mod npm_keys;
+mod npm_scripts;
 mod npmrc;
 mod project;
 mod pypi;
@@ -15,10 +17,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use bulkhead_settings::{Url, UrlError};
 
-pub(crate) use self::npm::{ALLOW_SCRIPTS, compare as compare_with_npm};
+pub(crate) use self::npm::compare as compare_with_npm;
+pub(crate) use self::npm_scripts::{ALLOW_SCRIPTS, allowed_scripts, ignores_scripts, scripts_allowed_in};
 pub use self::project::{Project, project_refusal};
 pub(crate) use self::pypi::{CONFIG as UV_CONFIG, compare as compare_with_uv};
-use crate::{Ecosystem, PackageRequest, Source, Spec};
+use crate::{Ecosystem, PackageRequest, Source, Spec, host_part};
 
 type Variables = BTreeMap<String, String>;
 
@@ -138,7 +141,7 @@ impl Registry {
             Ecosystem::Npm => names_in(&order.packages).map(|name| npm::url_for(self, &name)).collect(),
             Ecosystem::Pypi | Ecosystem::Oci => self.urls.clone(),
         };
-        origin.retain(|url| ![npm::PUBLIC, pypi::PUBLIC, pypi::PUBLIC_FILES].contains(&url.as_str()));
+        origin.retain(|url| ![npm_keys::PUBLIC, pypi::PUBLIC, pypi::PUBLIC_FILES].contains(&url.as_str()));
         origin.dedup();
         origin
     }
@@ -202,24 +205,11 @@ fn credentials_in(url: &str) -> Option<String> {
     Url::parse_lenient(url)?.expose_credentials().map(str::to_owned)
 }
 
-/// `text` without the `user:password@` of any URL in it.
-pub fn without_login(text: &str) -> String {
-    Url::redact_all(text)
-}
-
 /// `place` is one URL, which may have a space in its password, or a path.
 fn without_credentials(place: &str) -> String {
     match Url::parse_lenient(place) {
         Some(url) if url.has_credentials() => url.to_string(),
         _ => place.to_owned(),
-    }
-}
-
-/// For showing. Some registries have their token in the path.
-pub fn host_part(url: &str) -> String {
-    match Url::parse_lenient(url) {
-        Some(url) => url.origin().to_owned(),
-        None => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/"),
     }
 }
 

@@ -8,11 +8,11 @@ use base64::Engine;
 use bulkhead_settings::{Url, input};
 use serde_json::Value;
 
+use super::npm_keys::{PUBLIC, credential_key, is_registry_key, keys_for};
 use super::npmrc::{self, is_unexpanded};
-use super::{Registry, Surroundings, Variables, bunfig, canonical, credentials_in, host_part};
+use super::{Registry, Surroundings, Variables, bunfig, canonical, credentials_in};
+use crate::host_part;
 
-pub const PUBLIC: &str = "https://registry.npmjs.org";
-pub const ALLOW_SCRIPTS: &str = "npm_config_allow_scripts";
 const PREFIX: &str = "npm_config_";
 /// Beside the registries, these bear on an install. Any other key either does not, or names a program to run.
 const CARRIED: [&str; 5] = ["before", "ca", "min-release-age", "min-release-age-exclude", "scope"];
@@ -106,10 +106,6 @@ fn read(path: &Path, surroundings: &Surroundings, registry: &mut Registry) -> Re
     }))
 }
 
-pub fn is_registry_key(key: &str) -> bool {
-    key == "registry" || key.starts_with('@') && key.ends_with(":registry")
-}
-
 fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surroundings) {
     let variable = format!("{PREFIX}{key}");
     if is_registry_key(key) {
@@ -136,19 +132,6 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
     } else if CARRIED.contains(&key) || ASKED.contains(&key) {
         registry.settings.insert(variable.replace('-', "_"), value);
     }
-}
-
-/// npm ties credentials to a URL without its scheme.
-pub fn credential_key(url: &str, kind: &str) -> String {
-    let url = Url::parse_lenient(&canonical(url));
-    format!("//{}/:{kind}", url.as_ref().map_or("", Url::without_scheme))
-}
-
-/// The keys that can name the package's registry. The first that is set counts.
-pub fn keys_for(package: &str, default_scope: Option<&String>) -> impl Iterator<Item = String> + use<> {
-    let scopes = [package.split_once('/').map(|(scope, _)| scope), default_scope.map(String::as_str)];
-    let scoped = scopes.map(|scope| scope.map(|scope| format!("@{}:registry", scope.trim_start_matches('@'))));
-    scoped.into_iter().flatten().chain(["registry".into()])
 }
 
 pub fn setting<'a>(registry: &'a Registry, key: &str) -> Option<&'a String> {
@@ -233,6 +216,7 @@ pub fn keys_in(variables: &Variables) -> impl Iterator<Item = (String, String)> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::registry::ALLOW_SCRIPTS;
 
     fn registry(npmrc: &str) -> Registry {
         let home = tempfile::tempdir().unwrap();

@@ -8,7 +8,8 @@ use anyhow::{Result, anyhow};
 use bulkhead_settings::input;
 use serde_json::Value;
 
-use super::npm::{self, keys_for, setting};
+use super::npm::{self, setting};
+use super::npm_keys::keys_for;
 use super::{Registry, Variables, bunfig, canonical, names_in, npmrc, pypi};
 use crate::hostile;
 

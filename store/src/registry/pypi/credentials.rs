@@ -7,7 +7,8 @@ use anyhow::Result;
 use bulkhead_settings::{Url, input};
 
 use super::indexes::Index;
-use crate::registry::{Registry, Surroundings, credentials_in, host_part};
+use crate::host_part;
+use crate::registry::{Registry, Surroundings, credentials_in};
 
 pub fn add(registry: &mut Registry, indexes: &[Index], uses_keyring: bool, surroundings: &Surroundings) -> Result<()> {
     let named = |variable: &str| surroundings.variable(variable).and_then(|path| surroundings.path(path));
