@@ -6,11 +6,14 @@ use bulkhead_egress::HostTraffic;
 use bulkhead_profiles::MissingPermission;
 use bulkhead_profiles::policy::{Limits, ServerName};
 use bulkhead_shim::cgroup::{Cgroup, OutOfMemory, Usage};
+use nix::sys::signal::Signal;
 
 use crate::OWN_FAILURE;
 use crate::audit::{Event, Log};
 use crate::stderr::Notices;
 use crate::suspect::{self, Wall};
+
+pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
 
 pub type Traffic = BTreeMap<String, HostTraffic>;
 

@@ -20,6 +20,7 @@ mod masks;
 mod poll;
 mod progress;
 mod secrets;
+mod space;
 mod state;
 mod step_channel;
 mod step_report;

@@ -20,8 +20,10 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connec
 
 use crate::audit::{Event, Log};
 pub use crate::deprecated::figures;
-use crate::supervise::{GRACE, KILLED};
+use crate::exit::KILLED;
 
+/// How long a server has between SIGTERM and SIGKILL.
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
 /// For all launchers together. One that is stopped never answers.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 const TIME_TO_END: Duration = Duration::from_secs(GRACE.as_secs() + 8);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use bulkhead_profiles::{Dirs, Exposure, Sandbox};
 use bulkhead_shim::program::is_replaced;
 
-use crate::homes::space;
+use crate::space;
 
 pub fn create_private(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {

@@ -13,19 +13,17 @@ use nix::sys::signalfd::SignalFd;
 
 use crate::OWN_FAILURE;
 use crate::audit::{Event, Reporter};
+use crate::exit::KILLED;
 use crate::homes::HomeWatch;
 use crate::masks::{Breach, Masks};
 use crate::poll::wait_for;
-use crate::running::StatsSocket;
+use crate::running::{GRACE, StatsSocket};
 use crate::stderr::Relay;
 
-/// How long a server has between SIGTERM and SIGKILL.
-pub const GRACE: Duration = Duration::from_secs(2);
 /// The memory alarm comes before the kill is counted, so the count is read again, this often and for this long.
 const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(5));
 /// A neighbour may have used up the container's tasks, which must not end this server.
 const THREAD_RETRY: Duration = Duration::from_millis(50);
-pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
 
 pub struct Supervisor<'a, 'plan> {
     pub name: &'a ServerName,

@@ -8,7 +8,7 @@ use bulkhead_profiles::advice::{Advice, word};
 use bulkhead_profiles::policy::Disk;
 use bulkhead_profiles::{Dirs, Sandbox};
 
-use super::space::{self, Space};
+use crate::space::{self, Space};
 use crate::state::create_private;
 
 /// A server that has added less than this, or fewer files, is not what has filled the disk.

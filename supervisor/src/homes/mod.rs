@@ -3,7 +3,6 @@
 mod files;
 mod limit;
 mod lost_writes;
-pub(crate) mod space;
 mod watch;
 
 use std::path::PathBuf;
