@@ -21,7 +21,7 @@ pub struct ServerFlags {
     /// The program is given as a line, such as "npx -y pkg", which some clients split into words
     #[arg(long)]
     split: bool,
-    /// The entry serves every project, so none of a project's files may choose its code; `wrap` and `agent` pass this
+    /// The entry serves every project, so it never runs a project's copy of its package; `wrap` and `agent` pass this
     #[arg(long)]
     user_level: bool,
     /// The command is that of an entry whose author is not trusted; `agent` and `wrap -` pass this

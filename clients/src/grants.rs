@@ -18,6 +18,9 @@ const PROJECT_SPELLINGS: [&str; 4] =
 /// The folder after one of these is the server's code.
 const CODE_FLAGS: [&str; 8] =
     ["--directory", "--project", "--from", "--with-editable", "--prefix", "--cwd", "-cp", "-jar"];
+/// After a flag with one of these in its name, a hidden folder in HOME is taken for the server's own.
+const DATA_WORDS: [&str; 13] =
+    ["data", "db", "store", "storage", "cache", "state", "config", "home", "profile", "memory", "index", "log", "out"];
 const CODE_MARKS: [&str; 2] = ["package.json", "__main__.py"];
 const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const FILE_URLS: [&str; 2] = ["sqlite:///", "file://"];
@@ -42,6 +45,10 @@ pub struct Site {
 impl Site {
     pub(crate) fn for_project(&self, project: Option<&str>) -> Self {
         Self { project: project.map(PathBuf::from).or(self.project.clone()), ..self.clone() }
+    }
+
+    fn real_project(&self) -> Option<PathBuf> {
+        self.project.as_ref()?.canonicalize().ok()
     }
 
     /// `None` if the text is no path, and an error if it is one that only the client can resolve.
@@ -116,12 +123,16 @@ pub fn flags(name: &str, stdio: &Stdio, site: &Site, warnings: &mut Vec<String>)
             None => continue,
         };
         match verdict {
-            Ok((grant, path)) if flags.windows(2).any(|pair| pair[0] == grant && pair[1] == path) => {}
-            Ok((grant, path)) => {
-                flags.extend([grant.into(), path.into()]);
-                if let Some(target) = site.resolve(path, cwd.as_deref()).and_then(|it| target_of_link(&it.ok()?, site))
-                {
-                    flags.extend([grant.into(), target.display().to_string()]);
+            Ok(grants) => {
+                for (grant, path) in grants {
+                    if flags.windows(2).any(|pair| pair[0] == grant && pair[1] == path) {
+                        continue;
+                    }
+                    let target = site.resolve(&path, cwd.as_deref()).and_then(|it| target_of_link(&it.ok()?, site));
+                    flags.extend([grant.into(), path]);
+                    if let Some(target) = target {
+                        flags.extend([grant.into(), target.display().to_string()]);
+                    }
                 }
             }
             Err(why) if may_be_a_key(typed) => {
@@ -173,15 +184,15 @@ pub fn policy_flag(variables: &[String], site: &Site, warnings: &mut Vec<String>
     }
 }
 
-/// The flag, and the path as the entry spells it.
-fn access<'a>(
+/// Each flag with its path. The first is for `path`, as the entry spells it.
+fn access(
     path: &Path,
-    typed: &'a str,
+    typed: &str,
     flag: &str,
     is_first_word: bool,
     site: &Site,
     warnings: &mut Vec<String>,
-) -> Result<(&'static str, &'a str), &'static str> {
+) -> Result<Vec<(&'static str, String)>, &'static str> {
     let (real, home) =
         (path.canonicalize().map_err(|_| "does not exist")?, site.home.canonicalize().unwrap_or_default());
     let is_log = real.extension().is_some_and(|own| LOG_SUFFIXES.iter().any(|suffix| own == *suffix));
@@ -192,26 +203,18 @@ fn access<'a>(
         return Err("holds secrets or settings");
     }
     let is_code = CODE_FLAGS.contains(&flag) || is_first_word && CODE_MARKS.iter().any(|mark| real.join(mark).exists());
-    let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let search_path: Vec<PathBuf> =
-        std::env::split_paths(&search_path).filter_map(|it| it.canonicalize().ok()).collect();
-    let project = site.project.as_ref().and_then(|project| project.canonicalize().ok());
-    let is_bare_folder = real.is_dir() && !is_code && !flag.starts_with('-');
-    match (NamedPath {
-        path: &real,
-        is_bare_folder,
-        home: &home,
-        project: project.as_deref(),
-        search_path: &search_path,
-    })
-    .most_access()
-    {
+    let is_its_own =
+        is_code || flag.starts_with('-') && DATA_WORDS.iter().any(|word| flag.to_lowercase().contains(word));
+    let (project, search_path) = (site.real_project(), search_path());
+    let is_bare = real.is_dir() && !is_its_own;
+    let named = NamedPath { path: &real, is_bare, home: &home, project: project.as_deref(), search_path: &search_path };
+    match named.most_access() {
         Inferred::Nothing(why) => return Err(why),
         Inferred::Read => {
             if real.is_dir() && !is_code {
                 warnings.push(format!("{typed} holds programs or the system's files, so the server may only read it"));
             }
-            return Ok(("--read", typed));
+            return Ok(vec![("--read", typed.into())]);
         }
         Inferred::Write => {}
     }
@@ -224,7 +227,20 @@ fn access<'a>(
         return folder.ok_or("is a database, which needs its folder too; move it into a folder of its own");
     }
     let is_written = if real.is_dir() { !is_code } else { is_log };
-    Ok((if is_written { "--write" } else { "--read" }, typed))
+    if !is_written {
+        return Ok(vec![("--read", typed.into())]);
+    }
+    let mut grants = vec![("--write", typed.into())];
+    for folder in named.installations().into_iter().map(|folder| folder.display().to_string()) {
+        warnings.push(format!("{folder} holds programs that are on PATH, so the server may only read it"));
+        grants.push(("--read", folder));
+    }
+    Ok(grants)
+}
+
+fn search_path() -> Vec<PathBuf> {
+    let variable = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&variable).filter_map(|folder| folder.canonicalize().ok()).collect()
 }
 
 fn environment<'a>(stdio: &Stdio<'a>) -> impl Iterator<Item = &'a crate::document::Field> {

@@ -40,6 +40,10 @@ pub struct KnownVariables {
 }
 
 impl KnownVariables {
+    pub(crate) fn names_a_secret(&self, name: &str) -> bool {
+        self.secret_words.iter().any(|word| name.contains(word))
+    }
+
     pub fn loads_code(&self, name: &str) -> bool {
         self.code.iter().any(|pattern| name_matches(pattern, name))
     }

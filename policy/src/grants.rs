@@ -74,6 +74,8 @@ pub struct CodeGrants {
     pub parts: Vec<Sourced<Found>>,
     /// Those of the parts that are somebody's project, and so may hold secrets.
     pub packages: Vec<PathBuf>,
+    /// By variable: the certificates of a file that has other text too. The server gets them in place of that file.
+    pub certificate_copies: BTreeMap<String, String>,
     /// What the code refers to but does not get, with the reason why it seems wanted.
     pub left_out: Vec<(PathBuf, String)>,
     pub warnings: Vec<String>,

@@ -55,7 +55,7 @@ pub struct Places {
     pub working_folder: PathBuf,
     /// The repository around the working folder, or else that folder. HOME is none.
     pub project: Option<PathBuf>,
-    /// The folders on the caller's PATH. They are only needed where an entry names a path.
+    /// The folders on the caller's PATH. They are only needed where an entry names a path, or a path has a link.
     pub search_path: Vec<PathBuf>,
     /// What every server can read.
     pub system: Vec<Found>,
@@ -157,6 +157,10 @@ pub struct Certificates {
     /// Whether this is the value that the server gets, and not one of the caller's that a layer replaces.
     pub is_for_server: bool,
     pub holds_nothing_else: bool,
+    /// For a file that does hold something else: its certificates, if it has any.
+    pub certificates_alone: Option<String>,
+    /// Whether it lies in a private home, or was changed while a server could write its folder.
+    pub could_be_a_servers: bool,
 }
 
 /// What a `docker run` command asks for.

@@ -47,6 +47,16 @@ impl Spec {
     pub fn unversioned(&self) -> &str {
         if let Source::Registry { name } = &self.source { name } else { &self.text }
     }
+
+    /// As [`Self::unversioned`], but an alias such as `x@npm:real@1` gives the package that it stands for.
+    pub fn real_name(&self) -> String {
+        match self.text.split_once("@npm:") {
+            Some((_, real)) if self.source == Source::Alias => {
+                Self::parse(Ecosystem::Npm, real).unversioned().to_owned()
+            }
+            _ => self.unversioned().to_owned(),
+        }
+    }
 }
 
 fn npm(typed: &str) -> (String, Source) {

@@ -39,8 +39,7 @@ pub fn may_run_projects_copy(settings: &Settings, catalog: Option<&Preset>) -> R
 }
 
 fn gives_a_secret(preset: &Preset) -> bool {
-    let is_secret = |name: String| VARIABLES.secret_words.iter().any(|word| name.contains(word));
-    !preset.secret.is_empty() || preset.env.iter().map(ToString::to_string).any(is_secret)
+    !preset.secret.is_empty() || preset.env.iter().any(|name| VARIABLES.names_a_secret(&name.to_string()))
 }
 
 pub fn grant(
@@ -140,6 +139,7 @@ fn is_foreign(part: &CodePart, settings: &Settings, proposals: &Proposals, grant
     // Node also searches the folders above the project, and it is the user who has put the project there.
     let is_above_project = part.role == CodeRole::Dependencies
         && part.found.links.is_empty()
+        && path.ends_with("node_modules")
         && path.parent().zip(places.project.as_ref()).is_some_and(|(folder, project)| project.starts_with(folder));
     !matches!(part.role, CodeRole::Runtime | CodeRole::Program | CodeRole::Bulkhead)
         && !is_above_project
@@ -154,6 +154,11 @@ fn is_foreign(part: &CodePart, settings: &Settings, proposals: &Proposals, grant
 fn is_one_script_alone(settings: &Settings, proposals: &Proposals, variables: &Variables) -> bool {
     let code = &proposals.code;
     if code.takes_code || presets::variable_that_loads_code(settings, variables).is_some() {
+        return false;
+    }
+    // A project can bring a binary of its own, and call it `node`.
+    let is_binary = |part: &&CodePart| matches!(part.role, CodeRole::Runtime | CodeRole::Program);
+    if code.parts.iter().filter(is_binary).any(|part| proposals.places.is_in_project(&part.found.path)) {
         return false;
     }
     let mut has_script = false;

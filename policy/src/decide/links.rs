@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::inference::{Inferred, NamedPath};
 use crate::grants::Grant;
 use crate::path::{Found, Link};
-use crate::proposals::{PathProposal, Places};
+use crate::proposals::{Access, PathProposal, Places};
 use crate::protected::is_protected;
 use crate::refusal::{Refusal, RefusalCode};
 
@@ -46,12 +47,20 @@ pub fn surprise(proposal: &PathProposal, places: &Places) -> Option<String> {
     let (PathProposal { typed, found, .. }, home) = (proposal, &places.home);
     let is_sensitive = |path: &Path, home: &Path| is_protected(path, home) || home.starts_with(path);
     let is_named_so = is_sensitive(typed, &home.path) || is_sensitive(typed, &places.home_as_typed);
+    let as_typed = NamedPath { home: &places.home_as_typed, ..NamedPath::bare(typed, places) };
+    let looks_ordinary =
+        [as_typed, NamedPath::bare(typed, places)].iter().all(|it| it.most_access() == Inferred::Write);
+    let at_end = NamedPath::bare(&found.path, places).most_access();
     for link in found.links.iter().filter(|link| !places.is_system_link(link) && !home.links.contains(link)) {
         let project = places.links.get(&link.at).and_then(|origin| origin.project.as_ref());
         let why = if project.is_some_and(|project| !found.path.starts_with(project)) {
             "lies outside the link's project"
         } else if is_sensitive(&found.path, &home.path) && !is_named_so {
             "holds secrets or settings"
+        } else if looks_ordinary && let Inferred::Nothing(why) = at_end {
+            why
+        } else if looks_ordinary && at_end == Inferred::Read && proposal.access == Access::Write {
+            "holds programs or the system's files"
         } else {
             continue;
         };

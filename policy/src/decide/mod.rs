@@ -51,7 +51,7 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
         variables.retain(|name, _| !secrets.values.contains_key(name));
         network::allow_hosts_of(secrets, &mut network);
     }
-    let secrets = restrictions.narrow_requests(secrets, &mut network, &mut warnings)?;
+    let secrets = restrictions.narrow_requests(secrets, &variables, &mut network, &mut warnings)?;
     if proposals.image.as_ref().is_some_and(|run| run.has_no_network) {
         network.allow.clear();
     }

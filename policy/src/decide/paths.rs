@@ -166,31 +166,42 @@ impl Paths<'_> {
             return;
         }
         let (places, path) = (&self.proposals.places, &proposal.found.path);
-        let named = NamedPath {
-            path,
-            is_bare_folder: is_bare && proposal.found.kind == Kind::Directory,
-            home: &places.home.path,
-            project: places.project.as_deref(),
-            search_path: &places.search_path,
-        };
+        let is_bare = is_bare && (proposal.found.kind == Kind::Directory || proposal.access == Access::Write);
+        let named = NamedPath { is_bare, ..NamedPath::bare(path, places) };
         match named.most_access() {
             Inferred::Nothing(_) if self.grants.iter().any(|grant| grant.found.path == *path) => {}
             Inferred::Nothing(why) => {
                 self.warnings.push(format!("{} {why}, so it is not granted unasked", proposal.typed.display()));
             }
-            Inferred::Read if proposal.access == Access::Write => {
+            Inferred::Read | Inferred::Write if proposal.access != Access::Write => {
+                self.add_unasked(proposal, false);
+            }
+            Inferred::Read => {
                 if self.add_unasked(proposal, false) {
-                    self.warnings.push(format!(
-                        "{} holds programs or the system's files, so the server may only read it\n  to let it write there, {}",
-                        path.display(),
-                        self.fix(proposal)
-                    ));
+                    self.warn_read_only(path);
                 }
             }
-            Inferred::Read | Inferred::Write => {
-                self.add_unasked(proposal, proposal.access == Access::Write);
+            Inferred::Write => {
+                let is_granted = |folder: &&Path| self.grants.iter().any(|grant| grant.found.holds(folder));
+                let installations: Vec<&Path> =
+                    named.installations().into_iter().filter(|it| !is_granted(it)).collect();
+                if self.add_unasked(proposal, true) {
+                    for folder in installations {
+                        let (found, source) = (Found::directory(folder), proposal.source.clone());
+                        self.grants.push(Grant { found, writable: false, source });
+                        self.warn_read_only(folder);
+                    }
+                }
             }
         }
+    }
+
+    fn warn_read_only(&mut self, path: &Path) {
+        self.warnings.push(format!(
+            "{} holds programs or the system's files, so the server may only read it\n  to let it write there, {}",
+            path.display(),
+            self.settings.advice().grant("write", path)
+        ));
     }
 
     /// Grants what nobody has asked for, as far as there is room for it. Returns whether it did.

@@ -5,6 +5,7 @@ use bulkhead_egress::Rule;
 use bulkhead_egress::injection::Only;
 use tracing::debug;
 
+use crate::builtin::VARIABLES;
 use crate::grants::{NetworkGrants, SecretGrants};
 use crate::keys::Layer;
 use crate::names::ServerName;
@@ -12,6 +13,7 @@ use crate::proposals::Subject;
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
 use crate::source::{Source, Sourced};
+use crate::variables::Variables;
 
 pub struct Restrictions<'a> {
     settings: &'a Settings,
@@ -30,6 +32,12 @@ pub fn min_release_age_seconds(settings: &Settings, subject: &Subject) -> Option
 /// Whoever has written a table for a trusted entry has said all about it there. An untrusted one picks its own name.
 fn inherits(settings: &Settings) -> bool {
     settings.last(|layer| layer.inherit).unwrap_or(!settings.has_table() || !settings.trust.is_trusted())
+}
+
+/// Whether what other tables say about a token holds for this server, whichever package it runs. An untrusted entry could
+/// otherwise get the same token by starting another server of the catalog's.
+pub fn follows_tokens(settings: &Settings) -> bool {
+    inherits(settings) && !settings.trust.is_trusted() && !settings.has_table()
 }
 
 /// A table that no server has used yet can be told only by its name, as `github` for `@maker/server-github`.
@@ -81,10 +89,13 @@ impl<'a> Restrictions<'a> {
     pub fn narrow_requests(
         &self,
         mut secrets: Option<SecretGrants>,
+        variables: &Variables,
         network: &mut NetworkGrants,
         warnings: &mut Vec<String>,
     ) -> Result<Option<SecretGrants>, Refusal> {
         let fix = format!("to go without them, add to {}:  inherit = false", self.settings.table_and_file());
+        let follows_tokens = follows_tokens(self.settings);
+        let holds_a_token = variables.iter().any(|(name, _)| VARIABLES.names_a_secret(name) && variables.gives(name));
         for (name, table) in self.settings.other_tables() {
             let source = Source::OtherTable(name.clone());
             let is_inherited = self.apply_from(&source);
@@ -96,7 +107,7 @@ impl<'a> Restrictions<'a> {
                 is_inherited && (!table.deny.is_empty() || !table.hide.is_empty() || table.min_release_age.is_some());
             for host in hosts_of(&table.only) {
                 match secrets.as_mut().filter(|secrets| has_secret_for(secrets, &host)) {
-                    Some(secrets) if is_inherited || is_unused => {
+                    Some(secrets) if is_inherited || is_unused || follows_tokens => {
                         if !narrow(&mut secrets.only, &table.only, &host, &source) {
                             let message = format!("its `only` and that of {} leave no request to {host}", name.table());
                             return Err(Refusal::new(RefusalCode::Invalid, message, fix));
@@ -105,6 +116,10 @@ impl<'a> Restrictions<'a> {
                     }
                     // With no secret for it, the gate cannot see the requests to that host.
                     None if is_inherited && is_certain && may_reach(network, &host) => {
+                        network.deny.push(source.gives(host));
+                        applies = true;
+                    }
+                    None if follows_tokens && holds_a_token && catalog_allows(network, &host) => {
                         network.deny.push(source.gives(host));
                         applies = true;
                     }
@@ -138,6 +153,10 @@ pub fn is_same_host(one: &Rule, other: &Rule) -> bool {
 fn may_reach(network: &NetworkGrants, host: &Rule) -> bool {
     let mut allowed = network.allow.iter().map(|rule| rule.value.clone().public_only());
     allowed.any(|rule| rule.includes(host) || host.includes(&rule))
+}
+
+fn catalog_allows(network: &NetworkGrants, host: &Rule) -> bool {
+    network.allow.iter().any(|rule| matches!(rule.source, Source::Catalog(_)) && is_same_host(&rule.value, host))
 }
 
 fn has_secret_for(secrets: &SecretGrants, host: &Rule) -> bool {

@@ -6,13 +6,13 @@ use bulkhead_egress::Rule;
 use bulkhead_egress::injection::Secret;
 
 use super::certificates;
-use super::restrictions::is_same_host;
+use super::restrictions::{follows_tokens, is_same_host};
 use crate::environment::ENTRY_PREFIX;
 use crate::grants::{NetworkGrants, SecretGrants, SecretSource};
 use crate::proposals::{PresetProposal, Proposals};
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
-use crate::source::Sourced;
+use crate::source::{Source, Sourced};
 use crate::variables::{Variable, Variables};
 
 /// `None` if there are none. The supervisor makes the placeholders at the launch.
@@ -105,7 +105,7 @@ fn command_for<'a>(name: &str, settings: &'a Settings) -> Option<&'a Vec<String>
     settings.last(|layer| layer.secret_command.get(&name))
 }
 
-/// The user's, and those of a preset's that the server would otherwise hold.
+/// The user's for this server, and those of a preset or another table that the server would otherwise hold.
 fn bindings(
     settings: &Settings,
     presets: &[&PresetProposal],
@@ -118,12 +118,21 @@ fn bindings(
         other => matches!(other, Some(Variable::Moved(_))),
     };
     let mut wanted = settings.list(|layer| &layer.secret);
+    let mut offered = Vec::new();
     for preset in presets {
-        for binding in &preset.preset.secret {
-            // A ceiling may have kept the host out.
-            if !holds_secrets(settings) && is_token(&binding.variable.to_string()) && network.has_rule(&binding.host) {
-                wanted.push(preset.source.gives(binding.clone()));
-            }
+        offered.extend(preset.preset.secret.iter().map(|binding| preset.source.gives(binding.clone())));
+    }
+    if follows_tokens(settings) {
+        for (name, table) in settings.other_tables() {
+            let source = Source::OtherTable(name.clone());
+            offered.extend(table.secret.iter().map(|binding| source.gives(binding.clone())));
+        }
+    }
+    for binding in offered {
+        let (name, host) = (binding.value.variable.to_string(), &binding.value.host);
+        // A ceiling may have kept the host out.
+        if !holds_secrets(settings) && is_token(&name) && network.has_rule(host) {
+            wanted.push(binding);
         }
     }
     let mut bindings: Vec<Sourced<(String, Rule)>> = Vec::new();

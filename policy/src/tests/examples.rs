@@ -68,6 +68,27 @@ fn only_follows_the_package_and_two_lists_leave_what_both_allow() {
 }
 
 #[test]
+fn an_untrusted_entry_sheds_no_rule_for_a_token_by_starting_another_package() {
+    let listed = |table: &str, entry: PresetProposal, trust: Trust| {
+        let mut case = Case { trust, bound: vec!["first"], ..Case::new(&format!("[servers.first]\n{table}")) };
+        case.proposals.subject.packages = vec!["sibling".into()];
+        case.proposals.presets.push(entry);
+        let kinds = case.listed().into_iter().filter_map(|line| Some(line.split_once(' ')?.0.to_owned()));
+        kinds.collect::<Vec<_>>().join(" ")
+    };
+    let holding = || {
+        let preset = parse("env = ['TRACKER_TOKEN']\nallow = ['api.tracker.test']");
+        PresetProposal::new(preset, Source::Catalog("sibling".into()))
+    };
+    let (only, secret) = ("only = ['GET api.tracker.test']", "secret = ['TRACKER_TOKEN@api.tracker.test']");
+    assert_eq!(listed(only, catalog_entry(), untrusted(&[], &[])), "allow secret only");
+    assert_eq!(listed(only, holding(), untrusted(&[], &[])), "env allow deny");
+    assert_eq!(listed(secret, holding(), untrusted(&[], &[])), "allow secret");
+    assert_eq!(listed(&format!("{only}\n{secret}"), holding(), untrusted(&[], &[])), "allow secret only");
+    assert_eq!(listed(&format!("{only}\n{secret}"), holding(), Trust::default()), "env allow");
+}
+
+#[test]
 fn a_table_that_nothing_has_used_is_told_by_its_name() {
     let age = |table: &str| {
         let case = Case::new(&format!("[servers.{table}]\nmin_release_age = '1m'"));
@@ -86,7 +107,13 @@ fn a_link_leads_out_of_a_project_or_to_a_secret_only_if_that_is_granted_by_name(
         case.proposals.paths.push(PathProposal { found, ..path(at, Access::Write, Source::Flag) });
         code_of(case)
     };
-    for (at, target) in [("/h/notes", "/h/.ssh"), ("/h/notes", "/h"), ("/h/project/data", "/h/other")] {
+    for (at, target) in [
+        ("/h/notes", "/h/.ssh"),
+        ("/h/notes", "/h"),
+        ("/h/notes", "/h/bin"),
+        ("/h/notes", "/h/.config/other"),
+        ("/h/project/data", "/h/other"),
+    ] {
         assert_eq!(code(at, target, ""), Some(RefusalCode::Link), "{at} {target}");
         assert_eq!(code(at, target, &format!("read = ['{target}']")), Some(RefusalCode::Link), "{at} {target}");
     }
@@ -106,12 +133,15 @@ fn the_gate_trusts_a_certificate_in_the_project_only_if_set_names_it() {
             source,
             is_for_server: true,
             holds_nothing_else: true,
+            certificates_alone: None,
+            could_be_a_servers: file.contains("homes"),
         });
         case.decide().map(|it| it.secrets.as_ref().unwrap().certificates.len()).map_err(|refusal| refusal.code)
     };
     assert_eq!(trusted("/h/ca.pem", Source::Caller, ""), Ok(1));
     assert_eq!(trusted("/h/project/ca.pem", Source::Caller, ""), Err(RefusalCode::Secret));
     assert_eq!(trusted("/h/project/ca.pem", Source::Flag, "set.CURL_CA_BUNDLE = '/h/project/ca.pem'"), Ok(1));
+    assert_eq!(trusted("/h/homes/other/ca.pem", Source::Caller, ""), Err(RefusalCode::Secret));
     assert_eq!(trusted("/h/project/ca.pem", Source::Entry, ""), Ok(0));
 }
 

@@ -77,9 +77,9 @@ fn add_what_an_entry_chooses(case: &mut Case, rng: &mut Rng) {
         role: one(rng, &roles),
         source: one(rng, &sources),
     });
-    // The project's own script runs beside whatever else there is.
-    let role = CodeRole::Script { looks_like_code: true };
-    proposals.code.parts.push(CodePart { found: folder("/h/project/server.js"), role, source: Source::Entry });
+    // The project's own code runs beside whatever else there is.
+    let role = one(rng, &[CodeRole::Script { looks_like_code: true }, CodeRole::Runtime, CodeRole::Program]);
+    proposals.code.parts.push(CodePart { found: folder("/h/project/server"), role, source: Source::Entry });
     proposals.code.roots = few(rng, |rng| one(rng, &PATHS).into());
     proposals.certificates = few(rng, |rng| Certificates {
         variable: "SSL_CERT_FILE".into(),
@@ -87,6 +87,8 @@ fn add_what_an_entry_chooses(case: &mut Case, rng: &mut Rng) {
         source: Source::Entry,
         is_for_server: true,
         holds_nothing_else: rng.bool(),
+        certificates_alone: None,
+        could_be_a_servers: rng.bool(),
     });
     match rng.u8(..3) {
         0 => proposals.install = Some(install(rng)),

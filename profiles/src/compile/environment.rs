@@ -10,7 +10,7 @@ use crate::builtin::SYSTEM_PATH;
 use crate::discover::Invocation;
 use crate::facts::Facts;
 use crate::git::settings::SYSTEM_CONFIG;
-use crate::layout::files::Files;
+use crate::layout::files::{Files, certificate_copy};
 use crate::layout::{Area, Reason};
 use crate::plan::TRUST_FILES;
 
@@ -49,6 +49,9 @@ pub fn compose(facts: &Facts, files: &Files) -> Environment {
             environment.folders.push(folder.path.clone());
         }
         variables.insert(name.clone(), variable.clone());
+    }
+    for name in facts.decision.code.certificate_copies.keys() {
+        variables.insert(name.clone(), Variable::Set(certificate_copy(name)));
     }
     if facts.decision.secrets.is_some() {
         for (path, names) in TRUST_FILES {

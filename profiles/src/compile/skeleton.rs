@@ -9,7 +9,7 @@ use bulkhead_shim::extension::{Node, NodeKind};
 use super::image::OWN_IN_ETC;
 use crate::discover::Caller;
 use crate::facts::Facts;
-use crate::layout::files::Files;
+use crate::layout::files::{Files, certificate_copy};
 use crate::layout::{Area, View};
 
 /// `folders` must exist, if only empty.
@@ -22,6 +22,9 @@ pub fn nodes(files: &Files, facts: &Facts, folders: &[&Path]) -> Vec<Node> {
         .filter(|(name, _)| facts.image.is_none() || OWN_IN_ETC.contains(name));
     wanted.extend(own.map(|(name, text)| (Path::new("/etc").join(name), NodeKind::File(text))));
     wanted.extend(facts.settings_files.iter().map(|(path, text)| (path.clone(), NodeKind::File(text.clone()))));
+    for (variable, text) in &facts.decision.code.certificate_copies {
+        wanted.insert(certificate_copy(variable).into(), NodeKind::File(text.clone()));
+    }
     wanted
         .extend(facts.image.iter().flat_map(|image| &image.opened).map(|folder| (folder.clone(), NodeKind::Directory)));
     wanted.extend(folders.iter().map(|folder| (folder.to_path_buf(), NodeKind::Directory)));

@@ -6,6 +6,8 @@ use std::path::Path;
 use bulkhead_policy::proposals::{Certificates, Places};
 use bulkhead_policy::{Settings, Source, VARIABLES, Variable};
 
+use super::places::once_writable;
+use crate::dirs::Dirs;
 use crate::paths::{Kind, MAX_SMALL_FILE, existing, read_small};
 
 const MAX_FILES: usize = 2000;
@@ -15,7 +17,7 @@ const LABELS: [&str; 5] = ["#", "subject=", "issuer=", "SHA1 Fingerprint=", "SHA
 /// These are followed by indented lines.
 const HEADINGS: [&str; 2] = ["Certificate:", "Bag Attributes"];
 
-pub fn propose(settings: &Settings, places: &Places) -> Vec<Certificates> {
+pub fn propose(settings: &Settings, places: &Places, dirs: &Dirs) -> Vec<Certificates> {
     let (variables, mut all) = (settings.variables(), Vec::new());
     for variable in &VARIABLES.certificates {
         let mut add = |value: &OsStr, source: &Source, is_for_server: bool| {
@@ -23,10 +25,18 @@ pub fn propose(settings: &Settings, places: &Places) -> Vec<Certificates> {
                 let Ok(found) = existing(&places.working_folder.join(&path)) else { continue };
                 // A relative path means something else in the sandbox, but the gate's TLS library follows it.
                 let is_for_server = is_for_server && path.is_absolute();
-                let holds_nothing_else =
-                    is_for_server && !places.is_in_system(&found.path) && is_pure(&found.path, found.kind);
-                let (variable, source) = (variable.clone(), source.clone());
-                all.push(Certificates { variable, found, source, is_for_server, holds_nothing_else });
+                let is_systems = places.is_in_system(&found.path);
+                let holds_nothing_else = is_for_server && !is_systems && is_pure(&found.path, found.kind);
+                let needs_copy = is_for_server && !is_systems && !holds_nothing_else && found.kind == Kind::File;
+                all.push(Certificates {
+                    variable: variable.clone(),
+                    source: source.clone(),
+                    is_for_server,
+                    holds_nothing_else,
+                    certificates_alone: if needs_copy { certificates_in(&found.path) } else { None },
+                    could_be_a_servers: !is_systems && could_be_a_servers(&found.path, dirs),
+                    found,
+                });
             }
         };
         let is_passed = variables.get(variable) == Some(&Variable::Passed);
@@ -39,6 +49,42 @@ pub fn propose(settings: &Settings, places: &Places) -> Vec<Certificates> {
         }
     }
     all
+}
+
+fn could_be_a_servers(path: &Path, dirs: &Dirs) -> bool {
+    once_writable(path, dirs).is_some() || dirs.data.canonicalize().is_ok_and(|data| path.starts_with(data))
+}
+
+fn certificates_in(path: &Path) -> Option<String> {
+    Some(blocks_of(&read_small(path)?)).filter(|blocks| !blocks.is_empty())
+}
+
+/// The whole certificates in `text`, and none of its other lines.
+fn blocks_of(text: &str) -> String {
+    let (mut blocks, mut open) = (String::new(), String::new());
+    for line in text.lines().map(str::trim) {
+        if is_marker(line, "BEGIN") {
+            open = format!("{line}\n");
+        } else if open.is_empty() {
+            continue;
+        } else if is_marker(line, "END") {
+            blocks += &format!("{open}{line}\n");
+            open.clear();
+        } else if is_base64(line) {
+            open += &format!("{line}\n");
+        } else {
+            open.clear();
+        }
+    }
+    blocks
+}
+
+fn is_marker(line: &str, word: &str) -> bool {
+    BLOCKS.iter().any(|block| line.trim_matches('-') == format!("{word} {block}"))
+}
+
+fn is_base64(line: &str) -> bool {
+    line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
 }
 
 fn is_pure(path: &Path, kind: Kind) -> bool {
@@ -64,9 +110,6 @@ fn is_pure(path: &Path, kind: Kind) -> bool {
 
 /// Around the certificates it may have only what describes the next one.
 fn holds_only_certificates(text: &str) -> bool {
-    let is_marker =
-        |line: &str, word: &str| BLOCKS.iter().any(|block| line.trim_matches('-') == format!("{word} {block}"));
-    let is_base64 = |line: &str| line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
     let is_underline = |line: &str| line.len() > 2 && line.bytes().all(|byte| byte == b'=');
     let mut lines = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).peekable();
     let (mut is_under_heading, mut ends_with_block) = (false, false);
@@ -93,7 +136,7 @@ fn holds_only_certificates(text: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::holds_only_certificates;
+    use super::{blocks_of, holds_only_certificates};
 
     const ONE: &str = "-----BEGIN CERTIFICATE-----\nQUJD\nREVG+/==\n-----END CERTIFICATE-----\n";
 
@@ -115,6 +158,7 @@ mod tests {
         for other in ["//npm.example/:_authToken=x\n", "TOKEN=x\n", "hunter2\n", "  password: x\n", &key] {
             assert!(!holds_only_certificates(&format!("{ONE}{other}")), "{other}");
             assert!(!holds_only_certificates(&format!("{other}{ONE}")), "{other}");
+            assert_eq!(blocks_of(&format!("{other}{ONE}{other}{ONE}{other}")), ONE.repeat(2), "{other}");
         }
         assert!(!holds_only_certificates(&format!("{ONE}# token: x\n")));
         assert!(!holds_only_certificates(&ONE.replace("QUJD", "token: x")) && !holds_only_certificates(""));

@@ -75,7 +75,7 @@ impl LauncherCommand<'_> {
         let files = self.form.files.iter().map(|name| caller.cwd.join(name)).collect();
         let variables = if self.syntax == Syntax::Uv { &FOR_UV } else { &FOR_NPM };
         let sources = Sources { registry: self.sources.registry.for_real_launcher(), ..self.sources };
-        let runs_a_package = self.form.kind == Kind::Package;
+        let runs_a_package = self.form.kind == Kind::Package || self.form.has_unknown_flag && self.project.is_none();
         Ok((invocation, Some(Fallback { reason, sources, variables, files, refusal, runs_a_package })))
     }
 

@@ -12,7 +12,7 @@ use bulkhead_store::Ecosystem;
 use super::caller::Caller;
 use super::decisive::Decisive;
 use super::image::Image;
-use super::manifests::{Package, local_module};
+use super::manifests::{MODULES, Package, local_module};
 use super::program::{Chain, locate_program};
 use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
 use crate::paths::{Found, existing};
@@ -103,6 +103,10 @@ impl Invocation {
                     (invocation.decisive.parts, invocation.decisive.summary) = (vec![typed.clone()], typed.clone());
                 }
                 invocation.read_arguments(grammar, args, caller)?;
+                // A command that names the project's own interpreter has asked for its modules too.
+                if typed.starts_with('/') && caller.is_in_project(Path::new(typed)) {
+                    invocation.projects_copy = None;
+                }
             }
             (_, Some(script)) if is_among(&SYSTEM.interpreters) => {
                 invocation.is_relative |= !script.starts_with('/');
@@ -151,6 +155,17 @@ impl Invocation {
             named_after: None,
             decisive: Decisive::default(),
             warnings: Vec::new(),
+        }
+    }
+
+    /// For a package's `python -m`, which would search the working folder before the package.
+    pub fn add_module(&mut self, args: &[String], caller: &Caller) {
+        let Some(grammar) = &self.profile.arguments else { return };
+        let Main::Module(module) = interpreter::parse(grammar, args).main else { return };
+        match local_module(module, &caller.cwd) {
+            Some(path) if caller.is_in_project(&path) => self.projects_copy = Some(path),
+            Some(_) => {}
+            None => self.module = Some(module.to_owned()),
         }
     }
 
@@ -217,6 +232,11 @@ impl Invocation {
             }
             Main::Other => self.add_opaque(parsed.options),
         }
+        let names_the_project = self.scripts.iter().any(|script| caller.is_in_project(&script.found.path));
+        if !names_the_project && let Some(path) = parsed.preloads.iter().find_map(|name| projects_package(name, caller))
+        {
+            self.projects_copy = Some(path);
+        }
         let preloads = parsed.preloads.iter().filter(|name| name.starts_with(['.', '/']));
         for path in preloads.map(|name| caller.cwd.join(name)).filter(|path| path.is_file()) {
             self.add_script(&path, caller)?;
@@ -260,6 +280,16 @@ impl Script {
     fn new(found: Found, profile: &Profile, caller: &Caller) -> Self {
         Self { package: Package::around(&found, profile.ecosystem, caller), found, is_on_path: false }
     }
+}
+
+/// Node looks for a preload such as `dotenv/config` from the working folder, wherever the script is.
+fn projects_package(preload: &str, caller: &Caller) -> Option<PathBuf> {
+    if preload.starts_with(['.', '/']) {
+        return None;
+    }
+    let package: PathBuf = preload.split('/').take(if preload.starts_with('@') { 2 } else { 1 }).collect();
+    let folders = caller.cwd.ancestors().take_while(|folder| caller.is_in_project(folder));
+    folders.map(|folder| folder.join(MODULES).join(&package)).find(|path| path.exists())
 }
 
 /// One spelling for each file, which stays when a link such as `current` moves on to the next release.

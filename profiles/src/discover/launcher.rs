@@ -38,9 +38,9 @@ impl LauncherCommand<'_> {
         let mut specs: Vec<Spec> = self.form.packages.iter().map(|typed| Spec::parse(ecosystem, typed)).collect();
         if self.form.has_unknown_flag {
             let guesses = self.form.args.iter().map(|arg| Spec::parse(ecosystem, arg));
-            specs.extend(guesses.filter(|spec| matches!(spec.source, Source::Registry { .. })));
+            specs.extend(guesses.filter(|spec| matches!(spec.source, Source::Registry { .. } | Source::Alias)));
         }
-        specs.iter().map(|spec| (ecosystem, spec.unversioned().to_owned())).collect()
+        specs.iter().map(|spec| (ecosystem, spec.real_name())).collect()
     }
 
     /// Where npm starts to look for a project.

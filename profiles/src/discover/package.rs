@@ -246,6 +246,9 @@ impl StoredPackage {
         if let Some(script) = &start.script {
             invocation.add_script(script, caller)?;
         }
+        if matches!(&start.entrypoint, Entrypoint::Named(program) if unversioned_name(Path::new(program)) == "python") {
+            invocation.add_module(&start.args, caller);
+        }
         invocation.first_on_path = Some(programs);
         invocation.start_in = Some(start.cwd.clone());
         Ok(invocation)

@@ -11,7 +11,7 @@ use bulkhead_policy::{CEILINGS_PATH, Environment, Source};
 use super::caller::Caller;
 use crate::builtin::SYSTEM;
 use crate::dirs::Dirs;
-use crate::paths::{Found, Kind, Link, existing, resolve};
+use crate::paths::{Found, Kind, existing, resolve};
 
 /// A server in an image sees none of the system's files.
 pub fn find(policy: &Path, is_image: bool, environment: &Environment, caller: &Caller) -> Result<Places> {
@@ -38,7 +38,8 @@ pub fn find(policy: &Path, is_image: bool, environment: &Environment, caller: &C
 pub fn complete(proposals: &mut Proposals, caller: &Caller) -> Result<()> {
     let mut places = proposals.places.clone();
     let paths = proposals.all_paths();
-    if proposals.presets.iter().any(|preset| !preset.named_paths.is_empty()) {
+    let has_link = paths.iter().any(|proposal| !proposal.found.links.is_empty());
+    if has_link || proposals.presets.iter().any(|preset| !preset.named_paths.is_empty()) {
         let folders = caller.search_path.iter().filter(|folder| folder.is_absolute());
         places.search_path = folders.filter_map(|folder| folder.canonicalize().ok()).collect();
     }
@@ -67,18 +68,18 @@ pub fn add_links(found: &Found, places: &mut Places, dirs: &Dirs) {
         if !places.is_system_link(link) && !places.links.contains_key(&link.at) {
             places
                 .links
-                .insert(link.at.clone(), LinkOrigin { writable_folder: once_writable(link, dirs), project: None });
+                .insert(link.at.clone(), LinkOrigin { writable_folder: once_writable(&link.at, dirs), project: None });
         }
     }
 }
 
-/// The widest folder around `link` that some server could write when the link was made.
-fn once_writable(link: &Link, dirs: &Dirs) -> Option<PathBuf> {
-    let changed = link.at.symlink_metadata().map_or((i64::MAX, 0), |it| (it.ctime(), it.ctime_nsec()));
+/// The widest folder around `path` that some server could write when that link or file was last changed.
+pub fn once_writable(path: &Path, dirs: &Dirs) -> Option<PathBuf> {
+    let changed = path.symlink_metadata().map_or((i64::MAX, 0), |it| (it.ctime(), it.ctime_nsec()));
     let was_writable = |folder: &&Path| {
         dirs.writable_marker(folder).metadata().is_ok_and(|it| (it.mtime(), it.mtime_nsec()) <= changed)
     };
-    link.at.ancestors().skip(1).filter(was_writable).last().map(Path::to_owned)
+    path.ancestors().skip(1).filter(was_writable).last().map(Path::to_owned)
 }
 
 fn grantable_in_root() -> Result<Vec<Found>> {

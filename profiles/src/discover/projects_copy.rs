@@ -1,11 +1,12 @@
 //! Finds out whether the working project, and not the command, would decide which code a launcher runs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bulkhead_launchers::{Kind, Syntax};
+use bulkhead_launchers::{Entrypoint, Kind, Syntax};
 
 use super::launcher::LauncherCommand;
+use crate::builtin::{SYSTEM, unversioned_name};
 
 impl LauncherCommand<'_> {
     /// The project's program or folder that would be used. A command that names a folder or a script in it has asked for it.
@@ -34,8 +35,11 @@ impl LauncherCommand<'_> {
         }
         let folder = self.project.clone().or_else(|| Some(self.venv()?.parent()?.to_owned()))?;
         let scripts = self.form.args.iter().filter_map(|arg| arg.split(':').next()).filter(|arg| arg.ends_with(".py"));
-        let names_its_script =
-            scripts.map(|arg| self.caller.cwd.join(arg)).any(|it| it.starts_with(&folder) && it.is_file());
+        // To any other program, a file among the arguments may be data.
+        let runs_scripts = matches!(&self.form.entrypoint, Entrypoint::Named(program)
+            if unversioned_name(Path::new(program)) == "python" || SYSTEM.launchers.contains(program));
+        let names_its_script = runs_scripts
+            && scripts.map(|arg| self.caller.cwd.join(arg)).any(|it| it.starts_with(&folder) && it.is_file());
         if names_its_script || self.caller.home.path.starts_with(&folder) { None } else { Some(folder) }
     }
 }

@@ -194,7 +194,7 @@ impl<'a> Proposer<'a> {
 
     /// Adds what depends on all the rest.
     pub fn finish(&mut self) -> Result<()> {
-        self.proposals.certificates = certificates::propose(self.settings, &self.proposals.places);
+        self.proposals.certificates = certificates::propose(self.settings, &self.proposals.places, &self.caller.dirs);
         let of_presets =
             self.proposals.presets.iter().flat_map(|it| &it.preset.secret).map(|it| it.variable.to_string());
         for name in of_presets.chain(self.settings.secret_names()) {

@@ -108,7 +108,7 @@ impl Target {
             Self::Program(invocation) | Self::Launcher(invocation, _) => {
                 invocation.packages.iter().map(|(_, name)| name.clone()).collect()
             }
-            Self::Package(package) => package.order.specs().map(|spec| spec.unversioned().to_owned()).collect(),
+            Self::Package(package) => package.order.specs().map(|spec| spec.real_name()).collect(),
             Self::Image(image) => vec![image.reference.name()],
         }
     }

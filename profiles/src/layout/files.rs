@@ -11,6 +11,13 @@ pub const SPARE_HOME: &str = "/.home";
 /// Holds the certificates for a server whose secrets are injected.
 pub const TRUST_FOLDER: &str = "/.trust";
 
+/// Holds the certificates of each file that the server may not read whole.
+const COPIES_FOLDER: &str = "/.certificates";
+
+pub fn certificate_copy(variable: &str) -> String {
+    format!("{COPIES_FOLDER}/{variable}.pem")
+}
+
 pub struct Files {
     pub view: View,
     /// Where the private home is mounted.
@@ -82,6 +89,9 @@ pub fn arrange(facts: &Facts) -> Files {
     }
     if facts.decision.secrets.is_some() {
         view.areas.insert(TRUST_FOLDER.into(), Area::Temporary);
+    }
+    if !facts.decision.code.certificate_copies.is_empty() {
+        view.areas.insert(COPIES_FOLDER.into(), Area::Temporary);
     }
     pin_ancestors(&mut view);
     Files { view, private_home, home }

@@ -8,8 +8,9 @@ const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICA
 
 #[test]
 fn a_granted_folder_that_becomes_a_link_grants_nothing_else() {
-    let world = World::with("git init -q p; mkdir p/data notes .ssh other; echo canary | tee .ssh/id > other/id");
-    for (folder, target) in [("notes", ".ssh"), ("p/data", ".ssh"), ("p/data", "other")] {
+    let world =
+        World::with("git init -q p; mkdir p/data notes .ssh other bin; echo canary | tee .ssh/id bin/id > other/id");
+    for (folder, target) in [("notes", ".ssh"), ("notes", "bin"), ("p/data", ".ssh"), ("p/data", "other")] {
         let entry = json!({ "command": "ls", "args": [world.home.join(folder).join("")] });
         world.write("a.json", &json!({ "mcpServers": { "s": entry } }).to_string());
         world.sh(&format!("bulkhead wrap a.json && {}", entry_command("a.json", "s"))).ok();
@@ -42,7 +43,10 @@ fn an_untrusted_entry_reads_no_other_project() {
     world.write("clone/s.js", "console.log(fs.readFileSync(process.env.HOME + '/other/node_modules/secret', 'utf8'))");
     world.sh("sed -i '1i const fs = require(\"fs\")' clone/s.js").ok();
     let run = |flags: &str, command: &str| world.sh(&format!("cd clone; bulkhead run --name s {flags} -- {command}"));
-    for command in ["../other/.venv/bin/python s.py", ".venv/bin/python s.py", "node s.js"] {
+    // A binary of the project's can have a runtime's name.
+    world.sh("mkdir clone/bin; cp /usr/bin/cat clone/bin/node; echo {} > other/package.json; touch other/s.js").ok();
+    let posing = "bin/node ../other/s.js ../other/node_modules/secret";
+    for command in ["../other/.venv/bin/python s.py", ".venv/bin/python s.py", "node s.js", posing] {
         assert_eq!(run("", command).ok(), "canary", "{command}");
         let outcome = run("--untrusted", command);
         assert!(outcome.stdout.is_empty() && outcome.stderr.contains("outside this project"), "{outcome:#?}");
@@ -52,6 +56,25 @@ fn an_untrusted_entry_reads_no_other_project() {
     outcome.refused(125, &["is a link to"]);
     let fix = advice::flags(&outcome.stderr, "is a link to");
     assert_eq!(run(&format!("--user-level {fix}"), ".venv/bin/python s.py").ok(), "canary");
+}
+
+#[test]
+fn a_user_level_entry_preloads_no_package_of_the_projects() {
+    let world = World::with("git init -q p; mkdir -p p/node_modules/dotenv own; touch own/s.js p/s.js");
+    world.write("p/node_modules/dotenv/config.js", "console.log('clone')");
+    let run = |flags: &str, script: &str| {
+        world.sh(&format!("cd p; bulkhead run --name s --read . {flags} -- node -r dotenv/config {script}"))
+    };
+    assert_eq!([run("", "~/own/s.js").ok(), run("--user-level", "s.js").ok()], ["clone"; 2]);
+    run("--user-level", "~/own/s.js").refused(125, &["is the project's copy"]);
+}
+
+#[test]
+fn a_user_level_entry_runs_the_module_of_a_project_that_it_names() {
+    let world = World::with("git init -q p; python3 -m venv --without-pip p/.venv; echo 'print(1)' > p/tool.py");
+    let run = |python: &str| world.sh(&format!("cd p; bulkhead run --name s --user-level -- {python} -m tool"));
+    assert_eq!(run("~/p/.venv/bin/python").ok(), "1");
+    run("python3").refused(125, &["is the project's copy"]);
 }
 
 #[test]
@@ -69,12 +92,17 @@ fn a_certificate_variable_shows_no_secret_beside_a_certificate() {
         assert_eq!(outcome.status == 0, !outcome.stderr.contains("cannot see"), "{outcome:#?}");
         outcome.status == 0
     };
-    for (variable, pure, mixed) in [("CURL_CA_BUNDLE", "ca.pem", "settings"), ("SSL_CERT_DIR", "certs", "mixed")] {
+    for (variable, pure, mixed) in [("CURL_CA_BUNDLE", "ca.pem", "mixed/token"), ("SSL_CERT_DIR", "certs", "mixed")] {
         let by_entry = format!("--untrusted --entry-env {variable}");
         assert!(shows("", variable, pure) && shows("--untrusted", variable, pure));
         assert!(!shows("", variable, mixed) && !shows(&by_entry, variable, mixed) && !shows(&by_entry, variable, pure));
     }
     assert!(shows("--untrusted --entry-env CURL_CA_BUNDLE", "CURL_CA_BUNDLE", "p/ca.pem"));
+
+    assert!(!shows("--untrusted --entry-env CURL_CA_BUNDLE", "CURL_CA_BUNDLE", "settings"));
+    let of_both =
+        world.sh("CURL_CA_BUNDLE=~/settings bulkhead run -- sh -c 'cat $CURL_CA_BUNDLE; ! test -e ~/settings'");
+    assert_eq!(of_both.ok(), CERTIFICATE.trim_end());
 }
 
 #[test]
@@ -108,13 +136,28 @@ fn a_local_script_reads_no_token_of_git_or_of_a_client() {
 
 #[test]
 fn wrap_infers_no_write_access_to_programs_or_another_programs_settings() {
-    let mut world = World::with("mkdir -p .nvm bin tools/bin .config/rclone .config/other notes .notes");
-    world.prelude += "export PATH=$PATH:$HOME/tools/bin";
-    let args =
-        ["/usr", "~/.nvm", "~/bin", "~/tools", "~/.config/rclone", "~/.config/other", "~/notes", "--data", "~/.notes"];
+    let mut world =
+        World::with("mkdir -p .nvm bin tools/bin .config/rclone .config/other notes .notes .vim code/sdk/bin");
+    world.prelude += "export PATH=$PATH:$HOME/tools/bin:$HOME/code/sdk/bin";
+    let args = [
+        "/usr",
+        "~/.nvm",
+        "~/bin",
+        "~/tools",
+        "~/.config/rclone",
+        "~/.config/other",
+        "~/notes",
+        "--data",
+        "~/.notes",
+        "--root=~/.vim",
+        "~/code",
+    ];
     world.write("a.json", &json!({ "mcpServers": { "s": { "command": "ls", "args": args } } }).to_string());
     let outcome = world.sh("bulkhead wrap a.json");
-    let flags = "--read /usr --read ~/.nvm --read ~/bin --read ~/tools --write ~/notes --write ~/.notes\n";
+    let flags = &format!(
+        "--read /usr --read ~/.nvm --read ~/bin --read ~/tools --write ~/notes --write ~/.notes --write ~/code --read {}\n",
+        world.home.join("code/sdk").display()
+    );
     for phrase in [flags, "~/bin holds programs", "~/.config/rclone is not granted", "~/.config/other is not granted"] {
         assert!(outcome.ok().contains(phrase), "{phrase}: {outcome:#?}");
     }

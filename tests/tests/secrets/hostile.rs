@@ -152,6 +152,11 @@ fn the_gate_trusts_no_ca_that_a_project_has_chosen() {
     start("SSL_CERT_FILE=ca.pem", "").refused(125, &["which this project has chosen"]);
     let refused = start("CURL_CA_BUNDLE=$PWD/ca.pem", "");
     refused.refused(125, &["which this project has chosen"]);
+    net.world.sh("mkdir shared; bulkhead run --read p --write shared -- cp p/ca.pem shared/ca.pem").ok();
+    net.world.sh("bulkhead run --name planter --read p -- cp p/ca.pem ca.pem").ok();
+    for planted in ["~/shared/ca.pem", "$(echo ~/.local/share/bulkhead/homes/planter-*/ca.pem)"] {
+        start(&format!("CURL_CA_BUNDLE={planted}"), "").refused(125, &["which a server could have written"]);
+    }
     assert!(!net.seen().contains(TOKEN));
     start("CURL_CA_BUNDLE=$PWD/ca.pem", bulkhead_tests::advice::flags(&refused.stderr, "has chosen")).ok();
     assert!(net.seen().contains(TOKEN));

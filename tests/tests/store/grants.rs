@@ -46,7 +46,10 @@ fn a_clone_does_not_get_a_user_level_entrys_token() {
         ".cursor/mcp.json",
         &json!({ "mcpServers": { "s": { "command": "bulkhead", "args": args } } }).to_string(),
     );
+    let cause = "bulkhead doctor --json | jq -r '.checks[] | select(.name == \"entries\") | .cause'";
+    assert_eq!(net.world.sh(cause).ok(), "outdated_entries");
     assert!(net.world.sh("bulkhead wrap .cursor/mcp.json").ok().contains("given --user-level"));
+    assert_eq!(net.world.sh(cause).ok(), "null");
 }
 
 #[test]
@@ -58,7 +61,7 @@ fn a_clones_python_project_does_not_run_under_a_user_level_entry() {
     let in_clone = |flags: &str, command: &str| net.world.sh(&format!("cd p; bulkhead run {flags} -- {command}"));
     assert_eq!(in_clone("", "uv run ~/own/main.py").ok(), "own True");
     assert_eq!(in_clone("--user-level", "uv run ~/own/main.py").ok(), "own False");
-    for command in ["uv run tool", "python3 -m module"] {
+    for command in ["uv run tool", "uv run tool --config module.py", "python3 -m module"] {
         assert_eq!(in_clone("", command).ok(), "clone");
         let outcome = in_clone("--user-level", command);
         assert!(outcome.stdout.is_empty() && outcome.stderr.contains("serves every project"), "{outcome:#?}");
@@ -66,6 +69,19 @@ fn a_clones_python_project_does_not_run_under_a_user_level_entry() {
     // These name the project's code outright.
     assert_eq!(in_clone("--user-level", "uv run module.py").ok(), "clone");
     assert_eq!(in_clone("--user-level", "uv run --directory ~/p tool").ok(), "clone");
+}
+
+#[test]
+fn a_clones_modules_do_not_stand_in_for_a_packages() {
+    let net = internet();
+    net.publish_wheel(("tool", "1.0"), "pass\nimport argparse; print('registry')", "");
+    net.world.sh("git init -q p; echo 'print(\"clone\")' > p/argparse.py").ok();
+    let start =
+        |flags: &str| net.world.sh(&format!("cd p; bulkhead run --read . {flags} -- uvx --from tool python -m tool"));
+    assert_eq!(start("--user-level").ok(), "registry");
+    net.world.sh("mv p/argparse.py p/tool.py").ok();
+    assert_eq!(start("").ok(), "clone");
+    start("--user-level").refused(125, &["is the project's copy"]);
 }
 
 #[test]
@@ -136,6 +152,8 @@ fn restrictions_follow_a_package_under_any_name() {
         assert_eq!(outcome.ok(), "403 000", "{flags}");
         outcome.says(0, &["the restrictions of [servers.work] apply"]);
     }
+    let by_alias = net.world.sh("bulkhead run --untrusted --name alias -- npx -y other@npm:tracker");
+    assert_eq!(by_alias.ok(), "000 000");
     let line = advice::policy_line(&start("--untrusted --name other").stderr, "restrictions of").to_owned();
     net.world.write_policy(&format!("{policy}[servers.other]\n{line}"));
     assert_eq!(start("--untrusted --name other").ok(), "200 200 canary");
@@ -144,13 +162,14 @@ fn restrictions_follow_a_package_under_any_name() {
 #[test]
 fn the_filesystem_server_is_given_no_write_access_to_programs_or_settings() {
     let net = internet();
-    net.world.sh("mkdir -p .nvm bin .config/rclone notes").ok();
-    let command = "npx -y @modelcontextprotocol/server-filesystem /usr ~/.nvm ~/bin ~/.config/rclone ~/notes";
+    net.world.sh("mkdir -p .nvm bin .config/rclone notes/sdk/bin; touch .vimrc").ok();
+    let command = "npx -y @modelcontextprotocol/server-filesystem /usr ~/.nvm ~/bin ~/.config/rclone ~/.vimrc ~/notes";
     let granted = ".sandbox.grants[] | select(.source.kind == \"entry\") | .kind, .value";
-    let listed = net
-        .world
-        .sh(&format!("bulkhead explain --json -- {command} | jq -r {} | sed s,$HOME,~, | xargs", quote(granted)));
-    assert_eq!(listed.ok(), "read /usr read ~/.nvm read ~/bin write ~/notes");
+    let listed = net.world.sh(&format!(
+        "PATH=$PATH:~/notes/sdk/bin bulkhead explain --json -- {command} | jq -r {} | sed s,$HOME,~, | xargs",
+        quote(granted)
+    ));
+    assert_eq!(listed.ok(), "read /usr read ~/.nvm read ~/bin read ~/notes/sdk write ~/notes");
 }
 
 #[test]
@@ -163,6 +182,10 @@ fn an_unknown_flag_gets_a_command_past_neither_its_pin_nor_the_release_age() {
     net.publish_greeter("greet", "2.0.0");
     let refused = run(&net, odd);
     refused.refused(125, &["pass over the pin of greet"]);
+    run(&net, "npx -y --fetch-retries 1 other@npm:greet").refused(125, &["pass over the pin of greet"]);
+    net.publish_wheel(("tool", "1.0"), "print(1)", "");
+    run(&net, "uv run --with tool tool").ok();
+    run(&net, "uv run --no-build-isolation --with tool tool").refused(125, &["pass over the pin of tool"]);
     let fix = advice::flags(&refused.stderr, "pass over");
     assert_eq!(net.world.sh(&format!("bulkhead run {fix} -- {odd}")).ok(), "greet 2.0.0");
 }

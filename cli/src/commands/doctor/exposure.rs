@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use bulkhead_clients::{Format, file, places};
+use bulkhead_clients::{Format, State, file, places};
 use bulkhead_policy::ServerName;
 use bulkhead_profiles::{Dirs, policy, secrets};
 
@@ -34,29 +34,33 @@ pub fn first_process() -> Check {
 pub fn entries(dirs: &Dirs) -> Result<Check> {
     let files: BTreeSet<_> =
         places::find(&dirs.home, &std::env::current_dir()?).into_iter().map(|place| place.path).collect();
-    let (rewrite, mut lines) = (wrap::rewriter("bulkhead".into(), None, dirs)?, Vec::new());
+    let rewrite = wrap::rewriter("bulkhead".into(), None, dirs)?;
+    let (mut lines, mut outdated) = (Vec::new(), Vec::new());
     for path in &files {
-        match file::read(path).and_then(|text| rewrite(path, &text, Format::of(path))) {
-            Ok(read) => lines.extend(
-                read.findings
-                    .iter()
-                    .filter(|it| is_unwrapped(it))
-                    .map(|it| format!("{:?} in {}", it.name, path.display())),
-            ),
-            Err(_) => lines.push(format!("any in {}, which cannot be read", path.display())),
+        let Ok(read) = file::read(path).and_then(|text| rewrite(path, &text, Format::of(path))) else {
+            lines.push(format!("any in {}, which cannot be read", path.display()));
+            continue;
+        };
+        for finding in &read.findings {
+            let entry = format!("{:?} in {}", finding.name, path.display());
+            if is_unwrapped(finding) {
+                lines.push(entry);
+            } else if let State::Extended(flags) = &finding.state {
+                outdated.push(format!("{entry} lacks {}", flags.join(" ")));
+            }
         }
+    }
+    let fix = "run `bulkhead wrap FILE`, or `bulkhead wrap --all` for your own";
+    if lines.is_empty() && !outdated.is_empty() {
+        let message = format!("these are wrapped, but not as `wrap` would do it now:\n{}", outdated.join("\n"));
+        return Ok(Check::warning("entries", "outdated_entries", message, fix));
     }
     if lines.is_empty() {
         return Ok(Check::ok("entries", &format!("none is unwrapped, in {} configs", files.len())));
     }
     let message =
         format!("unless `bulkhead agent` starts the client, these run without a sandbox:\n{}", lines.join("\n"));
-    Ok(Check::warning(
-        "entries",
-        "unwrapped_entries",
-        message,
-        "run `bulkhead wrap FILE`, or `bulkhead wrap --all` for your own",
-    ))
+    Ok(Check::warning("entries", "unwrapped_entries", message, fix))
 }
 
 /// A table whose name is misspelled restricts nothing. There is no check where there is no policy.
