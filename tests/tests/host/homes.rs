@@ -252,7 +252,8 @@ fn homes_are_listed_with_their_sizes_and_removed_on_request() {
 
 #[test]
 fn a_home_that_outgrows_its_limit_ends_its_server_and_loses_nothing() {
-    for grow in ["mkdir -p .a/b; head -c 9M /dev/zero > .a/b/f", "mkdir .a; cd .a; fallocate -l 9M f; chmod 0 ."] {
+    // A closed folder is measured by the disk's free space, to which other tests add, so its file is much larger.
+    for grow in ["mkdir -p .a/b; head -c 9M /dev/zero > .a/b/f", "mkdir .a; cd .a; fallocate -l 200M f; chmod 0 ."] {
         let world = World::with("");
         let mut server = world.server("--disk 4M");
         assert_eq!(server.ask("head -c 2M /dev/zero > .small; echo kept > .kept; sleep 0.3; echo alive"), "alive");
