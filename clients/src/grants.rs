@@ -18,9 +18,8 @@ const PROJECT_SPELLINGS: [&str; 4] =
 /// The folder after one of these is the server's code.
 const CODE_FLAGS: [&str; 8] =
     ["--directory", "--project", "--from", "--with-editable", "--prefix", "--cwd", "-cp", "-jar"];
-/// After a flag with one of these in its name, a hidden folder in HOME is taken for the server's own.
-const DATA_WORDS: [&str; 13] =
-    ["data", "db", "store", "storage", "cache", "state", "config", "home", "profile", "memory", "index", "log", "out"];
+/// A flag with one of these in its name says what a server may work on, and not where it keeps its own data.
+const SCOPE_WORDS: [&str; 4] = ["allow", "root", "mount", "volume"];
 const CODE_MARKS: [&str; 2] = ["package.json", "__main__.py"];
 const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const FILE_URLS: [&str; 2] = ["sqlite:///", "file://"];
@@ -203,8 +202,8 @@ fn access(
         return Err("holds secrets or settings");
     }
     let is_code = CODE_FLAGS.contains(&flag) || is_first_word && CODE_MARKS.iter().any(|mark| real.join(mark).exists());
-    let is_its_own =
-        is_code || flag.starts_with('-') && DATA_WORDS.iter().any(|word| flag.to_lowercase().contains(word));
+    let says_scope = flag == "-v" || SCOPE_WORDS.iter().any(|word| flag.to_lowercase().contains(word));
+    let is_its_own = is_code || flag.starts_with('-') && !says_scope;
     let (project, search_path) = (site.real_project(), search_path());
     let is_bare = real.is_dir() && !is_its_own;
     let named = NamedPath { path: &real, is_bare, home: &home, project: project.as_deref(), search_path: &search_path };
@@ -231,8 +230,8 @@ fn access(
         return Ok(vec![("--read", typed.into())]);
     }
     let mut grants = vec![("--write", typed.into())];
-    for folder in named.installations().into_iter().map(|folder| folder.display().to_string()) {
-        warnings.push(format!("{folder} holds programs that are on PATH, so the server may only read it"));
+    for folder in named.folders_on_path().into_iter().map(|folder| folder.display().to_string()) {
+        warnings.push(format!("{folder} is on PATH, so the server may only read it\n  to let it write there, remove that --read from the entry"));
         grants.push(("--read", folder));
     }
     Ok(grants)

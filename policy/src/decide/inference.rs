@@ -45,32 +45,23 @@ impl<'a> NamedPath<'a> {
         }
     }
 
-    /// The folders in it from which PATH takes programs, such as `~/code/flutter` in `~/code`. They stay read-only where the
-    /// rest may be written.
-    pub fn installations(&self) -> Vec<&'a Path> {
-        let mut installations = Vec::new();
-        for folder in self.folders_on_path() {
-            let around = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"));
-            let installation = around.unwrap_or(folder);
-            if !installations.contains(&installation) {
-                installations.push(installation);
+    /// The folders in it that are on PATH. They stay read-only where the rest may be written.
+    pub fn folders_on_path(&self) -> Vec<&'a Path> {
+        let mut folders = Vec::new();
+        for folder in self.search_path.iter().map(PathBuf::as_path) {
+            // A project's own programs are as much the server's to edit as its sources are.
+            let is_projects = self.is_in_project(folder)
+                || ["node_modules/.bin", ".venv/bin", "venv/bin"].iter().any(|it| folder.ends_with(it));
+            if folder.starts_with(self.path) && !is_projects && !folders.contains(&folder) {
+                folders.push(folder);
             }
         }
-        installations
+        folders
     }
 
     /// A client may be started in `~/.config`, which does not make a project of that.
     fn is_in_project(&self, path: &Path) -> bool {
         self.project.is_some_and(|project| path.starts_with(project) && !is_protected(project, self.home))
-    }
-
-    /// A project's own programs are as much the server's to edit as its sources are.
-    fn folders_on_path(&self) -> impl Iterator<Item = &'a PathBuf> {
-        let is_projects = |folder: &Path| {
-            self.is_in_project(folder)
-                || ["node_modules/.bin", ".venv/bin", "venv/bin"].iter().any(|it| folder.ends_with(it))
-        };
-        self.search_path.iter().filter(move |folder| folder.starts_with(self.path) && !is_projects(folder))
     }
 
     fn has_programs(&self) -> bool {
@@ -84,7 +75,7 @@ impl<'a> NamedPath<'a> {
             }
             Err(_) => self.path.starts_with(listed) || listed.starts_with(self.path),
         });
-        is_listed || self.installations().iter().any(|installation| self.path.starts_with(installation))
+        is_listed || self.folders_on_path().contains(&self.path)
     }
 }
 
@@ -99,9 +90,17 @@ mod tests {
             let (path, home, project) = (Path::new(path), Path::new("/h"), Some(Path::new("/h/app")));
             NamedPath { path, is_bare, home, project, search_path: &search_path }.most_access()
         };
-        for path in
-            ["/usr", "/usr/local/bin", "/h/.nvm", "/h/.nvm/versions", "/h/bin", "/h/go", "/srv/tool", "/opt", "/run"]
-        {
+        for path in [
+            "/usr",
+            "/usr/local/bin",
+            "/h/.nvm",
+            "/h/.nvm/versions",
+            "/h/bin",
+            "/h/go",
+            "/srv/tool/bin",
+            "/opt",
+            "/run",
+        ] {
             assert_eq!(access(path, true), Inferred::Read, "{path}");
         }
         for path in ["/h/.config/rclone", "/h/.config/anything", "/h/.terraform.d", "/h/.vimrc", "/h/app/.git/hooks"] {
@@ -114,12 +113,12 @@ mod tests {
     }
 
     #[test]
-    fn a_tool_in_a_folder_stays_read_only_and_leaves_the_rest_writable() {
+    fn a_folder_on_path_leaves_the_folder_around_it_writable() {
         let search_path = ["/h/code/flutter/bin", "/h/code/scripts", "/usr/bin"].map(PathBuf::from);
         let (path, home) = (Path::new("/h/code"), Path::new("/h"));
         let named = NamedPath { path, is_bare: true, home, project: None, search_path: &search_path };
         assert_eq!(named.most_access(), Inferred::Write);
-        assert_eq!(named.installations(), ["/h/code/flutter", "/h/code/scripts"].map(Path::new));
+        assert_eq!(named.folders_on_path(), ["/h/code/flutter/bin", "/h/code/scripts"].map(Path::new));
     }
 
     #[test]

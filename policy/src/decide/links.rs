@@ -57,8 +57,6 @@ pub fn surprise(proposal: &PathProposal, places: &Places) -> Option<String> {
             "lies outside the link's project"
         } else if is_sensitive(&found.path, &home.path) && !is_named_so {
             "holds secrets or settings"
-        } else if looks_ordinary && let Inferred::Nothing(why) = at_end {
-            why
         } else if looks_ordinary && at_end == Inferred::Read && proposal.access == Access::Write {
             "holds programs or the system's files"
         } else {

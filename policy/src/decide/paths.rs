@@ -183,10 +183,9 @@ impl Paths<'_> {
             }
             Inferred::Write => {
                 let is_granted = |folder: &&Path| self.grants.iter().any(|grant| grant.found.holds(folder));
-                let installations: Vec<&Path> =
-                    named.installations().into_iter().filter(|it| !is_granted(it)).collect();
+                let on_path: Vec<&Path> = named.folders_on_path().into_iter().filter(|it| !is_granted(it)).collect();
                 if self.add_unasked(proposal, true) {
-                    for folder in installations {
+                    for folder in on_path {
                         let (found, source) = (Found::directory(folder), proposal.source.clone());
                         self.grants.push(Grant { found, writable: false, source });
                         self.warn_read_only(folder);

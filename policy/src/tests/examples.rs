@@ -107,17 +107,14 @@ fn a_link_leads_out_of_a_project_or_to_a_secret_only_if_that_is_granted_by_name(
         case.proposals.paths.push(PathProposal { found, ..path(at, Access::Write, Source::Flag) });
         code_of(case)
     };
-    for (at, target) in [
-        ("/h/notes", "/h/.ssh"),
-        ("/h/notes", "/h"),
-        ("/h/notes", "/h/bin"),
-        ("/h/notes", "/h/.config/other"),
-        ("/h/project/data", "/h/other"),
-    ] {
+    for (at, target) in
+        [("/h/notes", "/h/.ssh"), ("/h/notes", "/h"), ("/h/notes", "/h/bin"), ("/h/project/data", "/h/other")]
+    {
         assert_eq!(code(at, target, ""), Some(RefusalCode::Link), "{at} {target}");
         assert_eq!(code(at, target, &format!("read = ['{target}']")), Some(RefusalCode::Link), "{at} {target}");
     }
     assert_eq!(code("/h/project/data", "/h/other", "write = ['/h/other']"), None);
+    assert_eq!(code("/h/notes", "/h/.dotfiles/notes", ""), None);
     assert_eq!([code("/h/notes", "/mnt/notes", ""), code("/h/project/data", "/h/project/v2", "")], [None; 2]);
 }
 

@@ -7,9 +7,9 @@ use bulkhead_policy::advice::word;
 
 use crate::discover::image::Content;
 use crate::facts::Facts;
+use crate::facts::data::NamedPath;
 use crate::layout::files::Files;
 use crate::layout::{Area, View};
-use crate::paths::Found;
 use crate::private_home::{PrivateHome, Redirect};
 use crate::write_advice::{WriteGrant, is_database};
 
@@ -38,10 +38,16 @@ fn own_files(facts: &Facts) -> impl Iterator<Item = &str> {
 
 /// The paths that the entry names, and that are other files to the server than to its user.
 pub fn unseen_paths(facts: &Facts, view: &View) -> Vec<Redirect> {
-    facts.data.named.iter().filter(|found| !view.shows(&found.path)).filter_map(|it| unseen(it, facts, view)).collect()
+    facts
+        .data
+        .named
+        .iter()
+        .filter(|named| !view.shows(&named.found.path))
+        .filter_map(|it| unseen(it, facts, view))
+        .collect()
 }
 
-fn unseen(found: &Found, facts: &Facts, view: &View) -> Option<Redirect> {
+fn unseen(NamedPath { found, to_grant }: &NamedPath, facts: &Facts, view: &View) -> Option<Redirect> {
     let (path, home, shown) = (&found.path, &facts.caller.home.path, found.path.display());
     let (real_path, instead) = match view.around(path) {
         Some((top, Area::Home)) => {
@@ -55,11 +61,11 @@ fn unseen(found: &Found, facts: &Facts, view: &View) -> Option<Redirect> {
         Some((_, Area::Placed { .. })) => return None,
         _ => (None, String::new()),
     };
-    let grant = WriteGrant::for_name(path, home).with_database_at(real_path.as_deref());
+    let grant = WriteGrant::for_name(to_grant, home).with_database_at(real_path.as_deref());
     let problem = format!("its entry names {shown}, which the server cannot see{instead}");
     let mut fix = format!("to let it write there, {}", grant.fix(&facts.advice));
     if found.exists() && !is_database(path) {
-        fix = format!("to let it read that, {}\n  {fix}", facts.advice.grant("read", path));
+        fix = format!("to let it read that, {}\n  {fix}", facts.advice.grant("read", to_grant));
     }
     Some(Redirect { path: path.clone(), real_path, grant: grant.flag(), problem, fix })
 }

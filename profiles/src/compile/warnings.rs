@@ -16,7 +16,7 @@ pub fn about_files(facts: &Facts, view: &View) -> Vec<String> {
     warnings.extend_from_slice(&facts.decision.code.warnings);
     warnings.extend_from_slice(&facts.protections.nested.warnings);
     // What the entry names has a warning of its own.
-    let is_named = |path: &Path| facts.data.named.iter().any(|found| found.path == path);
+    let is_named = |path: &Path| facts.data.named.iter().any(|named| named.found.path == path);
     for path in facts.likely_needed.iter().filter(|path| !view.shows(path) && !is_named(path)) {
         let advice = facts.advice.grant("read", path);
         warnings.push(format!("the server cannot see {}, which it may need\n  to show it, {advice}", path.display()));

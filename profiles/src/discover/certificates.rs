@@ -62,7 +62,8 @@ fn certificates_in(path: &Path) -> Option<String> {
 /// The whole certificates in `text`, and none of its other lines.
 fn blocks_of(text: &str) -> String {
     let (mut blocks, mut open) = (String::new(), String::new());
-    for line in text.lines().map(str::trim) {
+    // Files that were joined may each begin with a byte order mark.
+    for line in text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()) {
         if is_marker(line, "BEGIN") {
             open = format!("{line}\n");
         } else if open.is_empty() {
@@ -160,6 +161,7 @@ mod tests {
             assert!(!holds_only_certificates(&format!("{other}{ONE}")), "{other}");
             assert_eq!(blocks_of(&format!("{other}{ONE}{other}{ONE}{other}")), ONE.repeat(2), "{other}");
         }
+        assert_eq!(blocks_of(&format!("{ONE}\u{feff}{}", ONE.replace('\n', "\r\n"))), ONE.repeat(2));
         assert!(!holds_only_certificates(&format!("{ONE}# token: x\n")));
         assert!(!holds_only_certificates(&ONE.replace("QUJD", "token: x")) && !holds_only_certificates(""));
     }

@@ -169,7 +169,11 @@ fn choose(mut launch: LauncherCommand, projects_copy: Option<PathBuf>) -> Result
     let (local, packages) = (launch.local_program()?, launch.package_names());
     if let (Some(start), None) = (&local, &launch.form.unserved) {
         debug!("the command runs {}, which is on this machine already", start[start.len() - 1].display());
-        return Ok(Target::Program(Box::new(Invocation { projects_copy, packages, ..launch.as_program(start)? })));
+        let mut invocation = launch.as_program(start)?;
+        // As in `uv run python -m tool`, the program itself may take its code from the project.
+        let of_program = if launch.form.directory.is_none() { invocation.projects_copy.take() } else { None };
+        let projects_copy = projects_copy.or(of_program);
+        return Ok(Target::Program(Box::new(Invocation { projects_copy, packages, ..invocation })));
     }
     let own_copy = launch.own_copy()?;
     let Some(reason) = launch.form.unserved.take().or_else(|| why_unserved(&launch).map(str::to_owned)) else {

@@ -21,7 +21,7 @@ const MAX_FILES: usize = 2000;
 #[derive(Clone, Default)]
 pub struct Data {
     /// The paths among its arguments and variables. They need not exist.
-    pub named: Vec<Found>,
+    pub named: Vec<NamedPath>,
     /// What it may have saved in the caller's HOME.
     pub in_home: Vec<PathBuf>,
     /// What it has saved beside its own code, the newest first.
@@ -30,7 +30,14 @@ pub struct Data {
     pub other_home: Option<PathBuf>,
 }
 
-pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<Found> {
+#[derive(Clone)]
+pub struct NamedPath {
+    pub found: Found,
+    /// What to grant. The server will use the entry's spelling, so it needs any link in that too.
+    pub to_grant: PathBuf,
+}
+
+pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<NamedPath> {
     let args = facts.invocation.args.windows(2).filter(|pair| !CODE_FLAGS.contains(&pair[0].as_str()));
     let args = args.map(|pair| match pair[1].split_once('=') {
         Some((flag, value)) if flag.starts_with('-') => value,
@@ -38,13 +45,15 @@ pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<Found> {
     });
     let variables = facts.decision.variables.iter().filter(|(name, _)| !is_about_the_runtime(name));
     let values = variables.filter_map(|(name, variable)| variable.value.value(name, environment)?.to_str());
-    let mut named: Vec<Found> = Vec::new();
+    let mut named: Vec<NamedPath> = Vec::new();
     for text in args.chain(values) {
-        let Some(found) = path_in(text, facts).and_then(|path| resolve(&path).ok()) else { continue };
+        let Some(typed) = path_in(text, facts) else { continue };
+        let Ok(found) = resolve(&typed) else { continue };
         let is_refused = facts.never.iter().chain(&facts.hidden).any(|it| found.path.starts_with(&it.path))
             || !facts.decision.may_suggest_private_files && is_protected(&found.path, &facts.caller.home.path);
-        if !is_refused && !facts.caller.is_too_wide(&found.path) && named.iter().all(|it| it.path != found.path) {
-            named.push(found);
+        if !is_refused && !facts.caller.is_too_wide(&found.path) && named.iter().all(|it| it.found.path != found.path) {
+            let to_grant = if found.links.is_empty() { found.path.clone() } else { typed.components().collect() };
+            named.push(NamedPath { found, to_grant });
         }
     }
     named

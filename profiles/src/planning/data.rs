@@ -21,7 +21,7 @@ pub fn find(facts: &mut Facts, server: &Server, installed: Option<&Installed>, i
     let has_dotenv = installed.is_some_and(|it| it.pin.lock.contains("\"node_modules/dotenv\""));
     facts.data.named = data::named_paths(facts, server.settings.environment());
     facts.likely_needed = data::settings_files(facts, has_dotenv);
-    facts.likely_needed.extend(facts.data.named.iter().map(|found| found.path.clone()));
+    facts.likely_needed.extend(facts.data.named.iter().map(|named| named.found.path.clone()));
     if facts.decision.may_suggest_private_files && (facts.server_home_is_new || is_preview) {
         find_earlier_data(facts, server);
     }

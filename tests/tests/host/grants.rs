@@ -24,6 +24,16 @@ fn a_granted_folder_that_becomes_a_link_grants_nothing_else() {
 }
 
 #[test]
+fn the_grant_that_is_advised_for_a_link_works() {
+    let world = World::with("mkdir -p .dotfiles/notes; touch .dotfiles/notes/a; ln -s .dotfiles/notes notes");
+    let start = |flags: &str| world.sh(&format!("bulkhead run {flags} -- ls ~/notes/"));
+    let told = start("").stderr;
+    for phrase in ["to let it read that", "to let it write there"] {
+        assert_eq!(start(advice::flags(&told, phrase)).ok(), "a");
+    }
+}
+
+#[test]
 fn a_link_out_of_a_repository_that_wrap_has_seen_keeps_working_until_it_changes() {
     let world = World::with("git init -q p; mkdir big other; touch big/a other/b; ln -s ../big p/data");
     world.write("p/.mcp.json", r#"{"mcpServers": {"s": {"command": "ls", "args": ["./data/"]}}}"#);
@@ -143,7 +153,7 @@ fn wrap_infers_no_write_access_to_programs_or_another_programs_settings() {
         "/usr",
         "~/.nvm",
         "~/bin",
-        "~/tools",
+        "~/tools/bin",
         "~/.config/rclone",
         "~/.config/other",
         "~/notes",
@@ -155,8 +165,8 @@ fn wrap_infers_no_write_access_to_programs_or_another_programs_settings() {
     world.write("a.json", &json!({ "mcpServers": { "s": { "command": "ls", "args": args } } }).to_string());
     let outcome = world.sh("bulkhead wrap a.json");
     let flags = &format!(
-        "--read /usr --read ~/.nvm --read ~/bin --read ~/tools --write ~/notes --write ~/.notes --write ~/code --read {}\n",
-        world.home.join("code/sdk").display()
+        "--read /usr --read ~/.nvm --read ~/bin --read ~/tools/bin --write ~/notes --write ~/.notes --write ~/code --read {}\n",
+        world.home.join("code/sdk/bin").display()
     );
     for phrase in [flags, "~/bin holds programs", "~/.config/rclone is not granted", "~/.config/other is not granted"] {
         assert!(outcome.ok().contains(phrase), "{phrase}: {outcome:#?}");

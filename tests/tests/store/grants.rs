@@ -61,7 +61,7 @@ fn a_clones_python_project_does_not_run_under_a_user_level_entry() {
     let in_clone = |flags: &str, command: &str| net.world.sh(&format!("cd p; bulkhead run {flags} -- {command}"));
     assert_eq!(in_clone("", "uv run ~/own/main.py").ok(), "own True");
     assert_eq!(in_clone("--user-level", "uv run ~/own/main.py").ok(), "own False");
-    for command in ["uv run tool", "uv run tool --config module.py", "python3 -m module"] {
+    for command in ["uv run tool", "uv run tool --config module.py", "python3 -m module", "uv run python -m module"] {
         assert_eq!(in_clone("", command).ok(), "clone");
         let outcome = in_clone("--user-level", command);
         assert!(outcome.stdout.is_empty() && outcome.stderr.contains("serves every project"), "{outcome:#?}");
@@ -169,7 +169,7 @@ fn the_filesystem_server_is_given_no_write_access_to_programs_or_settings() {
         "PATH=$PATH:~/notes/sdk/bin bulkhead explain --json -- {command} | jq -r {} | sed s,$HOME,~, | xargs",
         quote(granted)
     ));
-    assert_eq!(listed.ok(), "read /usr read ~/.nvm read ~/bin read ~/notes/sdk write ~/notes");
+    assert_eq!(listed.ok(), "read /usr read ~/.nvm read ~/bin read ~/notes/sdk/bin write ~/notes");
 }
 
 #[test]
