@@ -20,8 +20,9 @@ pub fn read_if_present(path: &Path) -> Result<Value> {
 
 /// The value of a flag that takes either.
 pub fn json_or_file(flag: &str, value: &str) -> Result<Value> {
-    match value.trim_start().starts_with('{') {
-        true => serde_json::from_str(value).with_context(|| format!("the value of {flag} is not valid JSON")),
-        false => read_json(value.as_ref()),
+    if value.trim_start().starts_with('{') {
+        serde_json::from_str(value).with_context(|| format!("the value of {flag} is not valid JSON"))
+    } else {
+        read_json(value.as_ref())
     }
 }

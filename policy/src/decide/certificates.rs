@@ -63,10 +63,10 @@ pub fn for_gate(settings: &Settings, proposals: &Proposals) -> Result<Vec<Source
     let mut trusted: Vec<Sourced<PathBuf>> = Vec::new();
     for proposal in proposals.certificates.iter().filter(|it| it.source != Source::Entry) {
         let Certificates { variable, found, source, .. } = proposal;
-        let is_projects =
+        let is_by_way_of_project =
             places.is_in_project(&found.path) || found.links.iter().any(|it| places.is_in_project(&it.at));
         let is_vouched_for = proposals.certificates.iter().any(|other| is_set(other) && other.found.path == found.path);
-        let is_projects = is_projects && !SYSTEMS_OWN.iter().any(|folder| found.path.starts_with(folder));
+        let is_projects = is_by_way_of_project && !SYSTEMS_OWN.iter().any(|folder| found.path.starts_with(folder));
         if (is_projects || proposal.could_be_a_servers) && !is_vouched_for {
             let whose = if is_projects { "this project has chosen" } else { "a server could have written" };
             let path = found.path.to_string_lossy();

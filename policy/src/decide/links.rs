@@ -45,19 +45,18 @@ pub fn check_code(found: &Found, grants: &[Grant], places: &Places) -> Result<()
 /// ago can become a link at any time, by `git pull` for one.
 pub fn surprise(proposal: &PathProposal, places: &Places) -> Option<String> {
     let (PathProposal { typed, found, .. }, home) = (proposal, &places.home);
+    if found.links.is_empty() {
+        return None;
+    }
     let is_sensitive = |path: &Path, home: &Path| is_protected(path, home) || home.starts_with(path);
     let is_named_so = is_sensitive(typed, &home.path) || is_sensitive(typed, &places.home_as_typed);
-    let as_typed = NamedPath { home: &places.home_as_typed, ..NamedPath::bare(typed, places) };
-    let looks_ordinary =
-        [as_typed, NamedPath::bare(typed, places)].iter().all(|it| it.most_access() == Inferred::Write);
-    let at_end = NamedPath::bare(&found.path, places).most_access();
     for link in found.links.iter().filter(|link| !places.is_system_link(link) && !home.links.contains(link)) {
         let project = places.links.get(&link.at).and_then(|origin| origin.project.as_ref());
         let why = if project.is_some_and(|project| !found.path.starts_with(project)) {
             "lies outside the link's project"
         } else if is_sensitive(&found.path, &home.path) && !is_named_so {
             "holds secrets or settings"
-        } else if looks_ordinary && at_end == Inferred::Read && proposal.access == Access::Write {
+        } else if proposal.access == Access::Write && leads_to_programs(proposal, places) {
             "holds programs or the system's files"
         } else {
             continue;
@@ -65,4 +64,12 @@ pub fn surprise(proposal: &PathProposal, places: &Places) -> Option<String> {
         return Some(format!("{} is a link, and leads to {}, which {why}", link.at.display(), found.path.display()));
     }
     None
+}
+
+/// Whether it is named like any other folder, and yet ends among programs.
+fn leads_to_programs(PathProposal { typed, found, .. }: &PathProposal, places: &Places) -> bool {
+    let in_home_as_typed = NamedPath { home: &places.home_as_typed, ..NamedPath::bare(typed, places) };
+    in_home_as_typed.most_access() == Inferred::Write
+        && NamedPath::bare(typed, places).most_access() == Inferred::Write
+        && NamedPath::bare(&found.path, places).most_access() == Inferred::Read
 }

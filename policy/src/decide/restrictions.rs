@@ -106,6 +106,8 @@ impl<'a> Restrictions<'a> {
             let mut applies =
                 is_inherited && (!table.deny.is_empty() || !table.hide.is_empty() || table.min_release_age.is_some());
             for host in hosts_of(&table.only) {
+                let must_be_checked = is_inherited && is_certain && may_reach(network, &host)
+                    || follows_tokens && holds_a_token && catalog_allows(network, &host);
                 match secrets.as_mut().filter(|secrets| has_secret_for(secrets, &host)) {
                     Some(secrets) if is_inherited || is_unused || follows_tokens => {
                         if !narrow(&mut secrets.only, &table.only, &host, &source) {
@@ -115,11 +117,7 @@ impl<'a> Restrictions<'a> {
                         applies = true;
                     }
                     // With no secret for it, the gate cannot see the requests to that host.
-                    None if is_inherited && is_certain && may_reach(network, &host) => {
-                        network.deny.push(source.gives(host));
-                        applies = true;
-                    }
-                    None if follows_tokens && holds_a_token && catalog_allows(network, &host) => {
+                    None if must_be_checked => {
                         network.deny.push(source.gives(host));
                         applies = true;
                     }

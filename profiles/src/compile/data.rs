@@ -7,7 +7,7 @@ use bulkhead_policy::advice::word;
 
 use crate::discover::image::Content;
 use crate::facts::Facts;
-use crate::facts::data::NamedPath;
+use crate::facts::data::PathInEntry;
 use crate::layout::files::Files;
 use crate::layout::{Area, View};
 use crate::private_home::{PrivateHome, Redirect};
@@ -47,7 +47,7 @@ pub fn unseen_paths(facts: &Facts, view: &View) -> Vec<Redirect> {
         .collect()
 }
 
-fn unseen(NamedPath { found, to_grant }: &NamedPath, facts: &Facts, view: &View) -> Option<Redirect> {
+fn unseen(PathInEntry { found, to_grant }: &PathInEntry, facts: &Facts, view: &View) -> Option<Redirect> {
     let (path, home, shown) = (&found.path, &facts.caller.home.path, found.path.display());
     let (real_path, instead) = match view.around(path) {
         Some((top, Area::Home)) => {

@@ -21,7 +21,7 @@ const MAX_FILES: usize = 2000;
 #[derive(Clone, Default)]
 pub struct Data {
     /// The paths among its arguments and variables. They need not exist.
-    pub named: Vec<NamedPath>,
+    pub named: Vec<PathInEntry>,
     /// What it may have saved in the caller's HOME.
     pub in_home: Vec<PathBuf>,
     /// What it has saved beside its own code, the newest first.
@@ -31,13 +31,13 @@ pub struct Data {
 }
 
 #[derive(Clone)]
-pub struct NamedPath {
+pub struct PathInEntry {
     pub found: Found,
     /// What to grant. The server will use the entry's spelling, so it needs any link in that too.
     pub to_grant: PathBuf,
 }
 
-pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<NamedPath> {
+pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<PathInEntry> {
     let args = facts.invocation.args.windows(2).filter(|pair| !CODE_FLAGS.contains(&pair[0].as_str()));
     let args = args.map(|pair| match pair[1].split_once('=') {
         Some((flag, value)) if flag.starts_with('-') => value,
@@ -45,7 +45,7 @@ pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<NamedPath> {
     });
     let variables = facts.decision.variables.iter().filter(|(name, _)| !is_about_the_runtime(name));
     let values = variables.filter_map(|(name, variable)| variable.value.value(name, environment)?.to_str());
-    let mut named: Vec<NamedPath> = Vec::new();
+    let mut named: Vec<PathInEntry> = Vec::new();
     for text in args.chain(values) {
         let Some(typed) = path_in(text, facts) else { continue };
         let Ok(found) = resolve(&typed) else { continue };
@@ -53,7 +53,7 @@ pub fn named_paths(facts: &Facts, environment: &Environment) -> Vec<NamedPath> {
             || !facts.decision.may_suggest_private_files && is_protected(&found.path, &facts.caller.home.path);
         if !is_refused && !facts.caller.is_too_wide(&found.path) && named.iter().all(|it| it.found.path != found.path) {
             let to_grant = if found.links.is_empty() { found.path.clone() } else { typed.components().collect() };
-            named.push(NamedPath { found, to_grant });
+            named.push(PathInEntry { found, to_grant });
         }
     }
     named
