@@ -10,7 +10,7 @@ use bulkhead_profiles::Dirs;
 use bulkhead_supervisor::OWN_FAILURE;
 use bulkhead_supervisor::stderr::{self, printable};
 
-use crate::{output, preview};
+use crate::{approvals, output, preview};
 
 /// Each takes as long as planning a launch. For the further entries of a file, their starts say it all the same.
 const MAX_PREVIEWS: usize = 100;
@@ -95,7 +95,7 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
             stderr::say(&format!("nothing was changed\n  to do this, run `bulkhead {verb} --all`, or name the files"))
         }
         (Mode::Wrap, false) => stderr::say(
-            "restart the client\n  a server that the catalog does not know has no network until the policy allows a host\n  \
+            "restart the client\n  a server that the catalog does not know has no network until you allow a host; the agent is told what it lacks\n  \
              each has a private home, and does not see what it has saved in yours unless that is granted",
         ),
         (Mode::Unwrap, false) => {}
@@ -129,7 +129,15 @@ fn process_file(path: &Path, mode: Mode, is_preview: bool, dirs: &Dirs, rewrite:
     }
     if mode == Mode::Wrap {
         for finding in findings.iter_mut().take(MAX_PREVIEWS) {
-            finding.warnings.extend(finding.start.iter().flat_map(|start| preview::warnings(start, dirs)));
+            let Some(start) = &finding.start else { continue };
+            let warnings = preview::warnings(start, dirs);
+            if !warnings.is_empty()
+                && !is_preview
+                && let Ok(grantee) = preview::grantee(start, dirs)
+            {
+                approvals::last_start::remember(&grantee, dirs);
+            }
+            finding.warnings.extend(warnings);
         }
     }
     let lines: Vec<String> = findings.iter().flat_map(|finding| describe(finding, mode, is_preview)).collect();

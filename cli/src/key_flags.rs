@@ -3,15 +3,24 @@
 use std::ffi::OsString;
 
 use anyhow::{Error, Result};
-use bulkhead_policy::Layer;
 use bulkhead_policy::keys::{Flag, KEYS, Key};
+use bulkhead_policy::{APPROVABLE_KEYS, Layer, Permission};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-/// Each use of such a flag, with its value as it was typed.
+/// Each use of such a flag, with its value as it was typed. With `FOR_APPROVALS`, only the keys that an approval can hold.
 #[derive(Clone, Default)]
-pub struct KeyFlags(Vec<(&'static Key, OsString)>);
+pub struct KeyFlags<const FOR_APPROVALS: bool = false>(Vec<(&'static Key, OsString)>);
 
-impl KeyFlags {
+impl<const FOR_APPROVALS: bool> KeyFlags<FOR_APPROVALS> {
+    fn keys() -> impl Iterator<Item = &'static Key> {
+        KEYS.iter().filter(|key| !FOR_APPROVALS || APPROVABLE_KEYS.contains(&key.name))
+    }
+
+    pub fn permissions(&self) -> Result<Vec<Permission>> {
+        self.layer()?;
+        Ok(self.0.iter().map(|(key, text)| Permission::new(key.name, text.display())).collect())
+    }
+
     /// The values are parsed here because clap would repeat a bad one, which may be a secret.
     pub fn layer(&self) -> Result<Layer> {
         let mut layer = Layer::default();
@@ -41,9 +50,9 @@ fn argument(key: &Key) -> Option<Arg> {
     })
 }
 
-impl clap::Args for KeyFlags {
+impl<const FOR_APPROVALS: bool> clap::Args for KeyFlags<FOR_APPROVALS> {
     fn augment_args(command: Command) -> Command {
-        command.args(KEYS.iter().filter_map(argument))
+        command.args(Self::keys().filter_map(argument))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -51,7 +60,7 @@ impl clap::Args for KeyFlags {
     }
 }
 
-impl clap::FromArgMatches for KeyFlags {
+impl<const FOR_APPROVALS: bool> clap::FromArgMatches for KeyFlags<FOR_APPROVALS> {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut flags = Self::default();
         flags.update_from_arg_matches(matches)?;
@@ -59,7 +68,7 @@ impl clap::FromArgMatches for KeyFlags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        for key in KEYS {
+        for key in Self::keys() {
             match key.flag {
                 Flag::With(_) | Flag::WithList(_) => {
                     let values = matches.get_many::<OsString>(key.name).into_iter().flatten();

@@ -1,21 +1,26 @@
 //! `bulkhead`: runs each MCP server in a sandbox of its own.
 #![forbid(unsafe_code)]
 
+mod approvals;
 mod commands;
 mod configs;
+mod configured;
 mod key_flags;
+mod live;
 mod log;
 mod mcp;
 mod output;
 mod preview;
+mod relay;
 mod server_flags;
+mod terminal;
 mod trial;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use bulkhead_profiles::Dirs;
-use bulkhead_supervisor::{Client, Mode, OWN_FAILURE, exit_status_for, install, running, stderr};
+use bulkhead_supervisor::{Client, OWN_FAILURE, exit_status_for, install, stderr};
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use zeroizing_alloc::ZeroAlloc;
@@ -40,6 +45,12 @@ struct CommandLine {
 enum Command {
     /// Run a server in a sandbox
     Run(commands::run::Args),
+    /// Show each server: whether it is protected, whether it runs, and what it waits for
+    Status(commands::status::Args),
+    /// Give a server a host, a folder or more, even while it runs; alone, go through the open requests
+    Allow(commands::allow::Args),
+    /// Take back what `allow` or an answer has given, and close its open connections
+    Revoke(commands::revoke::Args),
     /// Start a server as `run` would, list its tools, call one, and sum up what was denied
     Try(commands::trial::Args),
     /// Find out what a server lacks, and propose the policy table for it
@@ -117,12 +128,13 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> anyhow::Result<u8> {
     match command {
-        Command::Run(args) => commands::run::execute(args, None, Mode::Serve),
+        Command::Run(args) => commands::run::serve(args),
+        Command::Status(args) => commands::status::execute(&args).map(|()| 0),
+        Command::Allow(args) => commands::allow::execute(&args),
+        Command::Revoke(args) => commands::revoke::execute(&args).map(|()| 0),
         Command::Learn(args) => commands::learn::execute(args),
         Command::Shell(args) => commands::shell::execute(args),
-        Command::Stats(args) => {
-            Dirs::find().and_then(|dirs| bulkhead_stats::show(&args, || running::metrics(&dirs))).map(|()| 0)
-        }
+        Command::Stats(args) => commands::stats::execute(&args).map(|()| 0),
         Command::Stop(args) => commands::stop::execute(&args).map(|()| 0),
         Command::Audit(args) => commands::audit::execute(&args).map(|()| 0),
         Command::Doctor(args) => commands::doctor::execute(&args),

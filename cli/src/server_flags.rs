@@ -1,10 +1,12 @@
 //! The flags that describe a server, shared by every command that plans one.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bulkhead_policy::{ServerName, Untrusted, VariableName};
 use bulkhead_profiles::Request;
+use clap::{Args, Command, FromArgMatches};
 
 use crate::key_flags::KeyFlags;
 
@@ -16,6 +18,9 @@ pub struct ServerFlags {
     /// The policy [default: $XDG_CONFIG_HOME/bulkhead/policy.toml]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// The server speaks MCP on stdio, so a relay can start it late, and tell the agent what it was refused
+    #[arg(long)]
+    mcp: bool,
     #[command(flatten)]
     keys: KeyFlags,
     /// The program is given as a line, such as "npx -y pkg", which some clients split into words
@@ -39,6 +44,16 @@ pub struct ServerFlags {
 }
 
 impl ServerFlags {
+    /// For what follows `bulkhead run`.
+    pub fn parse<T: Into<OsString> + Clone>(arguments: impl IntoIterator<Item = T>) -> Result<Self> {
+        let command = Self::augment_args(Command::new("run").no_binary_name(true));
+        Ok(Self::from_arg_matches(&command.try_get_matches_from(arguments)?)?)
+    }
+
+    pub fn name(&self) -> Option<&ServerName> {
+        self.name.as_ref()
+    }
+
     pub fn policy(&self) -> Option<&Path> {
         self.policy.as_deref()
     }
@@ -60,6 +75,15 @@ impl ServerFlags {
             command.splice(..1, words);
         }
         let untrusted = self.untrusted.then_some(Untrusted { variables: self.entry_env, uses: self.uses });
-        Ok(Request { name: self.name, policy: self.policy, flags, untrusted, is_user_level: self.user_level, command })
+        Ok(Request {
+            name: self.name,
+            policy: self.policy,
+            flags,
+            untrusted,
+            is_user_level: self.user_level,
+            serves_mcp: self.mcp,
+            for_session: Vec::new(),
+            command,
+        })
     }
 }

@@ -11,6 +11,7 @@ use bulkhead_settings::Url;
 use serde_json::{Map, Value, json};
 
 use crate::entry::{REMOTE_TYPES, is_bulkhead, start_of_wrapped};
+use crate::grants::MCP;
 use crate::references::{self, Verdict, Withheld};
 
 /// These run nothing, and send nothing anywhere.
@@ -66,7 +67,7 @@ impl Distrust<'_> {
             resolved.map_err(|error| self.advise(error, &name.table()))
         };
         let command = words.iter().map(&mut resolve).collect::<Result<Vec<_>>>()?;
-        let (mut args, mut variables) = (["run", "--untrusted", "--name"].map(str::to_owned).to_vec(), Map::new());
+        let (mut args, mut variables) = (["run", MCP, "--untrusted", "--name"].map(str::to_owned).to_vec(), Map::new());
         args.push(name.to_string());
         args.extend(self.policy.iter().flat_map(|path| ["--policy".into(), path.display().to_string()]));
         for (variable, value) in strings(entry, "env")? {
@@ -174,8 +175,11 @@ pub(crate) fn bare(entry: &Value) -> Option<(Value, Vec<String>)> {
 }
 
 impl Distrust<'_> {
-    /// Whether the entry is just what [`Self::rebuild`] makes.
-    pub(crate) fn has_built(&self, name: &str, entry: &Value) -> bool {
-        bare(entry).is_some_and(|(bare, _)| self.rebuild(name, &bare).is_ok_and(|again| again == *entry))
+    /// The entry as [`Self::rebuild`] makes it, if it is just that already, or was before there was `--mcp`.
+    pub(crate) fn built_again(&self, name: &str, entry: &Value) -> Option<Value> {
+        let again = self.rebuild(name, &bare(entry)?.0).ok()?;
+        let mut without_relay = again.clone();
+        without_relay["args"].as_array_mut()?.remove(1);
+        if *entry == again || *entry == without_relay { Some(again) } else { None }
     }
 }

@@ -25,8 +25,7 @@ pub fn filter(text: &str, distrust: &Distrust) -> Result<(String, Vec<String>)> 
     for (name, entry) in entries {
         let rebuilt = match entry.get("cwd").or(entry.get("envFile")) {
             Some(_) => Err(anyhow!("Claude Code's format has no `cwd` and no `envFile`\n  remove it")),
-            None if distrust.has_built(name, entry) => Ok(entry.clone()),
-            None => distrust.rebuild(name, entry),
+            None => distrust.built_again(name, entry).map_or_else(|| distrust.rebuild(name, entry), Ok),
         };
         match rebuilt {
             Ok(entry) => {

@@ -25,6 +25,7 @@ const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const FILE_URLS: [&str; 2] = ["sqlite:///", "file://"];
 const SHELLS: [&str; 3] = ["sh", "bash", "zsh"];
 const MOVE_BULKHEADS_FILES: [&str; 4] = ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
+pub const MCP: &str = "--mcp";
 pub const USER_LEVEL: &str = "--user-level";
 
 /// Where a config is, as far as that tells what its paths mean.

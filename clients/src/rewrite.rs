@@ -83,9 +83,34 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
 fn extension(stdio: &Stdio, start: usize, site: &Site, warnings: &mut Vec<String>) -> Option<(Vec<Edit>, State)> {
     let own = &stdio.texts()[..start];
     let declared = grants::variables(stdio, site, warnings);
-    if own.contains(&"--untrusted") {
-        return None;
+    let (mut edits, mut added) = (Vec::new(), Vec::new());
+    if !own.contains(&grants::MCP) {
+        let after_run = stdio.words[2].span.start;
+        added.push(grants::MCP.to_owned());
+        edits.push((after_run..after_run, listed(&added)));
     }
+    let flags =
+        if own.contains(&"--untrusted") { Vec::new() } else { missing_flags(stdio, start, declared, site, warnings) };
+    let at = stdio.words[start - 1].span.start;
+    edits.push((at..at, listed(&flags)));
+    if let Some(path) = full_path(&flags, site)
+        && !own[0].contains('/')
+    {
+        edits.push((stdio.words[0].span.clone(), Format::quote(path)));
+    }
+    added.extend(flags);
+    if added.is_empty() { None } else { Some((edits, State::Extended(added))) }
+}
+
+/// For a trusted entry that declares these variables.
+fn missing_flags(
+    stdio: &Stdio,
+    start: usize,
+    declared: Vec<String>,
+    site: &Site,
+    warnings: &mut Vec<String>,
+) -> Vec<String> {
+    let own = &stdio.texts()[..start];
     let has_policy = own.iter().any(|word| word.split('=').next() == Some("--policy"));
     let mut flags = if has_policy { Vec::new() } else { grants::policy_flag(&declared, site, warnings) };
     let is_named = |name: &String| own.windows(2).any(|pair| pair[1] == name && pair[0].ends_with("env"));
@@ -94,17 +119,7 @@ fn extension(stdio: &Stdio, start: usize, site: &Site, warnings: &mut Vec<String
     if grants::is_user_level(stdio, &command, site) && !own.contains(&grants::USER_LEVEL) {
         flags.push(grants::USER_LEVEL.into());
     }
-    if flags.is_empty() {
-        return None;
-    }
-    let at = stdio.words[start - 1].span.start;
-    let mut edits = vec![(at..at, listed(&flags))];
-    if let Some(path) = full_path(&flags, site)
-        && !own[0].contains('/')
-    {
-        edits.push((stdio.words[0].span.clone(), Format::quote(path)));
-    }
-    Some((edits, State::Extended(flags)))
+    flags
 }
 
 /// Most clients look for the command on the entry's own PATH, if it has one.
@@ -184,7 +199,7 @@ fn listed(words: &[String]) -> String {
 
 fn wrapping(text: &str, format: Format, stdio: &Stdio, launcher: &str, flags: &[String]) -> Vec<Edit> {
     let (program, launcher) = (&stdio.words[0].span, Format::quote(launcher));
-    let front = listed(&[&["run".into()], flags, &["--".into()]].concat());
+    let front = listed(&[&["run".into(), grants::MCP.into()], flags, &["--".into()]].concat());
     let insert = |at: usize, text: String| (at..at, text);
     if stdio.command.value.items().is_some() {
         return vec![insert(program.start, format!("{launcher}, {front}"))];

@@ -14,7 +14,7 @@ mod sys;
 mod traffic;
 
 pub use self::deprecated::lending;
-pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, Sockets};
+pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, RefusalObserver, Sockets, Update};
 pub use self::proxy::{PROXY_VARIABLES, Proxies};
 pub use self::report::{Refusal, Report};
 #[cfg(fuzzing)]

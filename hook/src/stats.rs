@@ -27,8 +27,15 @@ pub fn gather() -> Result<Vec<Server>> {
             // One without the prefix is a bundle that `bulkhead-shim` runs.
             let (name, run) = id.strip_prefix(SERVER_PREFIX).and_then(|id| id.rsplit_once('-')).unwrap_or((&id, ""));
             let container = Some(record.id.clone());
-            let server =
-                Server { name: name.into(), run: run.into(), container, uptime_seconds: None, usage, hosts: None };
+            let server = Server {
+                name: name.into(),
+                run: run.into(),
+                container,
+                asleep: false,
+                uptime_seconds: None,
+                usage,
+                hosts: None,
+            };
             if server.usage.tasks != Some(0) {
                 servers.push(server);
             }

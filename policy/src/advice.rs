@@ -3,52 +3,69 @@
 use std::path::Path;
 
 use crate::names::ServerName;
+use crate::permission::Permission;
+pub use crate::shell::word;
 
-/// `path` as one word for a shell.
-pub fn word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
+/// The command that gives a server these permissions.
+pub fn allow_command(name: &ServerName, permissions: &[Permission]) -> String {
+    command("allow", name, permissions)
+}
+
+fn command(verb: &str, name: &ServerName, permissions: &[Permission]) -> String {
+    let arguments: Vec<String> = permissions.iter().map(Permission::arguments).collect();
+    format!("bulkhead {verb} {} {}", word(name.to_string().as_ref()), arguments.join(" "))
 }
 
 /// Says how one server gets a further grant or limit.
 #[derive(Clone, Default)]
 pub struct Advice {
-    /// For an entry that is not trusted, whose flags Bulkhead writes: its table in the policy, and that file.
-    table: Option<String>,
+    /// `None` while it has no name yet.
+    server: Option<ServerName>,
 }
 
 impl Advice {
-    pub(crate) fn for_untrusted(name: &ServerName, policy: &Path) -> Self {
-        Self { table: Some(format!("{} in {}", name.table(), policy.display())) }
+    pub fn for_server(name: &ServerName) -> Self {
+        Self { server: Some(name.clone()) }
+    }
+
+    pub fn permit(&self, permission: Permission) -> String {
+        self.permit_after(None, permission)
+    }
+
+    /// `first` is a command that has to come before.
+    pub fn permit_after(&self, first: Option<&str>, permission: Permission) -> String {
+        match (&self.server, first) {
+            (Some(name), None) => format!("run: {}", allow_command(name, &[permission])),
+            (Some(name), Some(first)) => format!("run: {first} && {}", allow_command(name, &[permission])),
+            (None, None) => format!("add to its flags: {}", permission.arguments()),
+            (None, Some(first)) => format!("run: {first}\n  then add to its flags: {}", permission.arguments()),
+        }
     }
 
     /// `key` is `read` or `write`.
     pub fn grant(&self, key: &str, path: &Path) -> String {
-        match &self.table {
-            Some(table) => format!("add to {table}:  {key} = [{}]", serde_json::Value::from(path.to_string_lossy())),
-            None => format!("add to its flags: --{key} {}", word(path)),
-        }
+        self.permit(Permission::new(key, path.display()))
     }
 
     /// For a key that takes `true`.
     pub fn turn_on(&self, key: &str) -> String {
-        match &self.table {
-            Some(table) => format!("add to {table}:  {key} = true"),
-            None => format!("add to its flags: --{}", key.replace('_', "-")),
-        }
+        self.permit(Permission::new(key, true))
     }
 
     pub fn limit(&self, key: &str, value: &str) -> String {
-        match &self.table {
-            Some(table) => format!("set in {table}:  {key} = \"{value}\""),
-            None => format!("add to its flags: --{key} {value}"),
-        }
+        self.permit(Permission::new(key, value))
     }
 
     pub fn set(&self, name: &str, value: &str) -> String {
-        match &self.table {
-            Some(table) => format!("add to {table}:  set.{name} = {}", serde_json::Value::from(value)),
-            None => format!("add to its flags: --set {}", word(format!("{name}={value}").as_ref())),
+        self.permit(Permission::new("set", format!("{name}={value}")))
+    }
+
+    /// The whole warning about an approval that does not apply.
+    pub fn unused_approval(&self, permission: &Permission, why: &str) -> String {
+        let mut warning = format!("your approval of `{permission}` is not applied: {why}");
+        if let Some(name) = &self.server {
+            warning += &format!("\n  to remove it, run: {}", command("revoke", name, std::slice::from_ref(permission)));
         }
+        warning
     }
 }

@@ -7,7 +7,10 @@ use bulkhead_egress::Rule;
 use bulkhead_settings::quantities::{Cpus, Disk, Memory, Tasks};
 use serde::Deserialize;
 
+use crate::keys::Layer;
+use crate::permission::Permission;
 use crate::refusal::{Refusal, RefusalCode};
+use crate::relay::ProjectAccess;
 
 pub const CEILINGS_PATH: &str = "/etc/bulkhead/policy.toml";
 
@@ -30,6 +33,7 @@ pub struct Ceilings {
     pub(crate) deny: Vec<Rule>,
     unsandboxed: Option<bool>,
     gaps: Option<bool>,
+    ask: Option<bool>,
 }
 
 fn refusal(message: String, fix: &str) -> Refusal {
@@ -49,6 +53,38 @@ impl Ceilings {
 
     pub fn forbid_gaps(&self) -> bool {
         self.gaps == Some(false)
+    }
+
+    pub(crate) fn allow_questions(&self) -> bool {
+        self.ask != Some(false)
+    }
+
+    /// Whether the user may give `permission` to a server whose client works in `folder`. Its paths have no link.
+    pub fn check_permission(&self, permission: &Permission, folder: &Path) -> Result<(), Refusal> {
+        let mut layer = Layer::default();
+        if let Err(why) = permission.add_to(&mut layer) {
+            let (message, fix) = why.split_once("\n  ").unwrap_or((&why, "correct it"));
+            return Err(Refusal::new(RefusalCode::Invalid, message, fix));
+        }
+        for rule in layer.allow.iter().chain(&layer.install_allow) {
+            self.check_rule(rule)?;
+            if let Some(denying) = self.deny.iter().find(|denying| denying.denies(rule)) {
+                return Err(refusal(format!("{CEILINGS_PATH} denies {denying} to every server"), "do without it"));
+            }
+        }
+        for path in &layer.read {
+            self.check_path(path, false)?;
+        }
+        for path in layer.write.iter().chain(&layer.socket) {
+            self.check_path(path, true)?;
+        }
+        if let Some(access) = layer.project {
+            self.check_path(folder, access == ProjectAccess::Write)?;
+        }
+        capped("memory", layer.memory, self.memory, None)?;
+        capped("pids", layer.pids, self.pids, None)?;
+        capped("disk", layer.disk, self.disk, None)?;
+        Ok(())
     }
 
     /// What may be written may also be read.

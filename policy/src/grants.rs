@@ -11,7 +11,10 @@ use bulkhead_settings::quantities::{Cpus, Disk, Memory, Tasks};
 use serde::Serialize;
 
 use crate::advice::Advice;
+use crate::ceilings::Ceilings;
 use crate::path::Found;
+use crate::permission::Permission;
+use crate::relay::RelayTerms;
 use crate::source::{Source, Sourced};
 use crate::variables::Variable;
 
@@ -56,6 +59,11 @@ pub struct Grants {
     /// What was asked for and is not granted.
     pub warnings: Vec<String>,
     pub advice: Advice,
+    pub relay: RelayTerms,
+    /// What the user has answered with `deny`, and is not asked about again.
+    pub denied: Vec<Permission>,
+    /// No question offers what is above them.
+    pub ceilings: Ceilings,
 }
 
 /// A file or folder of the caller's.
@@ -151,4 +159,5 @@ pub struct Unsandboxed {
     pub set: BTreeMap<String, String>,
     /// The variables of an entry that is not trusted, which get their own names back.
     pub carried: Vec<String>,
+    pub relay: RelayTerms,
 }

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use self::Flag::{NoFlag, TurnsOff, TurnsOn, With, WithList};
 use crate::binding::Binding;
+use crate::relay::{ProjectAccess, Start};
 use crate::values::{Value, anchored_paths, scalar_values};
 
 #[non_exhaustive]
@@ -77,6 +78,11 @@ keys! {
     /// Let the server read and write a file or folder
     #[serde(deserialize_with = "anchored_paths")]
     write: Vec<PathBuf> = With("PATH"),
+    /// Grant the client's working folder, in whichever project the client is
+    project: Option<ProjectAccess> = With("read|write"),
+    /// Let the server connect to a Unix socket
+    #[serde(deserialize_with = "anchored_paths")]
+    socket: Vec<PathBuf> = With("PATH"),
     /// Mask a path that the server could otherwise see
     #[serde(deserialize_with = "anchored_paths")]
     hide: Vec<PathBuf> = With("PATH"),
@@ -122,4 +128,14 @@ keys! {
     real_launcher: Option<bool> = TurnsOn,
     /// Apply the restrictions of other tables that are for the same package
     inherit: Option<bool> = TurnsOff,
+    /// Relay the messages of a server that is started with --mcp
+    relay: Option<bool> = TurnsOff,
+    /// Under the relay, start the server at its first call, or at once [default: lazy for packages and images]
+    start: Option<Start> = With("lazy|eager"),
+    /// Under the relay, stop a server that has had no call for this long, such as 10m; it loses its state
+    idle_stop: Option<Age> = With("AGE"),
+    /// Observe which files, sockets and ports a relayed server is refused
+    observe: Option<bool> = TurnsOff,
+    /// Ask the user about what a relayed server is refused
+    ask: Option<bool> = TurnsOff,
 }

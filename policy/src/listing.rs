@@ -1,10 +1,11 @@
 //! A decision as a flat list, for `explain` and for the log.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use serde::Serialize;
 
-use crate::grants::{Grants, NetworkGrants};
+use crate::grants::{Grants, Limits, NetworkGrants};
 use crate::source::Source;
 use crate::variables::Variable;
 
@@ -43,6 +44,14 @@ impl List {
 }
 
 impl Grants {
+    /// All that only a new sandbox can change, which is all but the hosts. It has no variable's value.
+    pub fn fixed_at_launch(&self) -> BTreeSet<String> {
+        let fixed = self.list().into_iter().filter(|it| !["allow", "deny", "install_allow"].contains(&it.kind));
+        let Limits { memory, cpus, pids, disk, .. } = self.limits;
+        let rest = format!("{memory} {cpus:?} {pids} {disk} {}", self.has_writable_code);
+        fixed.map(|it| format!("{} {}", it.kind, it.value)).chain([rest]).collect()
+    }
+
     pub fn list(&self) -> Vec<ListedGrant> {
         let mut list = List::default();
         for grant in &self.paths {

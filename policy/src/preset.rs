@@ -12,6 +12,7 @@ use bulkhead_settings::variable_name::VariableName;
 use serde::Deserialize;
 
 use crate::binding::Binding;
+use crate::relay::{ProjectAccess, Start};
 use crate::values::{anchored_paths, scalar_values};
 
 #[derive(Clone, Default, Deserialize)]
@@ -30,6 +31,14 @@ pub struct Preset {
     pub read: Vec<PathBuf>,
     #[serde(deserialize_with = "anchored_paths")]
     pub write: Vec<PathBuf>,
+    /// It counts only under `--mcp`.
+    pub project: Option<ProjectAccess>,
+    /// Secret files that the server does not get, but that a question may offer.
+    #[serde(deserialize_with = "anchored_paths")]
+    pub offer: Vec<PathBuf>,
+    pub start: Option<Start>,
+    /// Whether its list of resources is the same at every start.
+    pub fixed_resources: bool,
     pub allow: Vec<Rule>,
     /// For those of `env` that the server is proven to work without holding. Each host must be under `allow` too.
     pub secret: Vec<Binding>,
@@ -51,6 +60,10 @@ impl Preset {
         self.find.extend(later.find);
         self.read.extend(later.read);
         self.write.extend(later.write);
+        self.project = later.project.or(self.project);
+        self.offer.extend(later.offer);
+        self.start = later.start.or(self.start);
+        self.fixed_resources |= later.fixed_resources;
         self.allow.extend(later.allow);
         self.secret.extend(later.secret);
         self.secret_in.extend(later.secret_in);

@@ -9,6 +9,7 @@ use bulkhead_settings::quantities::{Cpus, Memory, Tasks};
 use crate::path::{Found, Link};
 use crate::preset::Preset;
 use crate::refusal::Refusal;
+use crate::relay::ProjectAccess;
 use crate::source::{Source, Sourced};
 use crate::variables::Variable;
 
@@ -20,6 +21,12 @@ pub struct Proposals {
     pub arguments: Vec<String>,
     /// What [`crate::Settings::asked_paths`] lists.
     pub paths: Vec<PathProposal>,
+    /// Those of an approval that are no longer there.
+    pub absent_approvals: Vec<(Access, PathBuf)>,
+    /// The client's working folder, unless that is HOME, above it, or a shared place such as `/tmp`.
+    pub client_project: Option<Found>,
+    /// Whether its code has a version, as a package or an image in the store has.
+    pub is_versioned: bool,
     pub code: Code,
     /// What variables such as `SSL_CERT_FILE` name.
     pub certificates: Vec<Certificates>,
@@ -81,6 +88,12 @@ pub enum Access {
     Read,
     Write,
     Hide,
+}
+
+impl From<ProjectAccess> for Access {
+    fn from(access: ProjectAccess) -> Self {
+        if access == ProjectAccess::Write { Self::Write } else { Self::Read }
+    }
 }
 
 #[derive(Clone)]
@@ -253,6 +266,9 @@ impl Proposals {
             subject: Subject::default(),
             arguments: Vec::new(),
             paths: Vec::new(),
+            absent_approvals: Vec::new(),
+            client_project: None,
+            is_versioned: false,
             code: Code::default(),
             certificates: Vec::new(),
             secret_files: BTreeMap::new(),

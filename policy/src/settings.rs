@@ -1,15 +1,17 @@
 //! All that the user and the operator have said about one server. It never changes once it is made.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::advice::Advice;
+use crate::approvals::{Approvals, Grantee};
 use crate::ceilings::Ceilings;
 use crate::environment::Environment;
 use crate::file::Policy;
 use crate::keys::Layer;
 use crate::names::ServerName;
+use crate::permission::Permission;
 use crate::proposals::Access;
 use crate::source::{Source, Sourced};
 use crate::trust::Trust;
@@ -21,6 +23,14 @@ pub struct Settings {
     name: Option<ServerName>,
     pub(crate) policy: Rc<Policy>,
     flags: Layer,
+    /// Empty until the server's identity is known.
+    approved: Layer,
+    /// What the user has answered with `deny`.
+    pub(crate) denied: Vec<Permission>,
+    /// About the approvals that cannot be applied.
+    pub(crate) warnings: Vec<String>,
+    /// Whether the command has `--mcp`.
+    pub(crate) serves_mcp: bool,
     pub(crate) trust: Trust,
     pub(crate) ceilings: Ceilings,
     environment: Rc<Environment>,
@@ -47,6 +57,60 @@ impl Settings {
         Self { name: Some(name.clone()), bound_tables, ..self.clone() }.with_variables()
     }
 
+    pub fn serving_mcp(self, serves_mcp: bool) -> Self {
+        Self { serves_mcp, ..self }
+    }
+
+    /// `identity` is a digest, and `command` its summary.
+    pub fn grantee(&self, name: &ServerName, identity: &str, command: &str, folder: &Path) -> Grantee {
+        let (name, trusted) = (name.clone(), self.trust.is_trusted());
+        Grantee {
+            name,
+            command: command.into(),
+            identity: identity.into(),
+            trusted,
+            folder: folder.into(),
+            policy: self.policy.path.clone(),
+        }
+    }
+
+    /// The same with the user's answers as a last layer. `for_session` are those that end with the relay. An answer that
+    /// the ceilings have come to forbid is left out, since the server ran without it before.
+    pub fn approved(&self, grantee: &Grantee, approvals: &Approvals, for_session: &[Permission]) -> Self {
+        let mut settings = self.clone();
+        let own = || approvals.all.iter().filter(|approval| approval.holds_for(grantee));
+        settings.denied = own().flat_map(|approval| approval.denied()).collect();
+        for permission in own().flat_map(|approval| approval.allowed()).chain(for_session.iter().cloned()) {
+            let outcome = match self.ceilings.check_permission(&permission, &grantee.folder) {
+                Ok(()) => permission.add_to(&mut settings.approved),
+                Err(refusal) => Err(refusal.message),
+            };
+            if let Err(why) = outcome {
+                settings.warnings.push(self.advice().unused_approval(&permission, &why));
+            }
+        }
+        settings.with_variables()
+    }
+
+    /// For the install of a pin, which knows its server's name but not its identity.
+    pub fn with_approved_install_hosts(mut self, approvals: &Approvals) -> Self {
+        let own = approvals.all.iter().filter(|it| self.name.as_ref().is_some_and(|name| it.is_for_trusted(name)));
+        for permission in own.flat_map(|approval| approval.allowed()).filter(|it| it.key == "install_allow") {
+            if self.ceilings.check_permission(&permission, Path::new("/")).is_ok() {
+                let _ = permission.add_to(&mut self.approved);
+            }
+        }
+        self
+    }
+
+    /// Such an approval changes which code runs. So it has to be given to the settings from before the identity.
+    pub fn with_project_code_from(&self, approved: &Self) -> Option<Self> {
+        approved.approved.project_code?;
+        let mut settings = self.clone();
+        settings.flags.project_code = approved.approved.project_code;
+        Some(settings)
+    }
+
     fn with_variables(mut self) -> Self {
         let (mut variables, environment) = (Variables::default(), &*self.environment);
         for Sourced { value: layer, source } in self.layers() {
@@ -71,7 +135,7 @@ impl Settings {
         self
     }
 
-    /// `[defaults]`, the server's table, and the flags.
+    /// `[defaults]`, the server's table, the flags, and the approvals.
     fn layers(&self) -> Vec<Sourced<&Layer>> {
         let mut layers = vec![Source::Defaults.gives(&self.policy.defaults)];
         if let Some(name) = &self.name
@@ -80,6 +144,7 @@ impl Settings {
             layers.push(Source::Table(name.clone()).gives(table));
         }
         layers.push(Source::Flag.gives(&self.flags));
+        layers.push(Source::Approval.gives(&self.approved));
         layers
     }
 
@@ -101,17 +166,32 @@ impl Settings {
         self.policy.servers.iter().filter(|(name, _)| Some(*name) != self.name.as_ref())
     }
 
-    /// What `read`, `write` and `hide` name, as it is typed, for discovery to resolve.
+    /// What `read`, `write`, `socket` and `hide` name, as it is typed, for discovery to resolve.
     pub fn asked_paths(&self) -> Vec<(Access, Sourced<PathBuf>)> {
         let mut paths = Vec::new();
         paths.extend(self.list(|layer| &layer.read).into_iter().map(|path| (Access::Read, path)));
         paths.extend(self.list(|layer| &layer.write).into_iter().map(|path| (Access::Write, path)));
+        paths.extend(self.list(|layer| &layer.socket).into_iter().map(|path| (Access::Write, path)));
         paths.extend(self.list(|layer| &layer.hide).into_iter().map(|path| (Access::Hide, path)));
         for (name, table) in self.other_tables() {
             let source = Source::OtherTable(name.clone());
             paths.extend(table.hide.iter().map(|path| (Access::Hide, source.gives(path.clone()))));
         }
         paths
+    }
+
+    /// What the layers say of `project`. Of `read` and `write`, an approval gives the more.
+    pub fn asked_project(&self) -> Option<Sourced<Access>> {
+        let mut asked: Option<Sourced<Access>> = None;
+        for Sourced { value: layer, source } in self.layers() {
+            let may_write = asked.as_ref().is_some_and(|access| access.value == Access::Write);
+            if let Some(access) = layer.project
+                && !(source == Source::Approval && may_write)
+            {
+                asked = Some(source.gives(access.into()));
+            }
+        }
+        asked
     }
 
     /// The variables that `secret` names.
@@ -168,10 +248,7 @@ impl Settings {
         format!("{} in {}", self.table(), self.policy.path.display())
     }
 
-    pub(crate) fn advice(&self) -> Advice {
-        match &self.name {
-            Some(name) if !self.trust.is_trusted() => Advice::for_untrusted(name, &self.policy.path),
-            _ => Advice::default(),
-        }
+    pub fn advice(&self) -> Advice {
+        self.name.as_ref().map(Advice::for_server).unwrap_or_default()
     }
 }

@@ -21,6 +21,8 @@ pub enum Source {
     Table(ServerName),
     /// A flag of `bulkhead run`.
     Flag,
+    /// An answer to a question, or `bulkhead allow`.
+    Approval,
     /// Another table that is for the same package. Only restrictions come from there.
     OtherTable(ServerName),
     Ceilings,
@@ -51,7 +53,7 @@ impl Source {
 
     /// Whether it is one of the layers that the user writes.
     pub fn is_users_layer(&self) -> bool {
-        matches!(self, Self::Defaults | Self::Table(_) | Self::Flag)
+        matches!(self, Self::Defaults | Self::Table(_) | Self::Flag | Self::Approval)
     }
 }
 
@@ -64,6 +66,7 @@ impl Display for Source {
             Self::Defaults => write!(formatter, "[defaults]"),
             Self::Table(name) => write!(formatter, "{}", name.table()),
             Self::Flag => write!(formatter, "a flag"),
+            Self::Approval => write!(formatter, "your approval"),
             Self::OtherTable(name) => write!(formatter, "{}, which is for the same code", name.table()),
             Self::Ceilings => write!(formatter, "the operator's ceilings"),
             Self::Caller => write!(formatter, "the caller's environment"),

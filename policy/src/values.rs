@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value as Json, json};
 
 use crate::binding::Binding;
+use crate::relay::{ProjectAccess, Start};
 
 /// A key's whole value.
 pub trait Value {
@@ -53,6 +54,8 @@ items! {
     VariableName => { "type": "string", "pattern": "^[^=\\s]+$" };
     Memory, Disk, Cpus, Tasks, Age => { "type": ["string", "number"] };
     Port => { "type": ["integer", "string"], "minimum": 1024, "maximum": 65535 };
+    ProjectAccess => { "enum": ["read", "write"] };
+    Start => { "enum": ["lazy", "eager"] };
     bool => { "type": "boolean" };
 }
 

@@ -38,6 +38,10 @@ pub struct Learning {
     pub probed_paths: Vec<String>,
     pub probed_names: Vec<String>,
     pub probed_calls: Vec<String>,
+    pub telemetry_hosts: Vec<String>,
+    pub update_hosts: Vec<String>,
+    pub engine_names: Vec<String>,
+    pub engine_ports: Vec<u16>,
     pub secret_words: Vec<String>,
 }
 

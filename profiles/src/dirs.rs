@@ -61,6 +61,11 @@ impl Dirs {
         self.config.join("policy.toml")
     }
 
+    /// It is here even under `--policy`, since a server might get to write beside that file.
+    pub fn approvals(&self) -> PathBuf {
+        self.config.join("approvals.toml")
+    }
+
     /// A link to the default policy that was last used, by which a start can tell that it has gone missing.
     pub fn last_policy(&self) -> PathBuf {
         self.state.join("policy")

@@ -61,9 +61,10 @@ impl Identity {
 
 fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
     let granted = settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
-    granted
-        .filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok())
-        .any(|path| caller.cwd.starts_with(path))
+    settings.asked_project().is_some()
+        || granted
+            .filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok())
+            .any(|path| caller.cwd.starts_with(path))
 }
 
 fn code_variables<'a>(settings: &'a Settings, variables: &'a Variables) -> BTreeMap<&'a String, &'a OsStr> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use bulkhead_egress::Rules;
 use bulkhead_egress::injection::Terms;
 use bulkhead_policy::advice::Advice;
-use bulkhead_policy::{Decision, Limits, SecretSource, ServerName};
+use bulkhead_policy::{Decision, Grantee, Limits, RelayTerms, SecretSource, ServerName};
 use bulkhead_store::{Installed, PackageDir};
 use oci_spec::runtime::Spec;
 use serde::Serialize;
@@ -34,6 +34,10 @@ pub struct Plan {
     #[serde(skip)]
     pub package: Option<Package>,
     pub confinement: Confinement,
+    #[serde(skip)]
+    pub relay: RelayTerms,
+    #[serde(skip)]
+    pub grantee: Grantee,
 }
 
 /// The server's code, where that comes from the store.
@@ -65,6 +69,9 @@ pub struct Sandbox {
     #[serde(skip)]
     pub decision: Decision,
     pub profile: String,
+    /// The client's working folder, if `project` could grant it.
+    #[serde(skip)]
+    pub client_project: Option<PathBuf>,
     pub is_image: bool,
     /// What the user has asked to have masked, whether or not a grant would show it.
     pub hidden: Vec<PathBuf>,
@@ -132,6 +139,10 @@ pub const TRUST_FILES: [(&str, &[&str]); 2] = [
 ];
 
 impl Plan {
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        if let Confinement::Sandbox(sandbox) = &self.confinement { Some(sandbox) } else { None }
+    }
+
     pub fn install_request(&self) -> Option<&InstallRequest> {
         self.package.as_ref()?.errand.as_deref()
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_policy::advice::word;
 pub use bulkhead_policy::{Age, Binding, Cpus, Disk, Layer, Limits, Memory, Port, ServerName, Tasks, VariableName};
-use bulkhead_policy::{CEILINGS_PATH, Ceilings, CeilingsFile, Environment, Policy, Refusal, RefusalCode};
+use bulkhead_policy::{Approvals, CEILINGS_PATH, Ceilings, CeilingsFile, Environment, Policy, Refusal, RefusalCode};
 use bulkhead_settings::secrets::FOLDER;
 use tracing::debug;
 
@@ -65,7 +65,11 @@ pub fn unused_tables(dirs: &Dirs) -> Result<Vec<ServerName>> {
     Ok(policy.servers.keys().filter(|name| !dirs.binding(name, &policy.path).exists()).cloned().collect())
 }
 
-pub(crate) fn load_ceilings() -> Result<Ceilings> {
+pub fn load_approvals(dirs: &Dirs) -> Result<Approvals> {
+    Ok(bulkhead_settings::read_if_present(&dirs.approvals())?.unwrap_or_default())
+}
+
+pub fn load_ceilings() -> Result<Ceilings> {
     let CeilingsFile { mut ceilings } =
         bulkhead_settings::read_if_present(Path::new(CEILINGS_PATH))?.unwrap_or_default();
     for folder in ceilings.folders() {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bulkhead_policy::{Layer, ServerName, Untrusted};
+use bulkhead_policy::{Layer, Permission, ServerName, Untrusted};
 
 #[derive(Default)]
 pub struct Request {
@@ -13,6 +13,10 @@ pub struct Request {
     pub untrusted: Option<Untrusted>,
     /// Whether the entry serves every project.
     pub is_user_level: bool,
+    /// Whether the command has `--mcp`.
+    pub serves_mcp: bool,
+    /// What the user has allowed for as long as the server's relay runs.
+    pub for_session: Vec<Permission>,
     /// The program and its arguments.
     pub command: Vec<String>,
 }

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::Permission;
 use bulkhead_policy::advice::{Advice, word};
+use serde::{Deserialize, Serialize};
 
 const DATABASE_SUFFIXES: [&str; 4] = ["db", "sqlite", "sqlite3", "duckdb"];
 const JOURNAL_ENDINGS: [&str; 4] = ["-journal", "-wal", "-shm", ".wal"];
@@ -24,7 +26,7 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 pub(crate) struct WriteGrant {
-    path: PathBuf,
+    pub path: PathBuf,
     first: Option<Preparation>,
 }
 
@@ -32,6 +34,24 @@ enum Preparation {
     MakeFile,
     MakeFolder,
     MoveDatabase(PathBuf),
+}
+
+/// A path that has to be made before it can be granted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Missing {
+    File(PathBuf),
+    Folder(PathBuf),
+}
+
+impl Missing {
+    /// The command that makes it.
+    pub fn command(&self) -> String {
+        match self {
+            Self::File(path) => format!("touch {}", word(path)),
+            Self::Folder(path) => format!("mkdir -p {}", word(path)),
+        }
+    }
 }
 
 impl WriteGrant {
@@ -85,12 +105,23 @@ impl WriteGrant {
         format!("--write {}", word(&self.path))
     }
 
+    pub fn moves_database(&self) -> bool {
+        matches!(self.first, Some(Preparation::MoveDatabase(_)))
+    }
+
+    pub fn missing(&self) -> Option<Missing> {
+        match self.first {
+            Some(Preparation::MakeFile) => Some(Missing::File(self.path.clone())),
+            Some(Preparation::MakeFolder) => Some(Missing::Folder(self.path.clone())),
+            _ => None,
+        }
+    }
+
     pub fn fix(&self, advice: &Advice) -> String {
-        let (path, grant) = (word(&self.path), advice.grant("write", &self.path));
+        let (path, first) = (word(&self.path), self.missing().map(|missing| missing.command()));
+        let grant = advice.permit_after(first.as_deref(), Permission::new("write", self.path.display()));
         match &self.first {
-            None => grant,
-            Some(Preparation::MakeFile) => format!("run: touch {path}\n  then {grant}"),
-            Some(Preparation::MakeFolder) => format!("run: mkdir -p {path}\n  then {grant}"),
+            None | Some(Preparation::MakeFile | Preparation::MakeFolder) => grant,
             Some(Preparation::MoveDatabase(file)) => {
                 let (old, endings) = (word(file), JOURNAL_ENDINGS.join(" "));
                 let moving = format!("for end in '' {endings}; do [ ! -e {old}$end ] || mv -nv {old}$end {path}; done");

@@ -85,7 +85,7 @@ fn shortened(text: &str) -> String {
     }
 }
 
-pub struct Channel(OwnedFd);
+pub struct Channel(pub OwnedFd);
 
 impl Channel {
     pub fn pair() -> Result<(Self, Self)> {

@@ -9,6 +9,7 @@ pub mod cgroup;
 pub mod console;
 pub mod extension;
 pub mod features;
+pub mod helper;
 pub mod lifecycle;
 pub mod mount_helper;
 pub mod mountinfo;

@@ -55,7 +55,7 @@ impl Handle {
     }
 
     /// For a child of this process. Returns its status as a shell would: 128+N for signal N.
-    pub(crate) fn reap(&self) -> Result<u8> {
+    pub fn reap(&self) -> Result<u8> {
         let status = retry_on_intr(|| waitid(WaitId::PidFd(self.as_fd()), WaitIdOptions::EXITED))?;
         let status = status.ok_or(Errno::CHILD)?;
         Ok(shell_status(status.exit_status(), status.terminating_signal()))

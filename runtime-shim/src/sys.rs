@@ -80,6 +80,19 @@ pub fn spawn(
     Ok((pid.try_into().map_err(io::Error::other)?, pidfd))
 }
 
+/// Runs `child` in a plain copy of this process, and returns its pid. Unlike [`spawn`], this works under any filter.
+pub fn fork(_: SingleThreaded, child: impl FnOnce() -> u8) -> io::Result<i32> {
+    // SAFETY: with one thread no lock is held in the copy, so it may allocate.
+    let pid = unsafe { libc::fork() };
+    if checked(pid.into())? == 0 {
+        // A panic must not unwind into the caller's frames, which belong to the parent.
+        let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(u8::MAX);
+        // SAFETY: `_exit` takes no pointer and does not return.
+        unsafe { libc::_exit(status.into()) }
+    }
+    Ok(pid)
+}
+
 /// Closes every descriptor in `first..=last`. Only for the child of [`spawn`], which drops none of their owners.
 pub fn close_range(first: c_uint, last: c_uint) -> io::Result<()> {
     if first > last {
@@ -185,6 +198,14 @@ pub fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_no
     // SAFETY: the request's number has the size of `request` in it, and the kernel writes no more.
     checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut request) }.into())?;
     Ok(request)
+}
+
+/// Has the caller and its listener take turns on one processor. It fails before Linux 6.6.
+pub fn wake_listener_synchronously(listener: BorrowedFd) -> io::Result<()> {
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    // SAFETY: this request takes its flags by value.
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) }.into())
+        .map(drop)
 }
 
 /// The call either goes on, or fails with EPERM.

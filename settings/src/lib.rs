@@ -1,6 +1,7 @@
 //! Reads files of settings: within a limit, strictly, and with errors that name the line and the fix.
 #![forbid(unsafe_code)]
 
+pub mod inert;
 pub mod input;
 pub mod quantities;
 pub mod secrets;

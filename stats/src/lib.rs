@@ -24,6 +24,8 @@ pub struct Server {
     /// Tells two runs of one server apart.
     pub run: String,
     pub container: Option<String>,
+    /// Its relay answers for it, and none of its processes runs.
+    pub asleep: bool,
     pub uptime_seconds: Option<f64>,
     #[serde(flatten)]
     pub usage: Usage,

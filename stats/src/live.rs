@@ -86,7 +86,7 @@ fn row(server: &Server, history: &mut VecDeque<Sample>, span: usize) -> Vec<Stri
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate of bytes, for showing")]
     let each_second = |rate: &f64| format!("{:>7}", bytes(*rate as u64) + "/s");
     vec![
-        server.title(),
+        if server.asleep { format!("{} (asleep)", server.title()) } else { server.title() },
         format!("{:>4}", cell(cpu.last(), |cores| format!("{:.0}%", cores * 100.0))),
         sparkline(&cpu, span, LEAST_SCALES.0),
         cell(usage.memory_bytes, bytes),

@@ -58,6 +58,8 @@ pub fn render(servers: &[Server]) -> String {
     let servers: Vec<(String, &Server)> = servers.iter().map(|server| (labels(server), server)).collect();
     let uptimes = servers.iter().filter_map(|(labels, it)| Some((labels.clone(), it.uptime_seconds?.to_string())));
     let mut text = family("uptime_seconds", "Time since the server started", uptimes);
+    let sleeping = servers.iter().filter(|(_, it)| it.asleep).map(|(labels, _)| (labels.clone(), "1".into()));
+    text += &family("asleep", "A server that its relay has yet to start", sleeping);
     for (name, help, figure) in OF_SERVERS {
         text += &family(
             name,

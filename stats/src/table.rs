@@ -52,7 +52,7 @@ pub fn render(servers: &[Server]) -> String {
         rows.push(vec![
             server.title(),
             run.clone(),
-            cell(server.uptime_seconds, seconds),
+            if server.asleep { "asleep".into() } else { cell(server.uptime_seconds, seconds) },
             cell(usage.cpu_seconds, seconds),
             cell(usage.cpu_throttled_seconds, seconds),
             cell(usage.memory_bytes, bytes),

@@ -1,11 +1,23 @@
 //! The process that started us. A server does not outlive it.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{PidfdFlags, getppid, pidfd_open};
 use rustix::stdio::{stdin, stdout};
+
+use crate::link::Link;
+use crate::reload::Replanner;
+
+/// Whom a server is run for.
+pub struct Caller {
+    pub client: Client,
+    /// Set if the client is a relay's helper.
+    pub link: Option<Link>,
+    /// Without one, the server's hosts stay as they are.
+    pub replanner: Option<Replanner>,
+}
 
 pub struct Client {
     /// Readable once the client has died. A parent-death signal would not do: it also fires when one thread ends.
@@ -25,6 +37,11 @@ impl Client {
         Ok(Self {
             pidfd: Some(pidfd.context("cannot watch the client, which needs Linux 5.15 and the pidfd_open call")?),
         })
+    }
+
+    /// Becomes readable when the client dies.
+    pub fn death(&self) -> Option<BorrowedFd<'_>> {
+        self.pidfd.as_ref().map(AsFd::as_fd)
     }
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use bulkhead_egress::HostTraffic;
-use bulkhead_profiles::MissingPermission;
+use bulkhead_policy::advice::Advice;
 use bulkhead_profiles::policy::{Limits, ServerName};
-use bulkhead_shim::cgroup::{Cgroup, OutOfMemory, Usage};
+use bulkhead_shim::cgroup::Usage;
 use nix::sys::signal::Signal;
 
 use crate::OWN_FAILURE;
@@ -33,18 +33,6 @@ impl Exit {
         self.usage.as_ref().is_some_and(|usage| usage.cpu_throttled_periods > Some(0))
     }
 
-    /// For `learn`: the limits that the server needs more of.
-    pub fn exceeded_limits(&self, cgroup: Option<&Cgroup>) -> Vec<MissingPermission> {
-        let mut limits = Vec::new();
-        if cgroup.and_then(Cgroup::out_of_memory) == Some(OutOfMemory::OwnLimit) {
-            limits.push(MissingPermission::Memory);
-        }
-        if self.met_task_limit() {
-            limits.push(MissingPermission::Tasks);
-        }
-        limits
-    }
-
     pub fn record(&self, audit: &Log, notices: &Notices) {
         if self.met_task_limit() {
             audit.record_or_say(Event::LimitMet { limit: "pids" }, notices);
@@ -64,11 +52,8 @@ impl Exit {
             let counted = Wall::in_metrics(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
             Some(suspect::hint(counted.or(suspected), self.status))
         } else if self.met_task_limit() {
-            Some(format!(
-                "met its limit of {} tasks\n  to raise it, pass --pids, or set `pids` in {} of the policy",
-                limits.pids,
-                name.table()
-            ))
+            let fix = Advice::for_server(name).limit("pids", &limits.pids.0.saturating_mul(2).to_string());
+            Some(format!("met its limit of {} tasks\n  to raise it, {fix}", limits.pids))
         } else {
             None
         }

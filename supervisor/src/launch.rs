@@ -4,8 +4,7 @@ use std::fs::File;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use bulkhead_egress::Gate;
-use bulkhead_profiles::{Dirs, Exposure, Plan, Sandbox};
+use bulkhead_profiles::{Dirs, Exposure, MissingPermission, Plan, Sandbox};
 use bulkhead_shim::cgroup::Cgroup;
 use bulkhead_shim::{Additions, Bundle, Container, FORWARDED_SIGNALS, LaunchOptions, console};
 use nix::sys::signal::SigSet;
@@ -14,20 +13,25 @@ use oci_spec::runtime::Spec;
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::audit::{Event, Log, Reporter};
+use crate::evidence::Evidence;
 use crate::exit::{Exit, Traffic};
-use crate::gate::GateConfig;
+use crate::gate::{self, GateConfig, OpenGate};
 use crate::homes::HomeWatch;
-use crate::learn::Learner;
 use crate::limits::RunResources;
+use crate::link::{Link, Report};
 use crate::masks::Masks;
+use crate::observer::{Observer, Scope};
+use crate::reload::Replanner;
 use crate::running::StatsSocket;
 use crate::secrets::SecretSources;
 use crate::stderr::Relay;
 use crate::supervise::{Inputs, Supervisor};
-use crate::{Client, Mode, exit_status_for, limits, running, state};
+use crate::{Caller, Client, Mode, exit_status_for, limits, running, state};
 
-pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Client, mode: &Mode) -> Result<u8> {
-    let mut launch = Launch { plan, sandbox, dirs, audit, mode, learner: None, has_terminal: false };
+pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, caller: Caller, mode: &Mode) -> Result<u8> {
+    let Caller { client, link, replanner } = caller;
+    let mut launch =
+        Launch { plan, sandbox, dirs, audit, mode, link: link.as_ref(), observer: None, has_terminal: false };
 
     let secrets = launch.open_secrets()?;
     let signals = block_signals()?;
@@ -39,18 +43,18 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, client: Cli
     // All this happens while the child finishes its walls, and leaves nothing in its memory.
     release_streams().context("cannot let go of stdin and stdout")?;
     resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
-    let inputs = open_inputs(&resources, signals, client)?;
+    let inputs = open_inputs(&resources, signals, client, replanner)?;
     let (startup, warnings) = launch.prepare_start(&mut server, secrets, &resources)?;
     let mut relay = Relay::new(&plan.name, stderr, &warnings)?;
     let cgroup = resources.cgroup.as_ref();
     launch.record_start(cgroup.is_some())?;
 
     let started = Instant::now();
-    let (outcome, traffic) = launch.serve(server, startup, inputs, cgroup, &mut relay);
+    let (outcome, traffic, lacks) = launch.serve(server, startup, inputs, cgroup, &mut relay);
 
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
     let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
-    launch.report_exit(&exit, cgroup, relay);
+    launch.report_exit(&exit, lacks, relay);
     outcome
 }
 
@@ -61,8 +65,9 @@ struct Launch<'a> {
     dirs: &'a Dirs,
     audit: &'a Log,
     mode: &'a Mode,
+    link: Option<&'a Link>,
     /// [`Self::make_bundle`] sets these two, as the mode asks.
-    learner: Option<Learner>,
+    observer: Option<Observer>,
     has_terminal: bool,
 }
 
@@ -96,8 +101,10 @@ impl<'a> Launch<'a> {
     fn make_bundle(&mut self) -> Result<Bundle> {
         let mut bundle = Bundle { directory: self.dirs.staging(), spec: self.sandbox.spec.clone() };
         match self.mode {
-            Mode::Serve => {}
-            Mode::Learn => self.learner = Some(Learner::new(&mut bundle.spec, self.sandbox)?),
+            Mode::Serve if self.link.is_none() => {}
+            Mode::Serve | Mode::Learn => {
+                self.observer = Some(Observer::new(&mut bundle.spec, self.plan, self.sandbox, self.link)?);
+            }
             Mode::Shell(command) => {
                 self.has_terminal = console::is_interactive();
                 put_shell(&mut bundle.spec, command, self.has_terminal)?;
@@ -117,11 +124,11 @@ impl<'a> Launch<'a> {
         if let Some(masks) = &mut masks {
             masks.start_helper()?;
         }
-        if self.has_terminal || self.learner.is_some() {
+        if self.has_terminal || self.observer.as_ref().is_some_and(|observer| observer.scope != Scope::Nothing) {
             container.await_walls()?;
         }
-        if let (Some(learner), Some(listener)) = (&self.learner, container.listener.take()) {
-            learner.spawn_listener(listener)?;
+        if let (Some(observer), Some(listener)) = (&self.observer, container.listener.take()) {
+            observer.spawn_listener(listener)?;
         }
         let console = match container.terminal.take() {
             Some(terminal) => Some(console::Relay::start(terminal)?),
@@ -144,11 +151,13 @@ impl<'a> Launch<'a> {
             None => (None, None),
         };
         let gate = GateConfig::prepare(&sandbox.network, injector, &mut warnings)?;
-        let home = if plan.is_install_step {
-            None
-        } else {
-            Some(HomeWatch::new(&plan.name, sandbox, &mut server.container, dirs, &mut warnings)?)
-        };
+        let mut home = None;
+        if !plan.is_install_step {
+            let home = home.insert(HomeWatch::new(&plan.name, sandbox, &mut server.container, dirs, &mut warnings)?);
+            if self.observer.is_some() {
+                home.keep_recent_writes(sandbox, self.link.map(|link| &link.news));
+            }
+        }
         let masks_completed = match &mut server.masks {
             Some(masks) => masks.complete(&mut server.container, &mut warnings),
             None => Ok(()),
@@ -179,39 +188,47 @@ impl<'a> Launch<'a> {
     }
 
     /// Starts the server, and returns once it has ended. Nothing is left then that could write to `relay`.
+    /// The last result is what it has lacked, and nobody has collected.
     fn serve(
         &self,
         mut server: Server,
-        Startup { masks_completed, additions, gate, home }: Startup,
+        Startup { masks_completed, additions, gate, mut home }: Startup,
         inputs: Inputs,
         cgroup: Option<&Cgroup>,
         relay: &mut Relay,
-    ) -> (Result<u8>, Traffic) {
+    ) -> (Result<u8>, Traffic, Vec<MissingPermission>) {
         let mut gate = match masks_completed.and_then(|()| self.start(&mut server.container, additions, gate, relay)) {
             Ok(gate) => gate,
-            Err(error) => return (Err(error), Traffic::new()),
+            Err(error) => return (Err(error), Traffic::new(), Vec::new()),
         };
+        if let (Some(link), Some(observer)) = (self.link, &self.observer) {
+            link.report(&Report::Launched { could_observe_more: observer.scope == Scope::Connections });
+        }
+        let mut evidence = self.observer.clone().map(|observer| Evidence::new(observer, self.link.is_some()));
         // The server is running, so its start does not wait for these.
         running::sweep(self.dirs);
         if let Some(package) = &self.plan.package {
             package.shelf.note_use();
         }
         let supervisor = Supervisor {
-            name: &self.plan.name,
+            plan: self.plan,
+            sandbox: self.sandbox,
             container: &server.container,
             cgroup,
-            limits: self.sandbox.limits,
             reporter: &Reporter { log: self.audit.clone(), notices: relay.notices().clone() },
             relay,
             gate: &mut gate,
             inputs,
             console: server.console.as_ref(),
             masks: server.masks.as_mut(),
-            home,
+            home: home.as_mut(),
+            evidence: evidence.as_mut(),
+            link: self.link,
         };
         let status = supervisor.run_to_end();
-        let delivered = gate.finish();
-        (status.and_then(|status| delivered.map(|()| status)), gate.traffic())
+        let delivered = gate.gate.finish();
+        let lacks = evidence.map(|mut evidence| evidence.take(&mut gate, home.as_mut(), cgroup)).unwrap_or_default();
+        (status.and_then(|status| delivered.map(|()| status)), gate.gate.traffic(), lacks)
     }
 
     /// Lets the server's program run, and opens its gate.
@@ -221,16 +238,17 @@ impl<'a> Launch<'a> {
         additions: Option<Additions>,
         gate: GateConfig,
         relay: &Relay,
-    ) -> Result<Gate> {
+    ) -> Result<OpenGate> {
         let sockets = container.start(additions.as_ref())?.context("the sandbox has no network")?;
         drop(additions);
-        gate.open(sockets, self.plan, relay.notices(), self.audit, self.learner.clone())
+        let reporter = gate::Reporter::new(self.plan, relay.notices(), self.audit);
+        gate.open(sockets, reporter, self.observer.clone(), *self.mode == Mode::Learn)
     }
 
-    fn report_exit(&self, exit: &Exit, cgroup: Option<&Cgroup>, relay: Relay) {
-        if let Some(learner) = &self.learner {
-            let mut lacks = learner.finish();
-            lacks.extend(exit.exceeded_limits(cgroup));
+    fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, relay: Relay) {
+        if let Some(link) = self.link {
+            link.report(&Report::Ended(lacks));
+        } else if self.observer.is_some() {
             self.audit.record_or_say(Event::Lacked { lacks: &lacks }, relay.notices());
         }
         exit.record(self.audit, relay.notices());
@@ -264,12 +282,17 @@ fn release_streams() -> Result<()> {
     Ok(rustix::stdio::dup2_stdout(&null)?)
 }
 
-fn open_inputs(resources: &RunResources, signals: SignalFd, client: Client) -> Result<Inputs> {
+fn open_inputs(
+    resources: &RunResources,
+    signals: SignalFd,
+    client: Client,
+    replanner: Option<Replanner>,
+) -> Result<Inputs> {
     // Without it, `stats` shows no traffic.
     let stats_socket = StatsSocket::open(&resources.record).ok();
     let memory_alarm = match &resources.cgroup {
         Some(cgroup) if !cgroup.is_v2() => Some(cgroup.memory_alarm()?),
         _ => None,
     };
-    Ok(Inputs { signals, client: client.pidfd, stats_socket, memory_alarm })
+    Ok(Inputs { signals, client: client.pidfd, stats_socket, replanner, memory_alarm })
 }

@@ -6,19 +6,21 @@ pub mod bindings;
 pub mod homes;
 pub mod install;
 pub mod limits;
+pub mod link;
+pub mod poll;
 pub mod running;
 pub mod stderr;
 
 mod client;
 mod deprecated;
+mod evidence;
 mod exit;
 mod gate;
 mod launch;
-mod learn;
-
 mod masks;
-mod poll;
+mod observer;
 mod progress;
+mod reload;
 mod secrets;
 mod space;
 mod state;
@@ -31,8 +33,9 @@ mod unsandboxed;
 use anyhow::{Result, bail, ensure};
 use bulkhead_profiles::{Confinement, Dirs, Plan};
 
-pub use self::client::Client;
-pub use self::state::{mountable_program, prepare, prepare_sandbox, remember_policy};
+pub use self::client::{Caller, Client};
+pub use self::reload::Replanner;
+pub use self::state::{create_private, mountable_program, prepare, prepare_sandbox, remember_policy};
 
 #[derive(PartialEq)]
 pub enum Mode {
@@ -45,11 +48,16 @@ pub enum Mode {
 
 /// Runs the plan's server to its end, and returns its exit status. The process must have no other thread.
 pub fn run(plan: &Plan, dirs: &Dirs, client: Client, run_id: Option<String>, mode: Mode) -> Result<u8> {
+    run_for(plan, dirs, Caller { client, link: None, replanner: None }, run_id, mode)
+}
+
+/// As [`run`], for a caller that can do more than wait.
+pub fn run_for(plan: &Plan, dirs: &Dirs, caller: Caller, run_id: Option<String>, mode: Mode) -> Result<u8> {
     ensure!(plan.install_request().is_none(), "its package was removed as soon as it was installed\n  start it again");
     bindings::claim(plan, dirs)?;
     let audit = audit::Log::new(dirs, &plan.name, run_id)?;
     match &plan.confinement {
-        Confinement::Sandbox(sandbox) => launch::run(plan, sandbox, dirs, &audit, client, &mode),
+        Confinement::Sandbox(sandbox) => launch::run(plan, sandbox, dirs, &audit, caller, &mode),
         Confinement::None { .. } if mode != Mode::Serve => {
             bail!("{} says `sandbox = false`, so it sees all that you do\n  remove that line", plan.name.table())
         }

@@ -29,7 +29,7 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 const TIME_TO_END: Duration = Duration::from_secs(GRACE.as_secs() + 8);
 
 /// A socket's path has to be short, and the state folder's may not be.
-fn by_short_path<T>(path: &Path, work: impl FnOnce(&Path) -> std::io::Result<T>) -> std::io::Result<T> {
+pub fn by_short_path<T>(path: &Path, work: impl FnOnce(&Path) -> std::io::Result<T>) -> std::io::Result<T> {
     let folder = File::open(path.parent().unwrap_or(path))?;
     work(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(path.file_name().unwrap_or_default()))
 }
@@ -65,6 +65,11 @@ fn ask<T: serde::de::DeserializeOwned>(record: &Record, deadline: Instant) -> Re
     Ok(serde_json::from_slice(&answer)?)
 }
 
+/// Returns whether its launcher has applied the approvals as they are now, which it does before it answers.
+pub fn apply_approvals(record: &Record) -> bool {
+    ask::<serde::de::IgnoredAny>(record, Instant::now() + TIME_TO_END).is_ok()
+}
+
 pub fn run_of(record: &Record) -> &str {
     record.summary.id.rsplit('-').next().unwrap_or_default()
 }
@@ -86,7 +91,7 @@ pub fn sweep(dirs: &Dirs) {
 }
 
 /// One at a time, since each holds a descriptor.
-fn servers(dirs: &Dirs) -> Result<impl Iterator<Item = Record> + use<>> {
+pub fn servers(dirs: &Dirs) -> Result<impl Iterator<Item = Record> + use<>> {
     sweep(dirs);
     Ok(Record::all(&dirs.running())?
         .flatten()
@@ -107,6 +112,7 @@ pub fn metrics(dirs: &Dirs) -> Result<Vec<Server>> {
         name: record.summary.server.clone().unwrap_or_default(),
         run: run_of(&record).to_owned(),
         container: None,
+        asleep: false,
         uptime_seconds: record.summary.created.elapsed().ok().map(|time| time.as_secs_f64()),
         usage: record.cgroup().map_or_else(Usage::default, Cgroup::usage),
         hosts: ask(&record, deadline).ok(),

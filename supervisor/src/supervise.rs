@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bulkhead_egress::Gate;
-use bulkhead_profiles::policy::{Limits, ServerName};
+use bulkhead_policy::{Memory, Permission};
+use bulkhead_profiles::{MissingPermission, Plan, Sandbox};
 use bulkhead_shim::cgroup::{Cgroup, OutOfMemory};
 use bulkhead_shim::{Container, console};
 use nix::sys::signal::Signal;
@@ -13,10 +13,14 @@ use nix::sys::signalfd::SignalFd;
 
 use crate::OWN_FAILURE;
 use crate::audit::{Event, Reporter};
+use crate::evidence::Evidence;
 use crate::exit::KILLED;
+use crate::gate::OpenGate;
 use crate::homes::HomeWatch;
+use crate::link::{Link, Report, Request};
 use crate::masks::{Breach, Masks};
 use crate::poll::wait_for;
+use crate::reload::{Replanner, without_approvals};
 use crate::running::{GRACE, StatsSocket};
 use crate::stderr::Relay;
 
@@ -26,17 +30,20 @@ const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(10), Duration
 const THREAD_RETRY: Duration = Duration::from_millis(50);
 
 pub struct Supervisor<'a, 'plan> {
-    pub name: &'a ServerName,
+    pub plan: &'a Plan,
+    pub sandbox: &'a Sandbox,
     pub container: &'a Container,
     pub cgroup: Option<&'a Cgroup>,
-    pub limits: Limits,
     pub reporter: &'a Reporter,
     pub relay: &'a mut Relay,
-    pub gate: &'a mut Gate,
+    pub gate: &'a mut OpenGate,
     pub inputs: Inputs,
     pub console: Option<&'a console::Relay>,
     pub masks: Option<&'a mut Masks<'plan>>,
-    pub home: Option<HomeWatch>,
+    pub home: Option<&'a mut HomeWatch>,
+    pub evidence: Option<&'a mut Evidence>,
+    /// Until the helper has gone.
+    pub link: Option<&'a Link>,
 }
 
 /// The descriptors that only the supervisor's loop reads.
@@ -45,6 +52,7 @@ pub struct Inputs {
     /// The client's pidfd, until it has died.
     pub client: Option<OwnedFd>,
     pub stats_socket: Option<StatsSocket>,
+    pub replanner: Option<Replanner>,
     /// Only on cgroup v1, where the kernel kills one process at the limit, and not the whole server.
     pub memory_alarm: Option<OwnedFd>,
 }
@@ -59,6 +67,7 @@ enum Wake {
     /// Something has changed in a folder that holds protected files.
     FolderChanged,
     StatsRequest,
+    HelpersRequest,
     /// The server has used the network for the first time, so the gate needs its thread.
     FirstNetworkUse,
     /// The same for stderr and its relay.
@@ -87,8 +96,9 @@ impl Supervisor<'_, '_> {
             };
         }
         let mut is_over_limit = false;
-        if let Some(home) = self.home.take() {
-            is_over_limit = home.finish(self.reporter);
+        if let Some(bytes) = self.home.as_mut().and_then(|home| home.finish(self.reporter)) {
+            self.note(MissingPermission::Disk(bytes));
+            is_over_limit = true;
         }
         if let Some(cause) = self.cgroup.and_then(Cgroup::out_of_memory) {
             self.report_memory(cause);
@@ -109,10 +119,11 @@ impl Supervisor<'_, '_> {
                 return Ok(Some(status));
             }
             timers.retry_thread = self.start_threads(&events)?;
-            if events.contains(&Wake::StatsRequest)
-                && let Some(stats_socket) = &self.inputs.stats_socket
-            {
-                stats_socket.answer(&self.gate.traffic());
+            if events.contains(&Wake::StatsRequest) {
+                self.answer_stats();
+            }
+            if events.contains(&Wake::HelpersRequest) && !has_ended {
+                self.answer_helper();
             }
             if events.contains(&Wake::MemoryAlarm)
                 && let Some(alarm) = &self.inputs.memory_alarm
@@ -154,7 +165,7 @@ impl Supervisor<'_, '_> {
         ];
         // These stay readable until their thread runs, so the loop would spin.
         let (gate, relay) =
-            if timers.retry_thread { (None, None) } else { (self.gate.wake_fd(), self.relay.wake_fd()) };
+            if timers.retry_thread { (None, None) } else { (self.gate.gate.wake_fd(), self.relay.wake_fd()) };
         let sources = [
             (Wake::ServerEnded, Some(self.container.as_fd())),
             (Wake::Signal, Some(self.inputs.signals.as_fd())),
@@ -162,6 +173,7 @@ impl Supervisor<'_, '_> {
             (Wake::MemoryAlarm, self.inputs.memory_alarm.as_ref().map(AsFd::as_fd)),
             (Wake::FolderChanged, self.masks.as_ref().map(|masks| masks.as_fd())),
             (Wake::StatsRequest, self.inputs.stats_socket.as_ref().map(|stats_socket| stats_socket.0.as_fd())),
+            (Wake::HelpersRequest, self.link.map(AsFd::as_fd)),
             (Wake::FirstNetworkUse, gate),
             (Wake::FirstStderrUse, relay),
         ];
@@ -172,14 +184,62 @@ impl Supervisor<'_, '_> {
     fn start_threads(&mut self, events: &[Wake]) -> Result<bool> {
         let mut is_missing = false;
         if events.contains(&Wake::FirstNetworkUse) {
-            self.gate.wake()?;
-            is_missing |= self.gate.wake_fd().is_some();
+            self.gate.gate.wake()?;
+            is_missing |= self.gate.gate.wake_fd().is_some();
         }
         if events.contains(&Wake::FirstStderrUse) {
             self.relay.wake();
             is_missing |= self.relay.wake_fd().is_some();
         }
         Ok(is_missing)
+    }
+
+    /// `bulkhead allow` asks too, and so knows when its approval holds. Under a relay, the helper says when to reload.
+    fn answer_stats(&mut self) {
+        if self.link.is_none()
+            && self.inputs.replanner.as_mut().is_some_and(Replanner::approvals_have_changed)
+            && self.reload(&[])
+        {
+            self.reporter.say("has its hosts as they are allowed now; all else that has changed takes a new start");
+        }
+        if let Some(stats_socket) = &self.inputs.stats_socket {
+            stats_socket.answer(&self.gate.gate.traffic());
+        }
+    }
+
+    fn answer_helper(&mut self) {
+        let Some(link) = self.link else { return };
+        match link.request() {
+            Some(Request::Collect) => {
+                link.news.clear();
+                let lacks = self.evidence.as_mut().map(|it| it.take(self.gate, self.home.as_deref_mut(), self.cgroup));
+                link.report(&Report::Collected(lacks.unwrap_or_default()));
+            }
+            Some(Request::Reload { for_session }) => {
+                link.report(&Report::Reloaded { needs_new_sandbox: self.reload(&for_session) });
+            }
+            None => self.link = None,
+        }
+    }
+
+    /// Returns whether only a new sandbox can give the server what it should have now.
+    fn reload(&mut self, for_session: &[Permission]) -> bool {
+        let Some(replanner) = &self.inputs.replanner else { return true };
+        let applied = replanner.rules(self.plan, for_session).and_then(|(rules, has_more_changes)| {
+            let is_complete = self.gate.set_rules(rules)?;
+            Ok(has_more_changes || !is_complete)
+        });
+        applied.unwrap_or_else(|error| {
+            self.reporter.say(&format!("keeps none of its approved hosts until its next start: {error:#}"));
+            let _ = self.gate.set_rules(without_approvals(self.sandbox));
+            true
+        })
+    }
+
+    fn note(&self, lack: MissingPermission) {
+        if let Some(evidence) = &self.evidence {
+            evidence.observer.add(lack);
+        }
     }
 
     fn must_be_killed(&self, timers: &Timers) -> bool {
@@ -225,11 +285,14 @@ impl Supervisor<'_, '_> {
     }
 
     fn report_memory(&self, cause: OutOfMemory) {
-        let limit = self.limits.memory;
+        let limit = self.sandbox.limits.memory;
+        if cause == OutOfMemory::OwnLimit {
+            self.note(MissingPermission::Memory);
+        }
         self.reporter.say(&match cause {
             OutOfMemory::OwnLimit => format!(
-                "ended at its memory limit of {limit}\n  to raise it, pass --memory, or set `memory` in {} of the policy",
-                self.name.table()
+                "ended at its memory limit of {limit}\n  to raise it, {}",
+                self.sandbox.advice.limit("memory", &Memory(limit.0.saturating_mul(2)).to_string())
             ),
             OutOfMemory::Outside => format!(
                 "ended below its own memory limit of {limit}, because its container or the machine ran out\n  \

@@ -8,9 +8,17 @@ fn after<'a>(said: &'a str, phrase: &str, marker: &str) -> &'a str {
     rest.lines().next().unwrap_or_default()
 }
 
+/// What a `bulkhead allow NAME` gives. `run` takes the same flags, and with those no later start is affected.
 #[track_caller]
 pub fn flags<'a>(said: &'a str, phrase: &str) -> &'a str {
-    after(said, phrase, "add to its flags: ")
+    let arguments = after(said, phrase, "bulkhead allow ");
+    arguments.split_once(" --").map_or("", |(name, _)| &arguments[name.len() + 1..])
+}
+
+/// The line with `bulkhead allow`, and the flag that stands for the user's yes.
+#[track_caller]
+pub fn allow(said: &str, phrase: &str) -> String {
+    format!("{} --yes", command(said, phrase))
 }
 
 #[track_caller]
@@ -22,10 +30,4 @@ pub fn command<'a>(said: &'a str, phrase: &str) -> &'a str {
 pub fn entry_command(config: &str, name: &str) -> String {
     let words = r#"["env"] + (.env // {} | to_entries | map(.key + "=" + .value)) + [.command] + .args | @sh"#;
     format!(r#"eval "$(jq -r '.mcpServers.{name} | {words}' {config})""#)
-}
-
-/// A line for a table of the policy.
-#[track_caller]
-pub fn policy_line<'a>(said: &'a str, phrase: &str) -> &'a str {
-    after(said, phrase, "policy.toml:  ")
 }

@@ -1,15 +1,18 @@
 use anyhow::Result;
-use bulkhead_policy::Refusal;
+use bulkhead_policy::{Refusal, ServerName, Start};
 use bulkhead_profiles::{Confinement, Dirs, Exposure, InjectedSecrets, Network, Package, Plan, Sandbox, SecretSource};
 use bulkhead_shim::extension::Extension;
 use bulkhead_supervisor::bindings;
 use serde_json::{Value, json};
 
-use crate::output;
 use crate::server_flags::ServerFlags;
+use crate::{configured, output};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A server that one of your configs has, or the name of the one whose command follows
+    #[arg(value_name = "NAME", id = "server_name", conflicts_with = "name")]
+    name: Option<ServerName>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -21,7 +24,7 @@ pub struct Args {
 type Section = (&'static str, Vec<String>);
 
 pub fn execute(args: Args) -> Result<()> {
-    let planned = plan(args.server);
+    let planned = configured::resolve(args.name, args.server).and_then(plan);
     if let (true, Err(error)) = (args.json, &planned) {
         output::print_json(&json!({ "version": 1, "error": error_as_json(error) }))?;
     }
@@ -57,6 +60,10 @@ fn as_json(plan: &Plan, is_bound: bool) -> Value {
         "package": package,
         "sandbox": null,
     });
+    if plan.relay.is_on {
+        let (start, idle_stop) = (start(plan), plan.relay.idle_stop.map(|time| time.as_secs()));
+        all["relay"] = json!({ "start": start, "idle_stop_seconds": idle_stop, "ask": plan.relay.may_ask });
+    }
     if let Confinement::Sandbox(sandbox) = &plan.confinement {
         let paths = |exposure| sandbox.paths(exposure).map(|path| path.to_string_lossy()).collect::<Vec<_>>();
         let limits = sandbox.limits;
@@ -103,7 +110,27 @@ fn about(plan: &Plan, is_bound: bool) -> Vec<Section> {
         ("identity", vec![plan.identity.summary.clone()]),
         ("policy", vec![entry]),
         ("package", plan.package.iter().flat_map(package).collect()),
+        ("relay", relay(plan)),
     ]
+}
+
+fn start(plan: &Plan) -> &'static str {
+    if plan.relay.start == Start::Lazy { "lazy" } else { "eager" }
+}
+
+fn relay(plan: &Plan) -> Vec<String> {
+    let mut lines = Vec::new();
+    if plan.relay.is_on {
+        lines.push(format!(
+            "{} start, {}",
+            start(plan),
+            if plan.relay.may_ask { "notes and questions" } else { "notes only" }
+        ));
+        lines.extend(
+            plan.relay.idle_stop.map(|time| format!("stopped after {} idle", humantime::format_duration(time))),
+        );
+    }
+    lines
 }
 
 fn package(package: &Package) -> [String; 2] {

@@ -6,6 +6,7 @@ use bulkhead_store::{Change, PinFile, Versions};
 use bulkhead_supervisor::install::install;
 use bulkhead_supervisor::stderr;
 
+use crate::approvals::last_start;
 use crate::output;
 use crate::server_flags::ServerFlags;
 
@@ -35,7 +36,9 @@ pub fn with_install_request(
     dirs: &Dirs,
     work: impl FnOnce(&InstallRequest) -> Result<()>,
 ) -> Result<()> {
-    match bulkhead_profiles::install_request(&server.request()?, dirs) {
+    let request = server.request()?;
+    last_start::remember_unplanned(&request, dirs);
+    match bulkhead_profiles::install_request(&request, dirs) {
         Err(error) if error.is::<InstalledByHand>() => output::print(&error.to_string()),
         install_request => {
             let install_request = install_request?;

@@ -1,4 +1,5 @@
 pub mod agent;
+pub mod allow;
 pub mod audit;
 pub mod bundle;
 pub mod completions;
@@ -10,8 +11,11 @@ pub mod learn;
 pub mod list;
 pub mod prune;
 pub mod rebind;
+pub mod revoke;
 pub mod run;
 pub mod shell;
+pub mod stats;
+pub mod status;
 pub mod stop;
 pub mod trial;
 pub mod unwrap;

@@ -3,28 +3,94 @@ use std::mem::ManuallyDrop;
 use anyhow::{Context, Result};
 use bulkhead_profiles::{Dirs, Plan, Request};
 use bulkhead_store::Versions;
-use bulkhead_supervisor::{Client, Mode, bindings, install};
+use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
+use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install};
 
-pub use crate::server_flags::ServerFlags as Args;
+use crate::approvals::last_start;
+use crate::relay::{self, manifests};
+use crate::server_flags::ServerFlags;
 
-pub fn execute(server: Args, run_id: Option<String>, mode: Mode) -> Result<u8> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Be the supervisor for a relay, whose helper is on stdin
+    #[arg(long = RELAYED_FLAG, hide = true)]
+    is_relayed: bool,
+    #[command(flatten)]
+    server: ServerFlags,
+}
+
+pub fn serve(Args { is_relayed, server }: Args) -> Result<u8> {
+    let link = if is_relayed { Some(Link::from_stdin()?) } else { None };
+    let (client, dirs, mut request) = (Client::find()?, Dirs::find()?, server.request()?);
+    let replanner = Some(replanner(&dirs));
+    if let Some(link) = &link {
+        // It was started as /proc/self/exe.
+        rustix::thread::set_name(c"bulkhead")?;
+        request.for_session = link.greeting.for_session.clone();
+    }
+    let plan = first_plan(&request, &dirs)?;
+    if plan.relay.is_on && link.is_none() {
+        let name = plan.name.to_string();
+        return relay::run(request, plan, &dirs, client).context(name);
+    }
+    // The process ends after this, and freeing the plan would only make its caller wait.
+    let plan = ManuallyDrop::new(installed(plan, &request, &dirs)?);
+    if let Some(link) = &link {
+        link.report(&Report::Planned { manifest_key: manifests::key(&plan, &request, &dirs)? });
+    }
+    // It may hold a registry's login, and init is a copy of this process.
+    drop(request);
+    let run_id = link.as_ref().map(|link| link.greeting.run_id.clone());
+    bulkhead_supervisor::run_for(&plan, &dirs, Caller { client, link, replanner }, run_id, Mode::Serve)
+        .with_context(|| plan.name.to_string())
+}
+
+/// It reads the command line again, so that nothing of that has to be kept.
+fn replanner(dirs: &Dirs) -> Replanner {
+    let own_dirs = dirs.clone();
+    Replanner::new(
+        dirs,
+        Box::new(move |for_session| {
+            let mut arguments: Vec<_> = std::env::args_os().skip(1).skip_while(|word| word != "run").skip(1).collect();
+            let command =
+                arguments.split_off(arguments.iter().position(|word| word == "--").unwrap_or(arguments.len()));
+            arguments.retain(|word| ![&format!("--{RELAYED_FLAG}"), "-v", "--verbose"].iter().any(|flag| word == flag));
+            let request = ServerFlags::parse(arguments.into_iter().chain(command))?.request()?;
+            bulkhead_profiles::plan(&Request { for_session: for_session.into(), ..request }, &own_dirs)
+        }),
+    )
+}
+
+/// For `try`, `learn` and `shell`.
+pub fn execute(server: ServerFlags, run_id: Option<String>, mode: Mode) -> Result<u8> {
     let client = Client::find()?;
     launch(server.request()?, &Dirs::find()?, client, run_id, mode)
 }
 
 pub fn launch(request: Request, dirs: &Dirs, client: Client, run_id: Option<String>, mode: Mode) -> Result<u8> {
-    // The process ends after this, and freeing the plan would only make its caller wait.
     let plan = ManuallyDrop::new(ready_plan(request, dirs)?);
     bulkhead_supervisor::run(&plan, dirs, client, run_id, mode).with_context(|| plan.name.to_string())
 }
 
 /// Installs the server's package if need be. The request may hold a registry's login, so it ends here.
 pub fn ready_plan(request: Request, dirs: &Dirs) -> Result<Plan> {
+    installed(first_plan(&request, dirs)?, &request, dirs)
+}
+
+fn first_plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
     bulkhead_supervisor::prepare(dirs)?;
-    let plan = bulkhead_profiles::plan(&request, dirs)?;
+    let outcome = bulkhead_profiles::plan(request, dirs);
+    match &outcome {
+        Ok(plan) => last_start::remember(&plan.grantee, dirs),
+        Err(_) => last_start::remember_unplanned(request, dirs),
+    }
+    outcome
+}
+
+fn installed(plan: Plan, request: &Request, dirs: &Dirs) -> Result<Plan> {
     let Some(install_request) = plan.install_request() else { return Ok(plan) };
     bindings::check(&plan, dirs).with_context(|| plan.name.to_string())?;
     super::install::say_warnings(install_request);
     install::install(install_request, Versions::Pinned, dirs)?;
-    bulkhead_profiles::plan(&request, dirs)
+    bulkhead_profiles::plan(request, dirs)
 }

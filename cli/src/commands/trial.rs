@@ -1,14 +1,18 @@
 use anyhow::Result;
+use bulkhead_policy::ServerName;
 use bulkhead_profiles::Dirs;
 use bulkhead_supervisor::{Mode, audit, bindings};
 
 use super::run;
-use crate::output;
 use crate::server_flags::ServerFlags;
 use crate::trial::Trial;
+use crate::{configured, output};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A server that one of your configs has, or the name of the one whose command follows
+    #[arg(value_name = "NAME", id = "server_name", conflicts_with = "name")]
+    name: Option<ServerName>,
     #[command(flatten)]
     trial: Trial,
     #[command(flatten)]
@@ -16,7 +20,8 @@ pub struct Args {
 }
 
 /// The status is 1 if the server did not answer, or its tool reported an error.
-pub fn execute(Args { trial, server }: Args) -> Result<u8> {
+pub fn execute(Args { name, trial, server }: Args) -> Result<u8> {
+    let server = configured::resolve(name, server)?;
     if trial.run_id.is_some() {
         return run::execute(server, trial.run_id, Mode::Serve);
     }

@@ -2,12 +2,13 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_clients::{Distrust, Format, Rewritten, Site, file, places};
+use bulkhead_clients::{Distrust, file};
 use bulkhead_profiles::{Dirs, EntryRules, secrets};
 use bulkhead_shim::program::{on_path, own_path};
 use bulkhead_supervisor::stderr;
 
 use crate::configs::{self, Mode, Selection};
+use crate::configured::rewriter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,24 +79,6 @@ fn link_moved_config(dirs: &Dirs) -> Result<()> {
         dirs.config.display()
     ));
     Ok(())
-}
-
-pub fn rewriter(
-    launcher: String,
-    launcher_path: Option<String>,
-    dirs: &Dirs,
-) -> Result<impl Fn(&Path, &str, Format) -> Result<Rewritten>> {
-    let forbidden = bulkhead_profiles::never_granted(dirs)?;
-    Ok(move |path: &Path, text: &str, format| {
-        let site = Site {
-            home: dirs.home.clone(),
-            project: places::project_of(path, &dirs.home),
-            policy: Some(dirs.default_policy()).filter(|path| path.exists()),
-            launcher_path: launcher_path.clone(),
-            forbidden: forbidden.clone(),
-        };
-        bulkhead_clients::wrap(text, format, &launcher, &site)
-    })
 }
 
 /// A desktop client is started with the system's PATH, not the shell's.

@@ -69,7 +69,7 @@ pub fn prepare(args: &[String], home: &Path, cwd: &Path, distrust: &Distrust) ->
         return Ok(Launch { args: args.to_vec(), ..launch });
     }
     if matches!(arguments.subcommand(), ["mcp", "list" | "get", ..]) {
-        let as_written = scopes.on_disk.iter().filter(|(name, entry)| !distrust.has_built(name, entry));
+        let as_written = scopes.on_disk.iter().filter(|(name, entry)| distrust.built_again(name, entry).is_none());
         launch.gaps.extend(stdio_names(as_written).map(|names| {
             format!("this command checks servers by starting them as they are written, unchecked: {names}\n  use /mcp in a session")
         }));

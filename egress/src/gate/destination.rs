@@ -40,7 +40,8 @@ pub async fn connect(
         Destination::Address(address) => Host::Address(*address),
         Destination::Name(name) => Host::Name(name.clone()),
     };
-    let proxy = state.proxies.for_host(&host, port);
+    let routes = state.routes();
+    let proxy = routes.proxies.for_host(&host, port);
     let addresses = |max_age| current_addresses(state, &host, dialled, max_age, proxy.is_some());
     let known = addresses(FRESH).await?;
 
@@ -71,7 +72,7 @@ pub async fn connect(
 /// A service may listen on either of the two, whichever the server's library chose for `localhost`.
 async fn connect_to_localhost(state: &State, dialled: SocketAddr) -> Result<Onward, Cause> {
     let is_twin = |it: &IpAddr| LOOPBACK.contains(&dialled.ip()) && *it != dialled.ip();
-    let is_allowed = |it: &IpAddr| state.rules.check_address(*it, dialled.port(), |_| true).is_ok();
+    let is_allowed = |it: &IpAddr| state.routes().rules.check_address(*it, dialled.port(), |_| true).is_ok();
     let addresses: Vec<IpAddr> =
         [dialled.ip()].into_iter().chain(LOOPBACK.into_iter().filter(is_twin).filter(is_allowed)).collect();
     dial::first_to_answer(&addresses, dialled.port()).await.map(Onward::from)
@@ -89,7 +90,7 @@ async fn current_addresses(
         Host::Address(address) => return Ok(vec![*address]),
         Host::Name(name) => name,
     };
-    let found = match state.names.entry(name, &state.rules).look_up(max_age, is_proxied).await {
+    let found = match state.names.entry(name, &state.routes().rules).look_up(max_age, is_proxied).await {
         Ok(found) => found,
         Err(Failure::Busy) => return Err(Cause::TooMany("lookups at once")),
         Err(Failure::NoSuchName | Failure::NoAnswer) => return Ok(Vec::new()),
@@ -104,8 +105,10 @@ impl State {
     pub(super) fn vetted(&self, name: &Hostname, found: &[IpAddr], ports: &[u16]) -> Result<Vec<IpAddr>, Cause> {
         let mut objection = Cause::NoRule;
         let mut passes = |address: &IpAddr| {
-            let mut verdicts =
-                ports.iter().rev().map(|port| self.rules.vet(name, *address, *port, |it| self.names.is_own(it)));
+            let mut verdicts = ports
+                .iter()
+                .rev()
+                .map(|port| self.routes().rules.vet(name, *address, *port, |it| self.names.is_own(it)));
             verdicts.any(|verdict| verdict.map_err(|cause| objection = cause).is_ok())
         };
         let vetted: Vec<IpAddr> = found.iter().copied().filter(&mut passes).collect();

@@ -114,7 +114,8 @@ async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<I
         return Ok(super::dial::LOOPBACK.into());
     }
     let report_lookup = |answer| state.lookups.as_ref().and_then(|lookups| lookups(name, answer));
-    let ports = match state.rules.ports_of(name) {
+    let routes = state.routes();
+    let ports = match routes.rules.ports_of(name) {
         Ok(ports) => ports,
         Err(cause) => {
             let decoy = if cause == Cause::NoRule { report_lookup(None) } else { None };
@@ -130,8 +131,8 @@ async fn addresses(state: &State, name: &Name<'_>, wanted: bool) -> Result<Vec<I
         Failure::NoAnswer
     })?;
 
-    let entry = state.names.entry(name, &state.rules);
-    let is_proxied = ports.iter().any(|port| state.proxies.for_host(&Host::Name(name.clone()), *port).is_some());
+    let entry = state.names.entry(name, &routes.rules);
+    let is_proxied = ports.iter().any(|port| routes.proxies.for_host(&Host::Name(name.clone()), *port).is_some());
     let addresses = match entry.look_up(FRESH, is_proxied).await {
         Ok(found) => state.vetted(name, &found, &ports).map_err(|cause| refuse(Some(ports[0]), cause))?,
         Err(Failure::NoSuchName | Failure::NoAnswer) if is_proxied => vec![state.names.stand_in(&entry)],

@@ -10,6 +10,7 @@ mod intercept;
 mod inward;
 mod names;
 mod relay;
+mod update;
 mod upstream;
 
 use std::cell::RefCell;
@@ -25,11 +26,13 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{LocalSet, spawn_local};
 
 use self::bounds::{Slot, Slots};
 use self::names::Names;
+pub use self::update::Update;
+use self::update::{Delivery, Routes};
 use crate::injection::SecretInjector;
 use crate::report::Limiter;
 use crate::traffic::Traffic;
@@ -43,6 +46,9 @@ pub type InnerSocketMaker = Arc<dyn Fn(bool) -> io::Result<OwnedFd> + Send + Syn
 /// Is called with the answer to each lookup. For a name that no rule covers it gets `None`, and may give an address to answer
 /// with, which no rule for a name then leads to.
 pub type Lookups = Box<dyn Fn(&Hostname, Option<&[IpAddr]>) -> Option<IpAddr> + Send>;
+
+/// Is called on the gate's thread with every refusal, however often it has come, before the server can notice it.
+pub type RefusalObserver = Box<dyn Fn(&Refusal) + Send>;
 
 pub struct Config {
     pub lookups: Option<Lookups>,
@@ -68,13 +74,16 @@ pub struct Gate {
     dormant: Option<(OwnedFd, Config, Sockets)>,
     running: Option<(JoinHandle<()>, watch::Sender<bool>)>,
     traffic: Arc<Traffic>,
+    observer: Option<RefusalObserver>,
+    /// Once it runs.
+    updates: Option<mpsc::UnboundedSender<Delivery>>,
 }
 
 /// What the gate's tasks share.
 struct State {
     lookups: Option<Lookups>,
-    rules: Rules,
-    proxies: Proxies,
+    routes: watch::Sender<Rc<Routes>>,
+    observer: Option<RefusalObserver>,
     injector: Option<SecretInjector>,
     decrypted: Slots,
     names: Names,
@@ -97,7 +106,29 @@ impl Gate {
         for socket in sockets.listeners.iter().chain(&sockets.inward).map(AsFd::as_fd).chain([sockets.dns.as_fd()]) {
             epoll::add(&wake_fd, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
         }
-        Ok(Self { dormant: Some((wake_fd, config, sockets)), running: None, traffic: Arc::default() })
+        Ok(Self {
+            dormant: Some((wake_fd, config, sockets)),
+            running: None,
+            traffic: Arc::default(),
+            observer: None,
+            updates: None,
+        })
+    }
+
+    /// Must come before [`Self::wake`].
+    pub fn observe_refusals(&mut self, observer: RefusalObserver) {
+        self.observer = Some(observer);
+    }
+
+    /// Returns once the new rules hold. Open connections that they do not allow are closed.
+    pub fn update(&mut self, update: Update) -> Result<()> {
+        if self.dormant.is_some() {
+            self.wake()?;
+        }
+        let updates = self.updates.as_ref().context("the gate has no thread\n  raise the limit on tasks")?;
+        let (done, outcome) = std::sync::mpsc::channel();
+        ensure!(updates.send((update, done)).is_ok(), "the gate has ended");
+        outcome.recv().context("the gate has ended")?.context("cannot take over the sandbox's sockets")
     }
 
     /// Becomes readable when it is time to wake the gate. `None` once it is awake.
@@ -124,10 +155,13 @@ impl Gate {
             Registered::new(sockets).context("cannot watch the sandbox's sockets")?
         };
         let (stop, stopping) = watch::channel(false);
-        let traffic = self.traffic.clone();
+        let (traffic, observer) = (self.traffic.clone(), self.observer.take());
+        let (updates, deliveries) = mpsc::unbounded_channel();
+        self.updates = Some(updates);
         let _ = hand_over.send(Box::new(move || {
             crate::sys::use_only_built_in_name_services();
-            LocalSet::new().block_on(&runtime, serve(Rc::new(State::new(config, traffic)), sockets, stopping));
+            let state = Rc::new(State::new(config, traffic, observer));
+            LocalSet::new().block_on(&runtime, serve(state, sockets, deliveries, stopping));
             // A lookup cannot be cancelled, and nobody waits for it any more.
             runtime.shutdown_background();
         }));
@@ -150,6 +184,7 @@ impl Gate {
             );
         }
         self.dormant = None;
+        self.updates = None;
         if let Some((thread, stop)) = self.running.take() {
             let _ = stop.send(true);
             let _ = thread.join();
@@ -159,11 +194,12 @@ impl Gate {
 }
 
 impl State {
-    fn new(Config { lookups, rules, proxies, lender, report }: Config, traffic: Arc<Traffic>) -> Self {
+    fn new(config: Config, traffic: Arc<Traffic>, observer: Option<RefusalObserver>) -> Self {
+        let Config { lookups, rules, proxies, lender, report } = config;
         Self {
             lookups,
-            rules,
-            proxies,
+            routes: watch::Sender::new(Rc::new(Routes { rules, proxies })),
+            observer,
             injector: lender,
             decrypted: Slots::new(bounds::DECRYPTED, "open connections to hosts that have a secret"),
             names: Names::default(),
@@ -178,7 +214,14 @@ impl State {
         }
     }
 
+    fn routes(&self) -> Rc<Routes> {
+        self.routes.borrow().clone()
+    }
+
     fn refuse(&self, refusal: Refusal) {
+        if let Some(observer) = &self.observer {
+            observer(&refusal);
+        }
         if !matches!(refusal.cause, Cause::Unreachable(_) | Cause::NoHandshake(_)) {
             self.traffic.count_denial(refusal.host.as_ref());
         }
@@ -226,13 +269,28 @@ impl Registered {
     }
 }
 
-async fn serve(state: Rc<State>, sockets: Registered, stopping: watch::Receiver<bool>) {
+async fn serve(
+    state: Rc<State>,
+    sockets: Registered,
+    mut updates: mpsc::UnboundedReceiver<Delivery>,
+    stopping: watch::Receiver<bool>,
+) {
     spawn_local(dns::serve_udp(state.clone(), sockets.dns));
     for listener in sockets.inward {
         spawn_local(inward::serve(state.clone(), listener, sockets.inner_socket.clone()));
     }
-    let accepting: Vec<_> =
-        sockets.listeners.into_iter().map(|it| spawn_local(accept(state.clone(), it, stopping.clone()))).collect();
+    let spawn_accepting = |listener| spawn_local(accept(state.clone(), listener, stopping.clone()));
+    let mut accepting: Vec<_> = sockets.listeners.into_iter().map(spawn_accepting).collect();
+    while let Some((update, done)) = updates.recv().await {
+        let outcome = match update.apply(&state) {
+            Ok(listeners) => {
+                accepting.extend(listeners.into_iter().map(spawn_accepting));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        };
+        let _ = done.send(outcome);
+    }
     for task in accepting {
         let _ = task.await;
     }

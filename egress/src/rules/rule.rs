@@ -1,14 +1,14 @@
 //! One `allow` or `deny` rule, and how it is written.
 
 use std::fmt::{self, Display, Formatter};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use bulkhead_settings::Url;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::address::{Class, classify, destination};
+use super::address::{Class, classify, destination, is_special};
 use super::host::{Host, Hostname, split_port};
 
 pub const HTTP: u16 = 80;
@@ -50,6 +50,36 @@ impl Rule {
 
     pub fn is_for_a_public_name(&self) -> bool {
         matches!(self.target, Target::Name(_)) && !self.admits_private()
+    }
+
+    /// Whether this `allow` rule opens the caller's own machine or a private network.
+    pub fn reaches_private_addresses(&self) -> bool {
+        match &self.target {
+            Target::Localhost => true,
+            Target::Network(range) => {
+                [range.network(), range.broadcast()].iter().any(|it| classify(*it) != Class::Public)
+            }
+            _ => self.admits_private(),
+        }
+    }
+
+    /// Whether it is for one link-local address, or another at which clouds hand out credentials.
+    pub fn is_for_a_special_address(&self) -> bool {
+        matches!(&self.target, Target::Network(range) if is_special(range.addr()))
+    }
+
+    /// Whether this `deny` rule takes away all that the `allow` rule `other` would give.
+    pub fn denies(&self, other: &Self) -> bool {
+        let covers = match &other.target {
+            Target::Name(name) => self.names(name),
+            Target::Localhost => self.spans(Ipv4Addr::LOCALHOST.into()),
+            Target::Network(range) if self.target == Target::Public => classify(range.addr()) == Class::Public,
+            Target::Network(range) => self.spans(range.network()) && self.spans(range.broadcast()),
+            Target::Below(_) | Target::Public => {
+                Self { port: other.port, private: true, ..self.clone() }.includes(other)
+            }
+        };
+        covers && self.port.is_none_or(|port| port == other.allowed_port())
     }
 
     /// The name that it is for, or below which.

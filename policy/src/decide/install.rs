@@ -6,6 +6,7 @@ use tracing::debug;
 use super::paths;
 use super::restrictions::Restrictions;
 use crate::grants::{InstallGrants, NetworkGrants};
+use crate::permission::Permission;
 use crate::proposals::{Install, NamedHost, Proposals};
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
@@ -89,5 +90,5 @@ pub fn grant(
 }
 
 fn fix(settings: &Settings, host: &Rule) -> String {
-    format!("to allow it, add to {}:  install_allow = [\"{host}\"]", settings.table_and_file())
+    format!("to allow it, {}", settings.advice().permit(Permission::new("install_allow", host)))
 }

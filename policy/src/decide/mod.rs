@@ -13,6 +13,7 @@ mod paths;
 mod presets;
 mod real_launcher;
 mod references;
+mod relay;
 mod restrictions;
 mod secrets;
 mod variables;
@@ -31,13 +32,14 @@ use crate::builtin::VARIABLES;
 use crate::grants::{Decision, Grants, InstallGrants, Unsandboxed};
 use crate::proposals::Proposals;
 use crate::refusal::Refusal;
+use crate::relay::Start;
 use crate::settings::Settings;
 use crate::variables::Variable;
 
 /// A pure function. What the user has asked for is granted or refused. What only a preset or the entry has proposed is
 /// granted, or else left out with a warning.
 pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Refusal> {
-    let mut warnings = Vec::new();
+    let mut warnings = settings.warnings.clone();
     let restrictions = Restrictions::in_force(settings, &proposals.subject);
     real_launcher::check(settings, proposals, &mut warnings)?;
 
@@ -66,7 +68,12 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
     if let Some(proposal) = &proposals.install {
         install = Some(install::grant(settings, proposal, &restrictions, proposals)?);
     }
+    // Local code can change at any time, and a server that listens has work without a call.
+    let usual_start = if proposals.is_versioned && network.listen.is_empty() { Start::Lazy } else { Start::Eager };
     let grants = Grants {
+        relay: relay::terms(settings, &presets, usual_start),
+        denied: settings.denied.clone(),
+        ceilings: settings.ceilings.clone(),
         limits: limits::grant(settings, proposals, &presets)?,
         usual_variables: variables::usual(VARIABLES.usual.iter().chain(&VARIABLES.certificates), settings, proposals),
         git_variables: variables::usual(VARIABLES.git.iter(), settings, proposals),
@@ -98,7 +105,8 @@ pub fn decide_install(settings: &Settings, proposals: &Proposals) -> Result<Inst
 /// In place of [`decide`], for a server whose table says `sandbox = false`. Only `set` still applies to it.
 pub fn decide_unsandboxed(settings: &Settings) -> Result<Unsandboxed, Refusal> {
     settings.ceilings.check_unsandboxed()?;
-    let mut unsandboxed = Unsandboxed { set: Default::default(), carried: Vec::new() };
+    let relay = relay::terms(settings, &[], Start::Eager);
+    let mut unsandboxed = Unsandboxed { set: Default::default(), carried: Vec::new(), relay };
     for (name, variable) in settings.variables().iter() {
         if let Variable::Set(value) = variable {
             unsandboxed.set.insert(name.clone(), value.clone());

@@ -5,6 +5,7 @@ use tracing::debug;
 
 use super::restrictions::Restrictions;
 use crate::grants::{NetworkGrants, SecretGrants};
+use crate::permission::Permission;
 use crate::proposals::{PresetProposal, Proposals};
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
@@ -31,7 +32,7 @@ pub fn grant(
     for &port in proposals.image.iter().flat_map(|run| &run.ports) {
         if !settings.trust.is_trusted() && !network.listen.iter().any(|own| own.value == port) {
             let message = format!("its entry, which is not trusted, publishes port {port}");
-            let fix = format!("if it should, add to {}:  listen = [{port}]", settings.table_and_file());
+            let fix = format!("if it should, {}", settings.advice().permit(Permission::new("listen", port)));
             return Err(Refusal::new(RefusalCode::Untrusted, message, fix));
         }
         network.listen.push(Source::Entry.gives(port));

@@ -9,6 +9,7 @@ use super::links;
 use super::restrictions::Restrictions;
 use crate::grants::{Decision, Grant, SecretGrants};
 use crate::path::{Found, Kind};
+use crate::permission::Permission;
 use crate::proposals::{Access, PathProposal, Places, PresetProposal, Proposals};
 use crate::protected::{is_protected, is_secret};
 use crate::refusal::{Refusal, RefusalCode};
@@ -44,10 +45,20 @@ pub fn grant(
 ) -> Result<Vec<Grant>, Refusal> {
     let mut paths = Paths { settings, proposals, hidden, warnings, grants: Vec::new() };
     for proposal in &proposals.paths {
-        if proposal.access != Access::Hide && (proposal.source.is_users_layer() || proposal.source == Source::Caller) {
+        let is_asked = proposal.source.is_users_layer() || proposal.source == Source::Caller;
+        if proposal.access == Access::Hide || !is_asked {
+            continue;
+        }
+        if proposal.source == Source::Approval {
+            paths.add_approved(proposal);
+        } else {
             paths.add_asked(proposal)?;
         }
     }
+    for (access, path) in &proposals.absent_approvals {
+        paths.warn_unused_approval(*access, path, "it does not exist");
+    }
+    paths.add_project(presets);
     for mount in proposals.image.iter().flat_map(|run| &run.mounts) {
         paths.add_mount(mount)?;
     }
@@ -112,6 +123,71 @@ impl Paths<'_> {
         }
         self.grants.push(Grant { found: found.clone(), writable, source });
         Ok(())
+    }
+
+    /// An approval was given for a path with no link in it. What has changed since then must not stop the server.
+    fn add_approved(&mut self, proposal: &PathProposal) {
+        let (found, writable) = (&proposal.found, proposal.access == Access::Write);
+        let mut hidden = self.hidden.iter().filter(|hidden| hidden.source != Source::Approval);
+        let why = if let Some(link) = found.links.first() {
+            format!("{} has become a link", link.at.display())
+        } else if hidden.any(|hidden| hidden.value.holds(&found.path)) {
+            "it is under `hide`".into()
+        } else if found.path == Path::new("/") {
+            "only the policy can grant that".into()
+        } else if let Err(refusal) = check_not_never(found, &self.proposals.places) {
+            refusal.message
+        } else {
+            self.grants.push(Grant { found: found.clone(), writable, source: Source::Approval });
+            return;
+        };
+        self.warn_unused_approval(proposal.access, &proposal.typed, &why);
+    }
+
+    fn warn_unused_approval(&mut self, access: Access, path: &Path, why: &str) {
+        let permission = Permission::new(if access == Access::Write { "write" } else { "read" }, path.display());
+        self.warnings.push(self.settings.advice().unused_approval(&permission, why));
+    }
+
+    /// The client chooses this folder, so it gets no more than a path that an entry merely names.
+    fn add_project(&mut self, presets: &[&PresetProposal]) {
+        let of_preset = presets.iter().find_map(|it| Some(it.source.gives(it.preset.project?.into())));
+        let asked = self.settings.asked_project();
+        let Some(Sourced { value: access, source }) = asked.or(if self.settings.serves_mcp { of_preset } else { None })
+        else {
+            return;
+        };
+        let places = &self.proposals.places;
+        let Some(found) = &self.proposals.client_project else {
+            if source.is_users_layer() {
+                self.warnings.push("`project` grants nothing here, since the client does not work in a project".into());
+            }
+            return;
+        };
+        let (path, shown) = (&found.path, found.path.display());
+        let writable = match (NamedPath { project: Some(path), ..NamedPath::bare(path, places) }).most_access() {
+            Inferred::Nothing(why) => {
+                return self.warnings.push(format!("{shown} {why}, so `project` does not grant it"));
+            }
+            Inferred::Read if access == Access::Write => {
+                self.warn_read_only(path);
+                false
+            }
+            _ => access == Access::Write,
+        };
+        if self.hidden.iter().any(|hidden| hidden.value.holds(path)) || check_not_never(found, places).is_err() {
+            self.warnings.push(format!("{shown} is hidden from the server, so `project` does not grant it"));
+        } else if self.settings.ceilings.check_path(path, writable).is_err() {
+            self.warnings.push(format!("the operator's ceilings keep {shown} from the server"));
+        } else if self
+            .grants
+            .iter()
+            .any(|it| it.found.holds(path) && (it.writable || !writable || !source.is_users_layer()))
+        {
+            debug!("{shown} is not added: a grant covers it already");
+        } else {
+            self.grants.push(Grant { found: found.clone(), writable, source });
+        }
     }
 
     /// A link widens nothing if the user has granted what it leads to by its own name.

@@ -9,6 +9,7 @@ use crate::builtin::VARIABLES;
 use crate::grants::{NetworkGrants, SecretGrants};
 use crate::keys::Layer;
 use crate::names::ServerName;
+use crate::permission::Permission;
 use crate::proposals::Subject;
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
@@ -93,7 +94,7 @@ impl<'a> Restrictions<'a> {
         network: &mut NetworkGrants,
         warnings: &mut Vec<String>,
     ) -> Result<Option<SecretGrants>, Refusal> {
-        let fix = format!("to go without them, add to {}:  inherit = false", self.settings.table_and_file());
+        let fix = format!("to go without them, {}", self.settings.advice().permit(Permission::new("inherit", false)));
         let follows_tokens = follows_tokens(self.settings);
         let holds_a_token = variables.iter().any(|(name, _)| VARIABLES.names_a_secret(name) && variables.gives(name));
         for (name, table) in self.settings.other_tables() {

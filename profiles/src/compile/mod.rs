@@ -55,6 +55,7 @@ pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
     Ok(Sandbox {
         spec,
         decision: decision.clone(),
+        client_project: facts.caller.client_project().map(Path::to_owned),
         profile: facts.profile.name.clone(),
         own_folders: facts
             .shared

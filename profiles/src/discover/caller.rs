@@ -24,11 +24,19 @@ pub struct Caller {
     /// The repository around the working directory, or else that directory, unless it is too wide. A launcher's flag
     /// such as `--directory` does not change it.
     pub project: Option<PathBuf>,
+    /// The client's working folder, with no link in it.
+    pub client_folder: PathBuf,
     pub home: Found,
     pub home_as_typed: PathBuf,
     pub search_path: Vec<PathBuf>,
     pub profiles: Arc<Profiles>,
     pub dirs: Dirs,
+}
+
+/// Claude Code names it, since it may start a server in another.
+fn client_folder(environment: &Environment) -> Option<PathBuf> {
+    let named = Path::new(environment.get("CLAUDE_PROJECT_DIR")?);
+    if named.is_absolute() && named.is_dir() { named.canonicalize().ok() } else { None }
 }
 
 impl Caller {
@@ -47,6 +55,7 @@ impl Caller {
             gid: getegid().as_raw(),
             user: account().map(|account| account.name).or_else(by_variable).unwrap_or_else(|| "bulkhead".into()),
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            client_folder: client_folder(environment).unwrap_or_else(|| cwd.clone()),
             cwd,
             project: None,
             home: resolve(&dirs.home)?,
@@ -64,6 +73,11 @@ impl Caller {
 
     pub fn repository_around<'a>(&self, folder: &'a Path) -> Option<&'a Path> {
         folder.ancestors().take_while(|it| !self.is_too_wide(it)).find(|it| it.join(".git").exists())
+    }
+
+    /// What `project` grants.
+    pub fn client_project(&self) -> Option<&Path> {
+        if self.is_too_wide(&self.client_folder) { None } else { Some(&self.client_folder) }
     }
 
     pub fn is_in_project(&self, path: &Path) -> bool {

@@ -109,7 +109,8 @@ pub fn never(policy: &Path, environment: &Environment, dirs: &Dirs) -> Result<Ve
         }
     }
     // A server that could write where one of these leads would choose its own grants.
-    let settings = [dirs.config.join("catalog.toml"), dirs.config.join("profiles"), CEILINGS_PATH.into()];
+    let settings =
+        [dirs.config.join("catalog.toml"), dirs.config.join("profiles"), dirs.approvals(), CEILINGS_PATH.into()];
     paths.extend(settings.into_iter().filter(|path| path.is_symlink()));
     for mount in bulkhead_shim::mountinfo::read()? {
         let shows_the_kernel = ["proc", "sysfs", "cgroup", "cgroup2"].contains(&mount.fs_type.as_str());

@@ -16,7 +16,7 @@ use super::presets::{self, propose_if_present};
 use super::target::Target;
 use super::{certificates, code, places};
 use crate::catalog;
-use crate::paths::{Kind, existing};
+use crate::paths::{Found, Kind, existing};
 use crate::profile::Profile;
 
 /// Proposals while they are being put together.
@@ -31,15 +31,22 @@ pub struct Proposer<'a> {
 impl<'a> Proposer<'a> {
     pub fn new(settings: &'a Settings, caller: &'a Caller, subject: Subject, is_image: bool) -> Result<Self> {
         let places = places::find(&settings.policy().as_typed, is_image, settings.environment(), caller)?;
-        let proposals = Proposals { subject, ..Proposals::new(places) };
+        let client_project = caller.client_project().map(Found::directory);
+        let proposals = Proposals { subject, client_project, ..Proposals::new(places) };
         Ok(Self { settings, caller, proposals, doubted: Vec::new() })
     }
 
-    /// What `read`, `write` and `hide` name. It must exist, unless it is another table's.
+    /// What `read`, `write` and `hide` name. It must exist, unless it is another table's, or an approval's.
     pub fn add_asked_paths(&mut self) -> Result<()> {
         for (access, path) in self.settings.asked_paths() {
             if matches!(path.source, Source::OtherTable(_)) {
                 self.proposals.paths.extend(propose_if_present(&path.value, access, &path.source, self.caller));
+            } else if path.source == Source::Approval {
+                let proposal = propose_if_present(&path.value, access, &path.source, self.caller);
+                if proposal.is_none() && access != Access::Hide {
+                    self.proposals.absent_approvals.push((access, path.value));
+                }
+                self.proposals.paths.extend(proposal);
             } else {
                 let proposal = self.required_path(path.value, access, path.source)?;
                 self.proposals.paths.push(proposal);
@@ -79,6 +86,11 @@ impl<'a> Proposer<'a> {
     /// All that depends on how the command is served.
     pub fn add_target(&mut self, target: &Target, invocation: &Invocation) -> Result<()> {
         self.proposals.arguments = invocation.args.clone();
+        self.proposals.is_versioned = match target {
+            Target::Image(_) => true,
+            Target::Package(package) => package.own_copy.is_none(),
+            Target::Program(_) | Target::Launcher(..) => false,
+        };
         match target {
             Target::Image(image) => return self.add_image(image),
             Target::Package(package) => self.add_package(package, invocation)?,

@@ -1,103 +1,127 @@
-//! Which paths are worth proposing, and which may not be.
+//! Which refusals are worth telling, and what may be offered for each.
 
-use std::collections::VecDeque;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
-use bulkhead_policy::name_matches;
-use bulkhead_policy::protected::is_protected;
+use bulkhead_egress::Rule;
+use bulkhead_policy::{Disk, Memory, Permission, Source, Tasks};
+use bulkhead_settings::inert;
 
-use super::Circumstances;
-use crate::builtin::LEARNING;
+use super::finding::{Finding, Offer, Weight};
+use super::lack::{Circumstances, MissingPermission};
+use super::paths::PathJudge;
+use crate::builtin::{LEARNING, SYSCALLS};
 use crate::dirs::Dirs;
-use crate::layout::Exposure;
-use crate::planning::never_granted;
+use crate::plan::Sandbox;
 
-/// How much of a folder is searched for secrets, from its top down.
-const MAX_ENTRIES: usize = 20_000;
-/// These are closed to others as a rule, whatever they hold.
-const USUALLY_CLOSED: [&str; 4] = [".cache", ".config", ".local", ".local/share"];
-
-pub const SECRET: &str = "may hold a secret, or run code later; if the server should have it, pass --secret-files";
-
-pub struct Judge<'a> {
-    pub circumstances: &'a Circumstances<'a>,
-    pub home: PathBuf,
-    never: Vec<PathBuf>,
+/// Leaves out known telemetry, what runtimes probe for, and what the user has denied. With `offers_project`, a path in
+/// the client's working folder leads to an offer of `project`.
+pub fn findings(
+    lacks: &[MissingPermission],
+    circumstances: &Circumstances,
+    offers_project: bool,
+    dirs: &Dirs,
+) -> Result<Vec<Finding>> {
+    let (sandbox, paths) = (circumstances.sandbox, PathJudge::new(circumstances, offers_project, dirs)?);
+    let (mut found, limits) = (Vec::new(), sandbox.limits);
+    let raise = |attempt: String, key, value: String| Finding {
+        attempt,
+        weight: Weight::Refusal,
+        offer: Ok(Offer::of(Permission::new(key, value))),
+    };
+    for lack in lacks {
+        match lack {
+            MissingPermission::Host(rule) if lacks.contains(&MissingPermission::Host(format!("private:{rule}"))) => {}
+            MissingPermission::Host(rule) => found.extend(rule.parse().ok().and_then(|rule| host(&rule, sandbox))),
+            MissingPermission::Memory => {
+                let doubled = Memory(limits.memory.0.saturating_mul(2)).to_string();
+                found.push(raise(format!("use more than {} of memory", limits.memory), "memory", doubled));
+            }
+            MissingPermission::Tasks => {
+                let doubled = Tasks(limits.pids.0.saturating_mul(2)).to_string();
+                found.push(raise(format!("run more than {} processes and threads", limits.pids), "pids", doubled));
+            }
+            MissingPermission::Disk(bytes) => {
+                let doubled = Disk(limits.disk.0.max(*bytes).saturating_mul(2).next_power_of_two()).to_string();
+                found.push(raise(format!("keep more than {} in its home", limits.disk), "disk", doubled));
+            }
+            MissingPermission::Syscall(name) => found.extend(system_call(name)),
+            MissingPermission::WritableCode => {
+                let offer = Ok(Offer::of(Permission::new("writable_code", true)));
+                found.push(Finding { attempt: "change its own code".into(), weight: Weight::Probe, offer });
+            }
+            MissingPermission::Refused(words) => {
+                let (attempt, why) = ("use the network".into(), format!("ended as follows: {}", inert::quoted(words)));
+                found.push(Finding { attempt, weight: Weight::Refusal, offer: Err(why) });
+            }
+            _ => found.extend(paths.judge(lack, lacks)),
+        }
+    }
+    found.retain(|finding| !is_denied(finding, sandbox) && (finding.weight > Weight::Probe || !circumstances.worked));
+    for finding in &mut found {
+        keep_below_ceilings(finding, sandbox);
+    }
+    Ok(found)
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(circumstances: &'a Circumstances<'a>, dirs: &Dirs) -> Result<Self> {
-        Ok(Self { circumstances, never: never_granted(dirs)?, home: dirs.home.canonicalize()? })
-    }
+/// A lost write is told all the same, since the server says that it has done it.
+fn is_denied(finding: &Finding, sandbox: &Sandbox) -> bool {
+    finding.weight != Weight::LostWrite && finding.offer.as_ref().is_ok_and(|offer| was_denied(offer, sandbox))
+}
 
-    pub fn is_named(&self, path: &Path) -> bool {
-        self.circumstances.named.iter().any(|named| named == path)
-    }
+fn was_denied(offer: &Offer, sandbox: &Sandbox) -> bool {
+    sandbox.decision.denied.contains(&offer.permissions[0])
+}
 
-    pub fn is_noise(&self, path: &Path) -> bool {
-        let spelled = path.strip_prefix(&self.home).map_or(path.into(), |rest| Path::new("~").join(rest));
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_probed = LEARNING.probed_paths.iter().any(|pattern| name_matches(pattern, &spelled.to_string_lossy()))
-            || LEARNING.probed_names.iter().any(|pattern| name_matches(pattern, &name));
-        let is_system = self.circumstances.sandbox.paths(Exposure::System).any(|system| path.starts_with(system));
-        !self.is_named(path) && (is_probed || is_system || self.home.starts_with(path))
+fn keep_below_ceilings(finding: &mut Finding, sandbox: &Sandbox) {
+    let Ok(offer) = &finding.offer else { return };
+    let folder = sandbox.client_project.as_deref().unwrap_or(Path::new("/"));
+    if sandbox.decision.ceilings.check_permission(&offer.permissions[0], folder).is_err() {
+        finding.offer = Err("is more than the operator's ceilings allow".into());
+    } else if was_denied(offer, sandbox) {
+        finding.offer = Err("is a place that the user has denied it".into());
     }
+}
 
-    pub fn objection(&self, path: &Path) -> Option<&'static str> {
-        let mut on_the_way = path.ancestors().take_while(|it| !self.home.starts_with(it) && !self.is_named_folder(it));
-        if self.never.iter().any(|never| path.starts_with(never)) {
-            Some("can be given to no server")
-        } else if self.circumstances.sandbox.hidden.iter().any(|hidden| path.starts_with(hidden)) {
-            Some("is under `hide`")
-        } else if self.home.starts_with(path) || path.parent() == Some("/".as_ref()) && !self.is_named(path) {
-            Some("is too wide; grant something in it")
-        } else if self.circumstances.with_secrets {
-            None
-        } else {
-            (is_protected(path, &self.home) || on_the_way.any(|it| self.looks_secret(it))).then_some(SECRET)
-        }
+fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
+    let network = &sandbox.decision.network;
+    let is_among = |domains: &[String]| {
+        let name = rule.domain().map(ToString::to_string).unwrap_or_default();
+        domains.iter().any(|domain| name == *domain || name.ends_with(&format!(".{domain}")))
+    };
+    let denying = network.deny.iter().find(|denying| denying.value.denies(rule));
+    let is_allowed_by_now = denying.is_none() && network.allow.iter().any(|allowing| allowing.value == *rule);
+    if is_among(&LEARNING.telemetry_hosts)
+        || denying.is_some_and(|it| it.source != Source::Ceilings)
+        || is_allowed_by_now
+    {
+        return None;
     }
+    let (mut weight, mut offer) = (Weight::Refusal, Ok(Offer::of(Permission::new("allow", rule))));
+    if is_metadata_service(rule) {
+        // Cloud libraries try it before they look elsewhere for credentials.
+        weight = Weight::Probe;
+        offer = Err("is a special address, such as those where clouds hand out credentials".into());
+    } else if LEARNING.engine_ports.contains(&rule.allowed_port()) {
+        offer = Err("is a container engine's port, which leads out of any sandbox".into());
+    } else if is_among(&LEARNING.update_hosts) {
+        weight = Weight::ProbeAtStart;
+    }
+    Some(Finding { attempt: format!("reach {}", inert::quoted(&rule.to_string())), weight, offer })
+}
 
-    fn is_named_folder(&self, path: &Path) -> bool {
-        self.is_named(path) && path.is_dir()
-    }
+pub(super) fn is_metadata_service(rule: &Rule) -> bool {
+    rule.is_for_a_special_address() || rule.domain().is_some_and(|name| name.to_string() == "metadata.google.internal")
+}
 
-    /// By its own name, or because only its owner may read it.
-    fn looks_secret(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_closed = path.symlink_metadata().is_ok_and(|it| it.permissions().mode() & 0o044 == 0);
-        LEARNING.secret_words.iter().any(|word| name.contains(word))
-            || is_closed && !USUALLY_CLOSED.iter().any(|usual| self.home.join(usual) == path)
+fn system_call(name: &String) -> Option<Finding> {
+    if LEARNING.probed_calls.contains(name) {
+        return None;
     }
-
-    /// What a grant of `folder` would show and should not. `None` if it is too large to tell.
-    pub fn secrets_in(&self, folder: &Path) -> Option<Vec<PathBuf>> {
-        if self.circumstances.with_secrets {
-            return Some(Vec::new());
-        }
-        let (mut pending, mut secrets, mut seen) = (VecDeque::from([folder.to_owned()]), Vec::new(), 0);
-        while let Some(next) = pending.pop_front() {
-            for entry in next.read_dir().into_iter().flatten().flatten() {
-                seen += 1;
-                if seen > MAX_ENTRIES {
-                    return None;
-                }
-                let (path, kind) = (entry.path(), entry.file_type().ok()?);
-                let is_protected = is_protected(&path, &self.home);
-                // The top of a grant has masks of its own, and a link shows nothing by itself.
-                if is_protected && next == folder || kind.is_symlink() || self.is_noise(&path) || path.ends_with(".git")
-                {
-                    continue;
-                }
-                if is_protected || self.looks_secret(&path) {
-                    secrets.push(path);
-                } else if kind.is_dir() {
-                    pending.push_back(path);
-                }
-            }
-        }
-        Some(secrets)
-    }
+    let offer = if SYSCALLS.on_request.contains(name) {
+        Ok(Offer::of(Permission::new("syscalls", name)))
+    } else {
+        Err("is a call that no server may make in this way".into())
+    };
+    Some(Finding { attempt: format!("make the system call {}", inert::quoted(name)), weight: Weight::Probe, offer })
 }

@@ -12,7 +12,7 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bulkhead_policy::{Environment, decide_unsandboxed};
+use bulkhead_policy::{Environment, Grantee, decide_unsandboxed};
 
 use self::server::Server;
 pub use self::step::plan_step;
@@ -39,6 +39,13 @@ pub fn preview(request: &Request, cwd: &Path, dirs: &Dirs) -> Result<Vec<String>
     Ok([sandbox.file_warnings.clone(), sandbox.guards.surveyor().first().notices].concat())
 }
 
+/// Who gets what is allowed for this request. It can be told even where the request is refused.
+pub fn grantee(request: &Request, cwd: &Path, dirs: &Dirs) -> Result<Grantee> {
+    let environment = policy::environment();
+    let caller = Caller::in_folder(cwd.canonicalize()?, dirs, &environment)?;
+    Ok(Server::identify(request, caller, environment)?.grantee)
+}
+
 /// How to install the command's package, whether or not that has been done.
 pub fn install_request(request: &Request, dirs: &Dirs) -> Result<InstallRequest> {
     let environment = policy::environment();
@@ -53,12 +60,17 @@ pub fn never_granted(dirs: &Dirs) -> Result<Vec<PathBuf>> {
 
 fn plan_for(request: &Request, caller: Caller, environment: Environment, is_preview: bool) -> Result<Plan> {
     let mut server = Server::identify(request, caller, environment)?;
-    let (confinement, package) = if server.settings.is_sandboxed() {
+    let (confinement, package, relay) = if server.settings.is_sandboxed() {
         let (sandbox, package) = server.sandbox(is_preview)?;
-        (Confinement::Sandbox(Box::new(sandbox)), package)
+        let relay = sandbox.decision.relay.clone();
+        (Confinement::Sandbox(Box::new(sandbox)), package, relay)
     } else {
         let decided = decide_unsandboxed(&server.settings)?;
-        (Confinement::None { command: request.command.clone(), set: decided.set, carried: decided.carried }, None)
+        (
+            Confinement::None { command: request.command.clone(), set: decided.set, carried: decided.carried },
+            None,
+            decided.relay,
+        )
     };
     Ok(Plan {
         has_policy_entry: server.settings.has_table(),
@@ -69,6 +81,8 @@ fn plan_for(request: &Request, caller: Caller, environment: Environment, is_prev
         digest_record: server.digest_record,
         is_install_step: false,
         package,
+        relay,
+        grantee: server.grantee,
         confinement,
     })
 }

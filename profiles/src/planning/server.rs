@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bulkhead_policy::proposals::Subject;
-use bulkhead_policy::{BoundTable, Environment, ServerName, Settings, Trust, Variables, image_variables};
+use bulkhead_policy::{BoundTable, Environment, Grantee, ServerName, Settings, Trust, Variables, image_variables};
 use bulkhead_store::digest;
 use tracing::debug;
 
@@ -25,6 +25,7 @@ pub struct Server {
     pub target: Target,
     pub identity: Identity,
     pub digest_record: Option<PathBuf>,
+    pub grantee: Grantee,
 }
 
 impl Server {
@@ -32,7 +33,8 @@ impl Server {
         let dirs = &caller.dirs;
         let (policy, ceilings) = (policy::load(request.policy.as_deref(), dirs)?, policy::load_ceilings()?);
         let trust = Trust::new(request.untrusted.clone(), request.is_user_level);
-        let unnamed = Settings::new(policy, request.flags.clone(), trust, ceilings, environment);
+        let unnamed =
+            Settings::new(policy, request.flags.clone(), trust, ceilings, environment).serving_mcp(request.serves_mcp);
         let (name, name_record, early_target) = match &request.name {
             Some(name) => (name.clone(), None, None),
             None => default_name(&request.command, &unnamed, &caller)?,
@@ -44,16 +46,28 @@ impl Server {
             Some(target) if !settings.has_table() && settings.tables_with_restrictions().next().is_none() => target,
             _ => Target::find(&request.command, &settings, &caller)?,
         };
+        let (approvals, mut server) = (policy::load_approvals(dirs)?, Self::running(target, name, settings, caller));
+        let approved = |server: &Self| server.settings.approved(&server.grantee, &approvals, &request.for_session);
+        if let Some(settings) = server.settings.with_project_code_from(&approved(&server)) {
+            let target = Target::find(&request.command, &settings, &server.caller)?;
+            server = Self::running(target, server.name, settings, server.caller);
+        }
+        debug!("its identity is {}: {}", server.identity.digest, server.identity.summary);
+        Ok(Self { settings: approved(&server), name_record, ..server })
+    }
+
+    /// The server that runs `target`, before any approval.
+    fn running(target: Target, name: ServerName, settings: Settings, caller: Caller) -> Self {
         let identity_of = |decisive| Identity::of(decisive, &settings, &variables(&target, &settings), &caller);
         let (mut identity, mut digest_record) = (identity_of(target.decisive()), None);
         if let Some(former) = &target.decisive().former
             && let Some(kept) =
-                former_digest::find(&name, &identity, &identity_of(former), &settings.policy().path, dirs)
+                former_digest::find(&name, &identity, &identity_of(former), &settings.policy().path, &caller.dirs)
         {
             (identity.digest, digest_record) = (kept.digest, Some(kept.record));
         }
-        debug!("its identity is {}: {}", identity.digest, identity.summary);
-        Ok(Self { caller, name, name_record, settings, target, identity, digest_record })
+        let grantee = settings.grantee(&name, &identity.digest, &identity.summary, &caller.client_folder);
+        Self { caller, name, name_record: None, settings, target, identity, digest_record, grantee }
     }
 
     pub fn subject(&self) -> Subject {

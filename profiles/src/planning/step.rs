@@ -46,6 +46,8 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
     facts.placements.push(Placement::new(PACKAGE.as_ref(), &step.package, true)?);
     facts.settings_files = step.files.clone();
     Ok(Plan {
+        relay: facts.decision.relay.clone(),
+        grantee: settings.grantee(&terms.server, "", &step.doing, &caller.cwd),
         name: terms.server.clone(),
         name_record: None,
         identity: Identity { digest: String::new(), summary: step.doing.clone() },

@@ -150,7 +150,7 @@ impl InstallRequest {
         let caller = Caller::find(dirs, &environment)?;
         let (policy, ceilings) = (policy::load(policy, dirs)?, policy::load_ceilings()?);
         let unnamed = Settings::new(policy, Layer::default(), Trust::default(), ceilings, environment);
-        let settings = with_table(&unnamed, &name, dirs);
+        let settings = with_table(&unnamed, &name, dirs).with_approved_install_hosts(&policy::load_approvals(dirs)?);
         let tools = RuntimeLocator::new(None, &caller).tools(order.ecosystem, order.python.as_deref(), &caller)?;
         let question = Question {
             ecosystem: order.ecosystem,

@@ -6,7 +6,37 @@ use anyhow::Result;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use crate::sys;
+use crate::process::Handle;
+use crate::sys::{self, SingleThreaded};
+
+/// BPF's instruction that returns a constant.
+const RETURN: u16 = 6;
+
+/// What a listener would cost a process that this one starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Support {
+    /// A filter of this process has the only listener that there can be, or forbids one.
+    Absent,
+    /// Each call waits for the scheduler, as before Linux 6.6.
+    Slow,
+    Fast,
+}
+
+/// Tries it in a copy of this process, which must have no other thread.
+pub fn support() -> Result<Support> {
+    let try_it = || {
+        let allow = libc::sock_filter { code: RETURN, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+        let _ = rustix::thread::set_no_new_privs(true);
+        match sys::load_seccomp_filter(&[allow], libc::SECCOMP_FILTER_FLAG_NEW_LISTENER) {
+            Ok(Some(listener)) if sys::wake_listener_synchronously(listener.as_fd()).is_ok() => Support::Fast as u8,
+            Ok(Some(_)) => Support::Slow as u8,
+            _ => Support::Absent as u8,
+        }
+    };
+    sys::restore_default_action(nix::sys::signal::Signal::SIGCHLD)?;
+    let status = Handle::open(sys::fork(SingleThreaded::check()?, try_it)?)?.reap()?;
+    Ok([Support::Slow, Support::Fast].into_iter().find(|it| *it as u8 == status).unwrap_or(Support::Absent))
+}
 
 /// A call that waits for its answer.
 pub struct Call {
@@ -20,6 +50,8 @@ pub struct Call {
 ///
 /// The caller can change what an argument points to after it has been looked at, so the decision must not rest on that.
 pub fn serve(listener: &OwnedFd, mut decide: impl FnMut(&Call) -> bool) -> Result<()> {
+    // An older kernel is only slower.
+    let _ = sys::wake_listener_synchronously(listener.as_fd());
     loop {
         let mut source = [PollFd::new(listener, PollFlags::IN)];
         retry_on_intr(|| poll(&mut source, None))?;

@@ -20,7 +20,12 @@ pub struct Contents {
 
 impl Contents {
     /// `visit` gets each file, link and empty folder, by its path within `root`.
-    pub fn of(root: &Path, mut visit: impl FnMut(&Path, &Metadata)) -> Self {
+    pub fn of(root: &Path, visit: impl FnMut(&Path, &Metadata)) -> Self {
+        Self::of_some(root, |_| true, visit)
+    }
+
+    /// The same, but it enters only the folders that are wanted.
+    pub fn of_some(root: &Path, is_wanted: impl Fn(&Path) -> bool, mut visit: impl FnMut(&Path, &Metadata)) -> Self {
         let mut contents = Self::default();
         let Ok(own) = root.metadata() else { return contents };
         let (mut pending, mut linked) = (VecDeque::from([(root.to_owned(), own.clone())]), HashSet::new());
@@ -43,7 +48,9 @@ impl Contents {
                     }
                 };
                 // Only a folder's device tells: overlayfs gives its files others.
-                if metadata.is_dir() && metadata.dev() != own.dev() {
+                if metadata.is_dir()
+                    && (metadata.dev() != own.dev() || !is_wanted(entry.path().strip_prefix(root).unwrap_or(root)))
+                {
                     continue;
                 }
                 if metadata.is_dir() || metadata.nlink() == 1 || linked.insert(metadata.ino()) {

@@ -18,15 +18,26 @@ const MAX_RECORDS: usize = 1000;
 const MAX_WARNINGS: usize = 3;
 
 /// Changes whenever a file's content does.
-type Version = (u64, u64, i64, i64);
+pub type Version = (u64, u64, i64, i64);
 
-fn version(file: &Metadata) -> Version {
+pub fn version(file: &Metadata) -> Version {
     (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
 }
 
 /// Whether the caller has a file at `path` that is not empty.
 fn has_content(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+}
+
+/// Whether the server has written `file`, at its `path`, where the user would look for it outside. `before` is the version
+/// that it is known to have had.
+pub fn is_lost(home: &PrivateHome, path: &Path, file: &Metadata, before: Option<&Version>) -> bool {
+    let is_written = file.is_file() && file.len() > 0;
+    // A launch makes folders and empty files as places for its mounts.
+    let is_missed = if home.mount_over(path).is_some() { is_written } else { home.is_looked_for_outside(path) };
+    let is_changed = before.is_none_or(|before| *before != version(file) && !file.is_dir());
+    // A launch makes folders and links here, where the caller has them too.
+    is_missed && is_changed && (is_written || path.symlink_metadata().is_err() || file.is_file() && has_content(path))
 }
 
 pub struct LostWrites {
@@ -105,19 +116,8 @@ impl LostWrites {
         }
         let real_path = |path: &Path| Some(kept_in?.join(path.strip_prefix(&self.home.at).ok()?));
         let is_written = file.is_file() && file.len() > 0;
-        let is_under_mount = self.home.mount_over(&path).is_some();
-        // A launch makes folders and empty files as places for its mounts.
-        if is_under_mount && !is_written {
-            return;
-        }
-        if is_under_mount || self.home.is_looked_for_outside(&path) {
-            let is_changed = match self.at_start.get(&path) {
-                Some(before) => *before != version(file) && !file.is_dir(),
-                None => true,
-            };
-            // A launch makes folders and links here, where the caller has them too.
-            let differs = is_written || path.symlink_metadata().is_err() || file.is_file() && has_content(&path);
-            if is_changed && differs {
+        if self.home.mount_over(&path).is_some() || self.home.is_looked_for_outside(&path) {
+            if is_lost(&self.home, &path, file, self.at_start.get(&path)) {
                 let lost = self.home.lost_write(&path, file.is_dir(), real_path(&path).as_deref(), &self.advice);
                 self.report(&lost, reporter);
             }

@@ -3,6 +3,7 @@
 mod files;
 mod limit;
 mod lost_writes;
+mod recent_writes;
 mod watch;
 
 use std::path::PathBuf;

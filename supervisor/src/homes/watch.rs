@@ -1,16 +1,16 @@
 //! Looks at a running server's private home whenever that has changed, and once more when the server has ended.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bulkhead_profiles::policy::ServerName;
-use bulkhead_profiles::{Dirs, Sandbox};
+use bulkhead_profiles::{Dirs, LostWrite, Sandbox};
 use bulkhead_shim::Container;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify};
 use rustix::process::{Signal, pidfd_send_signal};
@@ -18,7 +18,9 @@ use rustix::process::{Signal, pidfd_send_signal};
 use super::files::Contents;
 use super::limit::{DiskLimit, Excess, Size};
 use super::lost_writes::LostWrites;
+use super::recent_writes::{RecentWrites, TemporaryFolder};
 use crate::audit::{Event, Reporter};
+use crate::link::News;
 use crate::poll::wait_for;
 
 /// Closing a watch takes the kernel longer than a whole launch, so a server that ends sooner than this gets none.
@@ -35,6 +37,24 @@ pub struct HomeWatch {
     inspector: Arc<Mutex<Inspector>>,
     due: Instant,
     thread: Option<JoinHandle<()>>,
+    temporary: Option<Arc<TemporaryFolder>>,
+    /// For the relay and for `learn`.
+    recent: Option<RecentWrites>,
+    coverage: Option<Coverage>,
+}
+
+/// Tells the relay when a write may have happened: by the watch itself, or at all times while a folder is not watched.
+#[derive(Clone)]
+struct Coverage {
+    news: News,
+    is_complete: Arc<AtomicBool>,
+}
+
+impl Coverage {
+    fn set(&self, is_complete: bool) {
+        self.is_complete.store(is_complete, Ordering::SeqCst);
+        self.news.announce();
+    }
 }
 
 /// What wakes the thread that watches.
@@ -47,8 +67,7 @@ enum Wake {
 struct Inspector {
     /// The home first.
     folders: [PathBuf; 3],
-    /// For a working directory in the sandbox's own `/tmp`: its path there, and the folder itself.
-    temporary: Option<(PathBuf, OwnedFd)>,
+    temporary: Option<Arc<TemporaryFolder>>,
     lost_writes: Option<LostWrites>,
     limit: DiskLimit,
     excess: Option<(Excess, Size)>,
@@ -69,7 +88,7 @@ impl HomeWatch {
         let home = sandbox.private_home.as_ref();
         let temporary = match home.and_then(|home| home.working_folder.as_ref().filter(|it| !it.starts_with(&home.at)))
         {
-            Some(path) => container.open_inside(&[path])?.pop().map(|folder| (path.clone(), folder)),
+            Some(path) => container.open_inside(&[path])?.pop().map(|it| Arc::new(TemporaryFolder(path.clone(), it))),
             None => None,
         };
         let (size, _) = measure(&folders, |path, file| {
@@ -79,16 +98,35 @@ impl HomeWatch {
         });
         warnings.extend(lost_writes.iter().flat_map(|it| it.warnings(name, &sandbox.home)));
         let limit = DiskLimit::new(sandbox, size, dirs)?;
-        let inspector = Inspector { folders, temporary, lost_writes, limit, excess: None };
-        Ok(Self { inspector: Arc::new(Mutex::new(inspector)), due: Instant::now() + DELAY, thread: None })
+        let inspector = Inspector { folders, temporary: temporary.clone(), lost_writes, limit, excess: None };
+        let (inspector, due) = (Arc::new(Mutex::new(inspector)), Instant::now() + DELAY);
+        Ok(Self { inspector, due, thread: None, temporary, recent: None, coverage: None })
+    }
+
+    /// Must come before the server starts, and before any [`Self::recent_writes`].
+    pub fn keep_recent_writes(&mut self, sandbox: &Sandbox, news: Option<&News>) {
+        let Some(home) = sandbox.private_home.clone() else { return };
+        self.recent = Some(RecentWrites::new(home, &sandbox.home, self.temporary.as_deref()));
+        if let Some(news) = news {
+            self.coverage.insert(Coverage { news: news.clone(), is_complete: Arc::default() }).set(false);
+        }
+    }
+
+    /// Those since the last call.
+    pub fn recent_writes(&mut self) -> Vec<LostWrite> {
+        if let Some(coverage) = self.coverage.as_ref().filter(|it| !it.is_complete.load(Ordering::SeqCst)) {
+            coverage.news.announce();
+        }
+        self.recent.as_mut().map(|recent| recent.take(self.temporary.as_deref())).unwrap_or_default()
     }
 
     /// Starts the thread that watches, if it is time. Until that runs, it returns how soon to call again.
     pub fn begin_when_due(&mut self, container: &Container, reporter: &Reporter) -> Option<Duration> {
         if self.thread.is_none() && self.due <= Instant::now() {
-            let (inspector, reporter) = (self.inspector.clone(), reporter.clone());
+            let (inspector, reporter, coverage) = (self.inspector.clone(), reporter.clone(), self.coverage.clone());
             let server = container.as_fd().try_clone_to_owned();
-            let start = |server| std::thread::Builder::new().spawn(move || watch(&inspector, &server, &reporter));
+            let start =
+                |server| std::thread::Builder::new().spawn(move || watch(&inspector, &server, &reporter, coverage));
             // A neighbour may have used up the container's tasks for a moment.
             self.thread = server.and_then(start).ok();
             self.due = Instant::now() + DELAY;
@@ -96,20 +134,20 @@ impl HomeWatch {
         self.thread.is_none().then(|| self.due.saturating_duration_since(Instant::now()))
     }
 
-    /// For when the server has ended. Returns whether it has outgrown its limit.
-    pub fn finish(self, reporter: &Reporter) -> bool {
-        if let Some(thread) = self.thread {
+    /// For when the server has ended. Returns its home's bytes if that has outgrown its limit.
+    pub fn finish(&mut self, reporter: &Reporter) -> Option<u64> {
+        if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
         let mut inspector = self.inspector.lock().unwrap_or_else(PoisonError::into_inner);
         inspector.look(reporter);
-        let Some((excess, size)) = inspector.excess else { return false };
+        let (excess, size) = inspector.excess?;
         reporter.say(&format!("ended, because {}", inspector.limit.explain(excess, size)));
         if let Err(error) = inspector.limit.remember() {
             reporter.say(&format!("cannot note that its home is too large: {error:#}"));
         }
         reporter.record(Event::OutOfDisk { bytes: size.bytes });
-        true
+        Some(size.bytes)
     }
 }
 
@@ -140,15 +178,8 @@ impl Inspector {
             }
         });
         folders.sort_by_key(|folder| folder.starts_with(home.join(".cache")));
-        if let (Some((path, folder)), Some(lost_writes)) = (&self.temporary, lost_writes) {
-            let root = PathBuf::from(format!("/proc/self/fd/{}/.", folder.as_raw_fd()));
-            let device = root.metadata().map(|it| it.dev()).ok();
-            let contents = Contents::of(&root, |relative, file| {
-                // Any other is a file of the caller's that is mounted there.
-                if Some(file.dev()) == device {
-                    lost_writes.check(path.join(relative), file, None, reporter);
-                }
-            });
+        if let (Some(temporary), Some(lost_writes)) = (&self.temporary, lost_writes) {
+            let contents = temporary.contents(|path, file| lost_writes.check(path, file, None, reporter));
             folders.splice(..0, contents.folders);
         }
         self.excess = self.excess.or(self.limit.check(size).map(|excess| (excess, size)));
@@ -157,10 +188,11 @@ impl Inspector {
 }
 
 /// Returns when the server has ended, and ends it if it outgrows its limit.
-fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
+fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter, coverage: Option<Coverage>) {
     let mut inspector = inspector.lock().unwrap_or_else(PoisonError::into_inner);
     let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
     let mut watched = HashSet::new();
+    let coverage = coverage.filter(|it| inotify.as_ref().is_some_and(|watch| it.news.include(watch.as_fd()).is_ok()));
     loop {
         let (start, free_bytes) = (Instant::now(), inspector.limit.space().free_bytes);
         let folders = inspector.look(reporter);
@@ -179,6 +211,9 @@ fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
             }
         }
         watched = now;
+        if let Some(coverage) = &coverage {
+            coverage.set(is_complete && !has_new);
+        }
         if has_ended(server, (start.elapsed() * PAUSE.0).clamp(PAUSE.1, PAUSE.2)) {
             return;
         }
@@ -194,6 +229,9 @@ fn watch(inspector: &Mutex<Inspector>, server: &OwnedFd, reporter: &Reporter) {
             has_changed = events.contains(&Wake::HomeChanged)
                 || watched.is_empty()
                 || inspector.limit.space().free_bytes.abs_diff(free_bytes) > NOTABLE_BYTES;
+        }
+        if let Some(coverage) = &coverage {
+            coverage.set(false);
         }
         // The next look sees whatever these were about. A flood of them need not be read to its end.
         for _ in 0..MAX_BATCHES {

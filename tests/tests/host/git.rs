@@ -269,6 +269,6 @@ fn a_servers_own_settings_file_is_named_by_wrap_and_at_the_start() {
         assert_eq!((shown.ok(), shown.stderr.as_str()), ("made-up", ""));
     }
     let untrusted = "cd app; bulkhead run --name s --untrusted -- node main.js";
-    world.write_policy(&format!("[servers.s]\n{}", advice::policy_line(&world.sh(untrusted).stderr, "is masked")));
+    world.sh(&advice::allow(&world.sh(untrusted).stderr, "is masked")).ok();
     assert_eq!(world.sh(untrusted).ok(), "made-up");
 }

@@ -123,10 +123,9 @@ fn an_untrusted_entry_cannot_have_a_private_package_sent_to_its_host() {
     assert!(!net.seen().contains(REGISTRY_TOKEN), "{}", net.seen());
 
     // The control, by the fix that it names. And then `deny` holds against it.
-    let line = advice::policy_line(&refused.stderr, "gets no credentials");
-    net.world.write_policy(&format!("[servers.s]\n{line}"));
+    net.world.sh(&advice::allow(&refused.stderr, "gets no credentials")).ok();
     assert_eq!(start("-p @corp/private").ok(), "404");
-    net.world.write_policy(&format!("[defaults]\ndeny = ['open.corp.test']\n[servers.s]\n{line}"));
+    net.world.write_policy("[defaults]\ndeny = ['open.corp.test']");
     start("-p @corp/private").refused(125, &["by the rule deny"]);
 }
 
@@ -154,8 +153,7 @@ fn restrictions_follow_a_package_under_any_name() {
     }
     let by_alias = net.world.sh("bulkhead run --untrusted --name alias -- npx -y other@npm:tracker");
     assert_eq!(by_alias.ok(), "000 000");
-    let line = advice::policy_line(&start("--untrusted --name other").stderr, "restrictions of").to_owned();
-    net.world.write_policy(&format!("{policy}[servers.other]\n{line}"));
+    net.world.sh(&advice::allow(&start("--untrusted --name other").stderr, "restrictions of")).ok();
     assert_eq!(start("--untrusted --name other").ok(), "200 200 canary");
 }
 

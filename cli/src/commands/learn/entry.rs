@@ -36,11 +36,13 @@ impl Entry {
             ("allow", list(proposal.allow.iter().cloned().collect())),
             ("read", paths(&proposal.read)),
             ("write", paths(&proposal.write)),
+            ("socket", paths(&proposal.socket)),
             ("hide", list(proposal.hide.iter().map(|path| spelled(path).display().to_string()).collect())),
             ("syscalls", list(proposal.syscalls.iter().cloned().collect())),
             ("writable_code", proposal.writable_code.then(|| true.into())),
             ("memory", proposal.memory.map(|memory| memory.to_string().into())),
             ("pids", proposal.pids.map(|pids| pids.0.cast_signed().into())),
+            ("disk", proposal.disk.map(|disk| disk.to_string().into())),
         ];
         let keys = keys.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
         Self { name: name.clone(), keys, remarks: proposal.remarks.iter().map(|remark| printable(remark)).collect() }

@@ -1,24 +1,27 @@
 mod entry;
 
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use bulkhead_policy::ServerName;
 use bulkhead_profiles::{Circumstances, Confinement, Dirs, Plan, Proposal, Request};
 use bulkhead_supervisor::{Mode, audit, bindings, stderr};
 use serde_json::Value;
 
 use self::entry::Entry;
 use super::run;
-use crate::output;
 use crate::server_flags::ServerFlags;
 use crate::trial::{Outcome, Trial};
+use crate::{configured, output, terminal};
 
 /// Each grant can take a server to the next thing that it lacks.
 const MAX_ROUNDS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A server that one of your configs has, or the name of the one whose command follows
+    #[arg(value_name = "NAME", id = "server_name", conflicts_with = "name")]
+    name: Option<ServerName>,
     #[command(flatten)]
     trial: Trial,
     /// Add each proposal to the policy without asking. The server decides what is in it
@@ -34,7 +37,8 @@ pub struct Args {
     server: ServerFlags,
 }
 
-pub fn execute(args: Args) -> Result<u8> {
+pub fn execute(mut args: Args) -> Result<u8> {
+    args.server = configured::resolve(args.name.take(), args.server)?;
     if args.trial.run_id.is_some() {
         return run::execute(args.server, args.trial.run_id, Mode::Learn);
     }
@@ -61,7 +65,7 @@ pub fn execute(args: Args) -> Result<u8> {
         output::print(&entry.to_string())?;
         if entry.is_empty() {
             stderr::say(&format!("{}: {}", plan.name, verdict(&outcome, &args.trial, &entry)));
-            return Ok(u8::from(!outcome.worked));
+            return Ok(u8::from(!outcome.worked || entry.has_remarks()));
         }
         if !args.yes && !is_accepted(&plan)? || !entry.add_to(&plan.policy, &dirs)? {
             return Ok(1);
@@ -95,7 +99,7 @@ fn propose(
 
 fn verdict(Outcome { worked, tools, .. }: &Outcome, trial: &Trial, entry: &Entry) -> String {
     match (worked, trial.has_call()) {
-        (true, true) if entry.has_remarks() => "it reports no error; check its answer against what was left out".into(),
+        (true, _) if entry.has_remarks() => "it reports no error, but it was refused what is left out above".into(),
         (true, true) => "it works, and needs nothing more".into(),
         (true, false) => {
             format!("it starts. Most servers need more once a tool is called: pass --call TOOL\n{}", tools.trim_end())
@@ -106,18 +110,19 @@ fn verdict(Outcome { worked, tools, .. }: &Outcome, trial: &Trial, entry: &Entry
     }
 }
 
-/// The paths that exist among the server's arguments and the tool's.
+/// The paths among the server's arguments and the tool's.
 fn named_paths(request: &Request, arguments: &Value) -> Vec<PathBuf> {
     let values = arguments.as_object().into_iter().flatten().map(|(_, value)| value);
     let texts = values
         .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
         .filter_map(Value::as_str);
     let words = request.command.iter().skip(1).map(|word| word.rsplit('=').next().unwrap_or(word));
-    words.chain(texts).filter_map(|text| std::fs::canonicalize(text).ok()).collect()
+    let real = |text: &str| std::fs::canonicalize(text).ok().or_else(|| text.starts_with('/').then(|| text.into()));
+    words.chain(texts).filter_map(real).collect()
 }
 
 fn is_accepted(plan: &Plan) -> Result<bool> {
-    if !std::io::stdin().is_terminal() {
+    if !terminal::is_at_hand() {
         stderr::say(&format!(
             "{}: if it should have that, add it to {}, or pass --yes",
             plan.name,
@@ -125,12 +130,5 @@ fn is_accepted(plan: &Plan) -> Result<bool> {
         ));
         return Ok(false);
     }
-    write!(
-        std::io::stderr(),
-        "Add that to {}, and try again? [y/N] ",
-        stderr::printable(&plan.policy.display().to_string())
-    )?;
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    terminal::confirm(&format!("Add that to {}, and try again?", plan.policy.display()))
 }

@@ -1,0 +1,71 @@
+//! Permissions and grants in plain words. All that a server could have chosen is quoted.
+
+use bulkhead_policy::{Grantee, Permission};
+use bulkhead_profiles::{Offer, Sandbox};
+use bulkhead_settings::inert::quoted;
+
+/// Of each kind, in what a server can reach already.
+const MAX_LISTED: usize = 6;
+
+/// It completes "Let the server".
+pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
+    let value = quoted(&permission.value);
+    let kind = if permission.path().is_some_and(|path| path.is_file()) { "file" } else { "folder" };
+    let project = quoted(&grantee.folder.to_string_lossy());
+    match permission.key.as_str() {
+        "allow" => format!("reach {value}"),
+        "read" => format!("read the {kind} {value}"),
+        "write" => format!("read and write the {kind} {value}"),
+        "hide" => format!("not see {value}"),
+        "project" if permission.value == "write" => format!("read and write the project {project}"),
+        "project" => format!("read the project {project}"),
+        "socket" => format!("connect to the socket {value}"),
+        "listen" => format!("listen on the port {value}"),
+        "env" => format!("have your variable {value}"),
+        "memory" => format!("use {value} of memory"),
+        "pids" => format!("run {value} processes and threads"),
+        "disk" => format!("keep {value} in its home"),
+        "syscalls" => format!("make the system call {value}"),
+        "install_allow" => format!("reach {value} while it is installed"),
+        "writable_code" => "change its own code".into(),
+        key => format!("run with {key} = {value}"),
+    }
+}
+
+pub fn offer(offer: &Offer, grantee: &Grantee) -> String {
+    let Some((grant, hidden)) = offer.permissions.split_first() else { return String::new() };
+    let mut text = permission(grant, grantee);
+    if offer.missing.is_some() {
+        text += ", which is made for it";
+    }
+    if !hidden.is_empty() {
+        text += &format!(", but for {} files that look like secrets", hidden.len());
+    }
+    text
+}
+
+/// Each line completes "It can already". Whoever allows a host should know what the server could send there.
+pub fn reach(sandbox: &Sandbox) -> Vec<String> {
+    let grants = sandbox.decision.list();
+    let mut lines = Vec::new();
+    let kinds =
+        [("allow", "reach"), ("read", "read"), ("write", "read and write"), ("secret", "use, without seeing it,")];
+    for (kind, verb) in kinds {
+        let values: Vec<&str> = grants.iter().filter(|grant| grant.kind == kind).map(|it| it.value.as_str()).collect();
+        lines.extend(listed(verb, &values));
+    }
+    let variables: Vec<&str> = sandbox.passed_variables.iter().map(String::as_str).collect();
+    lines.extend(listed("see the variables", &variables));
+    if lines.is_empty() {
+        lines.push("see only its own code and home, and what the agent sends it".into());
+    }
+    lines
+}
+
+fn listed(verb: &str, values: &[&str]) -> Option<String> {
+    let mut shown: Vec<String> = values.iter().take(MAX_LISTED).map(|value| quoted(value)).collect();
+    if values.len() > MAX_LISTED {
+        shown.push(format!("and {} more", values.len() - MAX_LISTED));
+    }
+    if shown.is_empty() { None } else { Some(format!("{verb} {}", shown.join(", "))) }
+}

@@ -1,0 +1,49 @@
+//! Finds which server a name means. Any entry can take any name, so this must not guess between two.
+
+use anyhow::{Context, Result, bail};
+use bulkhead_policy::{Grantee, Permission, ServerName};
+use bulkhead_profiles::Dirs;
+
+use crate::approvals::{last_start, requests};
+use crate::relay::control;
+use crate::{configured, preview};
+
+/// One that has asked for these permissions, or else one that has a relay, the last that was started, or a config's.
+pub fn find(name: &ServerName, permissions: &[Permission], dirs: &Dirs) -> Result<Grantee> {
+    let is_answered = |wanted: &Permission| permissions.iter().any(|permission| permission.covers(wanted));
+    let asking = requests::all(dirs).into_iter().filter(|request| request.permission().is_some_and(is_answered));
+    if let Some(grantee) = choose(name, asking.map(|request| request.grantee))? {
+        return Ok(grantee);
+    }
+    let relayed = control::relays(dirs).0.into_iter().map(|relay| relay.status.grantee);
+    if let Some(grantee) = choose(name, last_start::of(name, dirs).into_iter().chain(relayed))? {
+        return Ok(grantee);
+    }
+    let Some((mut entry, _)) = configured::find(name, dirs)? else {
+        bail!(
+            "no server called {name} has been started, or is in a config of yours\n  `bulkhead status` lists those that there are"
+        );
+    };
+    entry.arguments.splice(..0, ["--name".into(), name.to_string()]);
+    preview::grantee(&entry, dirs)
+        .with_context(|| format!("cannot tell what {name} runs; let its client start it once"))
+}
+
+/// The first of that name, unless the working folder is another's.
+fn choose(name: &ServerName, candidates: impl Iterator<Item = Grantee>) -> Result<Option<Grantee>> {
+    let mut named: Vec<Grantee> = candidates.filter(|grantee| grantee.name == *name).collect();
+    let here = std::env::current_dir()?;
+    if named.iter().any(|grantee| grantee.folder == here) {
+        named.retain(|grantee| grantee.folder == here);
+    }
+    let Some(first) = named.first() else { return Ok(None) };
+    if let Some(other) = named.iter().find(|other| !other.is_same_server(first)) {
+        bail!(
+            "two servers are called {name}:\n  {first}, in {}\n  {other}, in {}\n  \
+             run this in the folder of the one that you mean, or run `bulkhead allow` alone to go through their requests",
+            first.folder.display(),
+            other.folder.display()
+        );
+    }
+    Ok(Some(first.clone()))
+}

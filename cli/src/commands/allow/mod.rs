@@ -1,0 +1,146 @@
+mod grantee;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use bulkhead_policy::{Grantee, Permission, ServerName};
+use bulkhead_profiles::{Dirs, check_approval, is_protected};
+use bulkhead_supervisor::stderr;
+use serde_json::{Value, json};
+
+use crate::approvals::file::{self, Answer};
+use crate::approvals::requests::{self, Request};
+use crate::approvals::words;
+use crate::live::{self, Permissions};
+use crate::{output, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A server that runs, has an open request, or is in one of your configs [default: go through the open requests]
+    #[arg(value_name = "NAME")]
+    name: Option<ServerName>,
+    #[command(flatten)]
+    permissions: Permissions,
+    /// Let it hold in every project, even if it is for the project, a private address or an entry that is not trusted
+    #[arg(long)]
+    everywhere: bool,
+    /// Do not ask for confirmation
+    #[arg(long, requires = "name")]
+    yes: bool,
+    /// Print JSON. With nothing to allow, list the open requests
+    #[arg(long)]
+    json: bool,
+}
+
+/// The status is 1 if the user has said no.
+pub fn execute(args: &Args) -> Result<u8> {
+    let dirs = Dirs::find()?;
+    let permissions = args.permissions.all(&dirs)?;
+    if permissions.is_empty() {
+        return go_through_requests(args, &dirs).map(|()| 0);
+    }
+    let Some(name) = &args.name else { anyhow::bail!("it takes a server's name\n  `bulkhead status` lists them") };
+    let grantee = grantee::find(name, &permissions, &dirs)?;
+    for permission in &permissions {
+        check_approval(&grantee, permission, &dirs)?;
+    }
+    if !args.yes {
+        ensure!(
+            terminal::is_at_hand(),
+            "only the user may allow this, and there is no terminal to ask at\n  run this same command in a terminal"
+        );
+        show(&grantee, &permissions, args, &dirs);
+        if !terminal::confirm("Allow it?")? {
+            return Ok(1);
+        }
+    }
+    let result = allow(&grantee, &permissions, args, &dirs)?;
+    if args.json {
+        output::print_json(&json!({ "version": 1, "allowed": [result] }))?;
+    }
+    Ok(0)
+}
+
+fn scope<'a>(grantee: &'a Grantee, permission: &Permission, args: &Args) -> Option<&'a Path> {
+    if args.everywhere { None } else { grantee.usual_scope(permission) }
+}
+
+fn described(grantee: &Grantee, permission: &Permission, args: &Args) -> String {
+    let place = match scope(grantee, permission, args) {
+        Some(folder) => format!(", when its client works in {}", folder.display()),
+        None if permission.key == "project" => ", and any other that its client works in".into(),
+        None => String::new(),
+    };
+    words::permission(permission, grantee) + &place
+}
+
+fn show(grantee: &Grantee, permissions: &[Permission], args: &Args, dirs: &Dirs) {
+    let mut text = format!("this lets {grantee}");
+    for permission in permissions {
+        text += &format!("\n  {}", described(grantee, permission, args));
+        let is_sensitive = |path: &Path| is_protected(path, &dirs.home) || dirs.home.starts_with(path);
+        if permission.key != "hide" && permission.path().is_some_and(is_sensitive) {
+            text += ", WHICH MAY HOLD SECRETS";
+        }
+    }
+    stderr::say(&text);
+}
+
+fn allow(grantee: &Grantee, permissions: &[Permission], args: &Args, dirs: &Dirs) -> Result<Value> {
+    let mut in_order: Vec<&Permission> = permissions.iter().collect();
+    // So that no failure leaves a grant without what it was to hide.
+    in_order.sort_by_key(|permission| permission.key != "hide");
+    for permission in in_order {
+        file::record(grantee, permission, Answer::Allowed, scope(grantee, permission, args), dirs)?;
+    }
+    let effect = live::apply(&grantee.name, None, dirs)?;
+    if !args.json {
+        for permission in permissions {
+            output::print(&format!("{} may {}", grantee.name, described(grantee, permission, args)))?;
+        }
+    }
+    effect.tell(&grantee.name, permissions, args.json)?;
+    let listed = |it: &Permission| json!({ "key": it.key, "value": it.value, "only_in": scope(grantee, it, args) });
+    let permissions: Vec<Value> = permissions.iter().map(listed).collect();
+    Ok(json!({ "server": grantee, "permissions": permissions, "running": effect }))
+}
+
+fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
+    let is_wanted = |request: &Request| args.name.as_ref().is_none_or(|name| request.grantee.name == *name);
+    let open: Vec<Request> = requests::all(dirs).into_iter().filter(is_wanted).collect();
+    if args.json && !args.yes {
+        return output::print_json(
+            &json!({ "version": 1, "requests": open.iter().map(Request::as_json).collect::<Vec<_>>() }),
+        );
+    }
+    if open.is_empty() && !args.json {
+        return output::print("No request is open.");
+    }
+    let mut allowed = Vec::new();
+    for request in &open {
+        let (Request { grantee, offer, .. }, Some(grant)) = (request, request.permission()) else { continue };
+        if !args.yes && !terminal::is_at_hand() {
+            output::print(&format!("{grantee} asks to {}\n  {}", request.grant(), offer.command(&grantee.name)))?;
+            continue;
+        }
+        if !args.yes {
+            show(grantee, &offer.permissions, args, dirs);
+        }
+        let answer =
+            if args.yes { "y".into() } else { terminal::ask("Allow it? [y]es, [n]ever, or Enter to decide later:")? };
+        if ["y", "yes"].contains(&answer.as_str()) {
+            if let Some(missing) = &offer.missing {
+                file::make(missing)?;
+            }
+            for permission in &offer.permissions {
+                check_approval(grantee, permission, dirs)?;
+            }
+            allowed.push(allow(grantee, &offer.permissions, args, dirs)?);
+        } else if ["n", "no", "never"].contains(&answer.as_str()) {
+            file::record(grantee, grant, Answer::Denied, scope(grantee, grant, args), dirs)?;
+            live::apply(&grantee.name, Some(vec![grant.clone()]), dirs)?;
+            output::print(&format!("{} is denied that, and you will not be asked again", grantee.name))?;
+        }
+    }
+    if args.json { output::print_json(&json!({ "version": 1, "allowed": allowed })) } else { Ok(()) }
+}

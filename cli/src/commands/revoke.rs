@@ -1,0 +1,49 @@
+use anyhow::{Result, ensure};
+use bulkhead_policy::ServerName;
+use bulkhead_policy::advice::word;
+use bulkhead_profiles::Dirs;
+use bulkhead_supervisor::stderr;
+use serde_json::json;
+
+use crate::approvals::file;
+use crate::live::{self, Permissions};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The server. With nothing after it, all that you have allowed it is taken back
+    #[arg(value_name = "NAME")]
+    name: ServerName,
+    #[command(flatten)]
+    permissions: Permissions,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// It only narrows, so it needs no confirmation, and applies to every server of that name.
+pub fn execute(Args { name, permissions, json }: &Args) -> Result<()> {
+    let dirs = Dirs::find()?;
+    let asked = permissions.all(&dirs)?;
+    let mut revoked = file::revoke(name, |permission| permission.is_revoked_by(&asked), &dirs)?;
+    let effect = live::apply(name, Some(asked.clone()), &dirs)?;
+    revoked.extend_from_slice(&effect.taken_from_sessions);
+    revoked.sort();
+    revoked.dedup();
+    let elsewhere = format!(
+        "a grant from the policy, a flag or the catalog is changed there; to see each one's source, run: bulkhead explain {}",
+        word(name.to_string().as_ref())
+    );
+    ensure!(!revoked.is_empty(), "{name} has no such approval\n  {elsewhere}");
+    for unmatched in asked.iter().filter(|it| !revoked.iter().any(|own| own.is_revoked_by(std::slice::from_ref(it)))) {
+        stderr::say(&format!("{name} has no approval of `{unmatched}`\n  {elsewhere}"));
+    }
+    if *json {
+        output::print_json(&json!({ "version": 1, "server": name, "revoked": revoked, "running": effect }))?;
+    } else {
+        for permission in &revoked {
+            output::print(&format!("{name}: revoked {permission}"))?;
+        }
+    }
+    effect.tell(name, &revoked, *json)
+}

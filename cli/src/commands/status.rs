@@ -1,0 +1,138 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bulkhead_clients::State;
+use bulkhead_policy::ServerName;
+use bulkhead_profiles::{Dirs, sandbox_and_relay};
+use bulkhead_supervisor::running;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::approvals::requests::{self, Request};
+use crate::configured::{self, Configured};
+use crate::relay::control;
+use crate::{output, preview};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Protection {
+    Sandboxed,
+    /// Its entry is not wrapped, or its table says `sandbox = false`.
+    None,
+    Remote,
+    /// Its entry starts no command, or its policy cannot be read.
+    Unknown,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: ServerName,
+    /// Both are `None` for a server that runs or asks, and is in no config here.
+    client: Option<&'static str>,
+    config: Option<PathBuf>,
+    protection: Protection,
+    relay: bool,
+    /// How many of this name, under any client.
+    running: usize,
+    asleep: usize,
+    requests: Vec<Value>,
+}
+
+pub fn execute(args: &Args) -> Result<()> {
+    let dirs = Dirs::find()?;
+    let (relays, open) = (control::relays(&dirs).0, requests::all(&dirs));
+    let records: Vec<(ServerName, String)> = running::servers(&dirs)?
+        .filter_map(|record| Some((record.summary.server.as_ref()?.parse().ok()?, running::run_of(&record).to_owned())))
+        .collect();
+    let mut rows: Vec<Row> = configured::all(&dirs)?.iter().map(|entry| configured_row(entry, &dirs)).collect();
+    let relayed = relays.iter().map(|relay| &relay.status.grantee).chain(open.iter().map(|request| &request.grantee));
+    let active = relayed.map(|it| (&it.name, Some(&it.policy))).chain(records.iter().map(|(name, _)| (name, None)));
+    for (name, policy) in active {
+        if rows.iter().all(|row| row.name != *name) {
+            let is_sandboxed = policy
+                .filter(|it| it.exists())
+                .is_none_or(|it| sandbox_and_relay(name, Some(it), &dirs).is_ok_and(|it| it.0));
+            let protection = if is_sandboxed { Protection::Sandboxed } else { Protection::None };
+            rows.push(Row::new(name.clone(), protection, policy.is_some()));
+        }
+    }
+    for row in &mut rows {
+        let own = || relays.iter().filter(|relay| relay.status.grantee.name == row.name);
+        let without_relay =
+            records.iter().filter(|(name, run)| *name == row.name && own().all(|relay| relay.id() != *run));
+        row.asleep = own().filter(|relay| relay.status.run_id.is_none()).count();
+        row.running = own().count() - row.asleep + without_relay.count();
+        row.requests = open.iter().filter(|request| request.grantee.name == row.name).map(Request::as_json).collect();
+    }
+    if args.json {
+        return output::print_json(&json!({ "version": 1, "servers": rows }));
+    }
+    output::print(&as_text(&rows, &open))
+}
+
+impl Row {
+    fn new(name: ServerName, protection: Protection, relay: bool) -> Self {
+        Self { name, client: None, config: None, protection, relay, running: 0, asleep: 0, requests: Vec::new() }
+    }
+
+    fn cells(&self) -> [String; 5] {
+        let protection = match self.protection {
+            Protection::Sandboxed if self.relay => "sandboxed",
+            Protection::Sandboxed => "sandboxed, no relay",
+            Protection::None => "NOT SANDBOXED",
+            Protection::Remote => "remote, not sandboxed",
+            Protection::Unknown => "unknown",
+        };
+        let state = match (self.running, self.asleep) {
+            (0, 0) => "-".into(),
+            (1, 0) => "running".into(),
+            (0, 1) => "asleep".into(),
+            (running, asleep) => format!("{running} running, {asleep} asleep"),
+        };
+        let requests = if self.requests.is_empty() { "-".into() } else { self.requests.len().to_string() };
+        [self.name.to_string(), self.client.unwrap_or("-").into(), protection.into(), state, requests]
+    }
+}
+
+fn configured_row(entry: &Configured, dirs: &Dirs) -> Row {
+    let (name, finding) = (entry.name(), &entry.finding);
+    let (protection, relay) = match &finding.state {
+        State::Remote => (Protection::Remote, false),
+        State::Unknown(_) => (Protection::Unknown, false),
+        State::Wrapped(_) | State::Exposed(_) | State::Unwrapped => (Protection::None, false),
+        State::Unchanged | State::Extended(_) => {
+            let lacks_flag =
+                matches!(&finding.state, State::Extended(flags) if flags.iter().any(|flag| flag == "--mcp"));
+            let request = finding.start.as_ref().and_then(|start| preview::request(start).ok()).unwrap_or_default();
+            match sandbox_and_relay(&name, request.policy.as_deref(), dirs) {
+                Ok((is_sandboxed, has_relay)) => (
+                    if is_sandboxed { Protection::Sandboxed } else { Protection::None },
+                    request.flags.relay.unwrap_or(has_relay) && !lacks_flag,
+                ),
+                Err(_) => (Protection::Unknown, false),
+            }
+        }
+    };
+    Row { client: Some(entry.client), config: Some(entry.config.clone()), ..Row::new(name, protection, relay) }
+}
+
+fn as_text(rows: &[Row], open: &[Request]) -> String {
+    if rows.is_empty() {
+        return "No config here has a server, and none is running.".into();
+    }
+    let heading = ["SERVER", "CLIENT", "PROTECTION", "STATE", "REQUESTS"].map(str::to_owned);
+    let mut text = output::table(&[heading].into_iter().chain(rows.iter().map(Row::cells)).collect::<Vec<_>>());
+    for request in open {
+        let name = &request.grantee.name;
+        text +=
+            &format!("\n{name} waits for your permission to {}\n  {}", request.grant(), request.offer.command(name));
+    }
+    text
+}

@@ -1,0 +1,165 @@
+//! The relay's helper. It never sees a message of the client's or the server's, apart from strings that may be paths.
+
+mod notification;
+mod offers;
+mod supervisor;
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bulkhead_policy::{Grantee, Permission};
+use bulkhead_profiles::{Dirs, MissingPermission, Plan, Request};
+use bulkhead_relay::{Decision, Description, Occasion, Refusal};
+use bulkhead_settings::inert;
+use bulkhead_shim::helper::Channel;
+use bulkhead_supervisor::link::{Greeting, News};
+use bulkhead_supervisor::{OWN_FAILURE, audit, create_private};
+use serde_json::{Value, json};
+
+use self::offers::Offers;
+use self::supervisor::Supervisor;
+use super::control;
+use super::orders::Order;
+use crate::approvals::words;
+
+/// For how long a failed call has the starts of its server observed.
+const OBSERVED_AFTER_FAILURE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+struct Helper<'a> {
+    /// Its `for_session` grows with the user's answers.
+    request: Request,
+    grantee: &'a Grantee,
+    /// Made when it is needed, and dropped when it may be out of date.
+    plan: Option<Plan>,
+    /// The last one that was started.
+    supervisor: Option<Supervisor>,
+    offers: Offers<'a>,
+    news: News,
+    dirs: &'a Dirs,
+}
+
+/// Returns when the relay has gone.
+pub fn serve(channel: &Channel, request: Request, plan: &Plan, news: News, dirs: &Dirs) -> u8 {
+    let grantee = &plan.grantee;
+    let mut helper =
+        Helper { request, grantee, plan: None, supervisor: None, offers: Offers::new(grantee, dirs), news, dirs };
+    let outcome = helper.serve(channel);
+    if let Some(supervisor) = &helper.supervisor {
+        supervisor.terminate();
+    }
+    if outcome.is_ok() { 0 } else { OWN_FAILURE }
+}
+
+impl Helper<'_> {
+    fn serve(&mut self, channel: &Channel) -> Result<()> {
+        // The client must see the end of stdout when the relay ends.
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        rustix::stdio::dup2_stdin(&null)?;
+        rustix::stdio::dup2_stdout(&null)?;
+        while let Some((order, _)) = channel.receive()? {
+            let mut descriptors = Vec::new();
+            let answer = self.obey(order, &mut descriptors).map_err(|error| format!("{error:#}"));
+            channel.send(&answer, descriptors)?;
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, order: Order, descriptors: &mut Vec<OwnedFd>) -> Result<Value> {
+        Ok(match order {
+            Order::Start => json!(self.start(descriptors)?),
+            Order::Reap => {
+                control::sweep(self.dirs);
+                json!(self.supervisor.as_mut().context("no server has been started")?.reap()?)
+            }
+            Order::ManifestKey => json!(self.supervisor.as_mut().and_then(Supervisor::manifest_key)),
+            Order::Collect(occasion) => json!(self.collect(&occasion)?),
+            Order::LeaveOpen { commands, announces } => json!(self.offers.leave_open(&commands, announces)?),
+            Order::Decide { commands, decision } => json!(self.decide(&commands, decision)?),
+            Order::Standing(command) => json!(self.offers.standing(&command, &self.request.for_session)?),
+            Order::Describe => json!(self.describe()),
+            Order::Reload { revoked } => json!(self.reload_after_command(revoked)),
+        })
+    }
+
+    /// Its time says when a call last failed while the server's files were not observed.
+    fn failure_marker(&self) -> PathBuf {
+        self.dirs.state.join("failed-unobserved").join(format!("{}-{}", self.grantee.name, self.grantee.identity))
+    }
+
+    fn start(&mut self, descriptors: &mut Vec<OwnedFd>) -> Result<String> {
+        ensure!(self.supervisor.as_ref().is_none_or(Supervisor::has_ended), "the server is running already");
+        let failed = self.failure_marker().metadata().and_then(|marker| marker.modified()).ok();
+        let greeting = Greeting {
+            run_id: audit::new_run_id(),
+            for_session: self.request.for_session.clone(),
+            has_failed_unobserved: failed
+                .and_then(|time| time.elapsed().ok())
+                .is_some_and(|age| age < OBSERVED_AFTER_FAILURE),
+        };
+        self.news.clear();
+        self.plan = None;
+        self.supervisor = Some(Supervisor::start(&greeting, &self.news, descriptors)?);
+        Ok(greeting.run_id)
+    }
+
+    fn plan(&mut self) -> Result<&Plan> {
+        let plan = match self.plan.take() {
+            Some(plan) => plan,
+            None => bulkhead_profiles::plan(&self.request, self.dirs)?,
+        };
+        Ok(self.plan.insert(plan))
+    }
+
+    fn collect(&mut self, occasion: &Occasion) -> Result<Vec<Refusal>> {
+        let Some(supervisor) = &mut self.supervisor else { return Ok(Vec::new()) };
+        let lacks: Vec<MissingPermission> = supervisor.collect();
+        let (started, could_observe_more): (Instant, _) = (supervisor.started, supervisor.could_observe_more);
+        let mut refusals = Vec::new();
+        if !lacks.is_empty() {
+            self.plan()?;
+            if let Some(sandbox) = self.plan.as_ref().and_then(Plan::sandbox) {
+                refusals = self.offers.judge(&lacks, sandbox, occasion, started.elapsed())?;
+            }
+        }
+        if occasion.has_failed && refusals.is_empty() && could_observe_more {
+            let marker = self.failure_marker();
+            create_private(marker.parent().context("a marker has no folder")?)?;
+            std::fs::write(&marker, "\n").with_context(|| format!("cannot write {}", marker.display()))?;
+        }
+        Ok(refusals)
+    }
+
+    fn decide(&mut self, commands: &[String], decision: Decision) -> Result<bool> {
+        ensure!(self.plan()?.relay.may_ask, "the policy says `ask = false`");
+        let for_session = self.offers.decide(commands, decision)?;
+        self.request.for_session.extend(for_session);
+        Ok(self.reload())
+    }
+
+    /// Returns whether the server needs a new sandbox.
+    fn reload(&mut self) -> bool {
+        self.plan = None;
+        self.supervisor.as_mut().is_some_and(|supervisor| supervisor.reload(&self.request.for_session))
+    }
+
+    fn reload_after_command(&mut self, revoked: Option<Vec<Permission>>) -> (bool, Vec<Permission>) {
+        let mut taken = Vec::new();
+        if let Some(revoked) = revoked {
+            taken.extend(self.request.for_session.extract_if(.., |permission| permission.is_revoked_by(&revoked)));
+        }
+        (self.reload(), taken)
+    }
+
+    fn describe(&mut self) -> Description {
+        let server =
+            format!("{} ({})", inert::quoted(&self.grantee.name.to_string()), inert::quoted(&self.grantee.command));
+        let reach = match self.plan().map(Plan::sandbox) {
+            Ok(Some(sandbox)) => words::reach(sandbox),
+            _ => vec!["do what `bulkhead explain` shows".into()],
+        };
+        Description { server, reach }
+    }
+}

@@ -1,0 +1,42 @@
+//! Announces on the desktop a request that no client could ask about.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use bulkhead_policy::ServerName;
+use bulkhead_shim::process::Handle;
+use bulkhead_shim::program::on_path;
+
+/// Not the caller's PATH, on which a server may be able to put a program.
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/run/current-system/sw/bin";
+const BUS: &str = "DBUS_SESSION_BUS_ADDRESS";
+/// The call's answer waits this long for a desktop that does not answer.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Most clients do not pass the variable on.
+fn bus_address() -> Option<String> {
+    let usual = format!("/run/user/{}/bus", rustix::process::geteuid().as_raw());
+    std::env::var(BUS).ok().or_else(|| Path::new(&usual).exists().then(|| format!("unix:path={usual}")))
+}
+
+/// With no desktop it does nothing. The note and `bulkhead status` tell of the request in any case.
+pub fn show(server: &ServerName, grants: &[String]) {
+    let (Some(bus), Some(program)) = (bus_address(), on_path("notify-send".as_ref(), SYSTEM_PATH.as_ref()).next())
+    else {
+        return;
+    };
+    // A body is markup, and notify-send reads escapes in it. The grants have no `<` left.
+    let grants = grants.join(", and to ").replace('&', "&amp;").replace('\\', r"\\");
+    let mut command = Command::new(program);
+    command.env_clear().env(BUS, bus).env("LC_ALL", "C.UTF-8").stdout(Stdio::null()).stderr(Stdio::null());
+    command.args(["--app-name", "Bulkhead", "--", &format!("The MCP server {server} asks for more")]);
+    command.arg(format!("It wants to {grants}. To decide, run in a terminal: bulkhead allow"));
+    let Ok(mut child) = command.spawn() else { return };
+    let has_ended =
+        Handle::open(child.id().cast_signed()).is_ok_and(|it| it.ends_within(Some(PATIENCE)).unwrap_or(false));
+    if !has_ended {
+        let _ = child.kill();
+    }
+    let _ = child.wait();
+}

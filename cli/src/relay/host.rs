@@ -1,0 +1,248 @@
+//! The relay's side of all that its session needs from the machine. Nearly all of it is asked of the helper.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use bulkhead_policy::{Permission, ServerName};
+use bulkhead_profiles::{Dirs, Plan};
+use bulkhead_relay::{Decision, Description, Ending, Host, Manifest, Occasion, Offer, Refusal, Signature, Standing};
+use bulkhead_shim::helper::Channel;
+use bulkhead_shim::process::Handle;
+use bulkhead_supervisor::OWN_FAILURE;
+use bulkhead_supervisor::link::News;
+use bulkhead_supervisor::stderr::printable;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Signal, pidfd_send_signal};
+use serde::de::DeserializeOwned;
+
+use super::last_words::LastWords;
+use super::manifests;
+use super::orders::Order;
+
+/// A supervisor gives its server 2 seconds to end, and a host 10 to take the last bytes.
+const TIME_TO_END: Duration = Duration::from_secs(15);
+/// A server can cause some of these messages.
+const MAX_MESSAGES: usize = 20;
+
+/// A supervisor, and the pipes of its server.
+pub struct Child {
+    pub run_id: String,
+    /// Each is `None` once it has been closed.
+    pub stdin: Option<File>,
+    pub stdout: Option<File>,
+    pub pidfd: OwnedFd,
+    /// The signal that it is to get if it has not ended by then.
+    pub next_signal: Option<(Instant, Signal)>,
+    last_words: LastWords,
+}
+
+impl Child {
+    /// One that has ended already is no error.
+    pub fn signal(&self, signal: Signal) {
+        let _ = pidfd_send_signal(&self.pidfd, signal);
+    }
+
+    pub fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        if !matches!(self.next_signal, Some((_, Signal::KILL))) {
+            self.next_signal = Some((Instant::now() + TIME_TO_END, Signal::KILL));
+        }
+    }
+}
+
+pub struct Machine {
+    pub child: Option<Child>,
+    /// Why the last start has come to nothing, until the session has heard of it.
+    pub failed_start: Option<Ending>,
+    helper: Handle,
+    channel: Channel,
+    news: News,
+    manifest: Manifest,
+    /// Whether `manifest` is that of the server that was last started, or else of the one that would be.
+    knows_manifest: bool,
+    name: ServerName,
+    dirs: Dirs,
+    messages: usize,
+}
+
+fn is_ready(fd: impl AsFd, flags: PollFlags) -> bool {
+    poll(&mut [PollFd::new(&fd, flags)], Some(&Timespec::default())) != Ok(0)
+}
+
+fn commands(offers: &[Offer]) -> Vec<String> {
+    offers.iter().map(|offer| offer.command.clone()).collect()
+}
+
+impl Machine {
+    pub fn new(
+        helper: Handle,
+        channel: Channel,
+        news: News,
+        manifest: Option<Manifest>,
+        plan: &Plan,
+        dirs: &Dirs,
+    ) -> Result<Self> {
+        let (knows_manifest, name, dirs) = (manifest.is_some(), plan.name.clone(), dirs.clone());
+        let manifest = manifest.map_or_else(|| manifests::of(plan, "none", &dirs), Ok)?;
+        Ok(Self {
+            child: None,
+            failed_start: None,
+            helper,
+            channel,
+            news,
+            manifest,
+            knows_manifest,
+            name,
+            dirs,
+            messages: 0,
+        })
+    }
+
+    fn ask_for_descriptors<T: DeserializeOwned>(&self, order: &Order) -> Result<(T, Vec<OwnedFd>)> {
+        const GONE: &str = "the relay's helper has ended\n  connect to the server again";
+        self.channel.send(order, Vec::new()).context(GONE)?;
+        let (answer, descriptors) = self.channel.receive::<Result<T, String>>()?.context(GONE)?;
+        Ok((answer.map_err(|why| anyhow!(why))?, descriptors))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
+        Ok(self.ask_for_descriptors(order)?.0)
+    }
+
+    /// For what a call can do without. The user is told why it has failed.
+    fn ask_or_say<T: DeserializeOwned + Default>(&mut self, order: &Order) -> T {
+        self.ask(order).unwrap_or_else(|error| {
+            self.say(&format!("{error:#}"));
+            T::default()
+        })
+    }
+
+    fn spawn(&self) -> Result<Child> {
+        let (run_id, descriptors) = self.ask_for_descriptors(&Order::Start)?;
+        let Ok([stdin, stdout, stderr, pidfd]) = <[_; 4]>::try_from(descriptors) else {
+            bail!("the helper has sent no pipes")
+        };
+        for pipe in [&stdin, &stdout] {
+            rustix::io::ioctl_fionbio(pipe, true)?;
+        }
+        let last_words =
+            LastWords::copy_from(stderr.into()).context("cannot start a thread\n  raise the limit on tasks")?;
+        Ok(Child {
+            run_id,
+            stdin: Some(stdin.into()),
+            stdout: Some(stdout.into()),
+            pidfd,
+            next_signal: None,
+            last_words,
+        })
+    }
+
+    /// For a child that has ended.
+    pub fn reap(&mut self) -> Ending {
+        let last_words = self.child.take().map(|child| child.last_words.finish()).unwrap_or_default();
+        Ending { status: self.ask(&Order::Reap).unwrap_or(OWN_FAILURE), last_words }
+    }
+
+    /// Returns whether the server needs a new sandbox, and what has been taken from the session.
+    pub fn reload(&mut self, revoked: Option<Vec<Permission>>) -> (bool, Vec<Permission>) {
+        self.ask(&Order::Reload { revoked }).unwrap_or((true, Vec::new()))
+    }
+
+    pub fn helper_has_ended(&self) -> impl AsFd {
+        self.helper.as_fd()
+    }
+
+    /// Waits for the helper, which a container's first process may not do.
+    pub fn finish(self) {
+        drop(self.channel);
+        if self.helper.ends_within(Some(Duration::from_secs(1))).unwrap_or(false) {
+            let _ = self.helper.reap();
+        }
+    }
+}
+
+impl Host for Machine {
+    fn start(&mut self) {
+        self.knows_manifest = false;
+        match self.spawn() {
+            Ok(child) => self.child = Some(child),
+            Err(error) => {
+                self.say(&format!("{error:#}"));
+                self.failed_start = Some(Ending { status: OWN_FAILURE, last_words: vec![format!("{error:#}")] });
+            }
+        }
+    }
+
+    fn stop(&mut self) {
+        if let Some(child) = &mut self.child {
+            child.stdin = None;
+            child.terminate();
+        }
+    }
+
+    fn has_news(&mut self) -> bool {
+        is_ready(&self.news, PollFlags::IN)
+    }
+
+    fn collect(&mut self, occasion: Occasion) -> Vec<Refusal> {
+        self.ask_or_say(&Order::Collect(occasion))
+    }
+
+    fn leave_open(&mut self, offers: &[Offer], announces: bool) {
+        self.ask_or_say(&Order::LeaveOpen { commands: commands(offers), announces })
+    }
+
+    fn decide(&mut self, offers: &[Offer], decision: Decision) -> Result<bool, String> {
+        self.ask(&Order::Decide { commands: commands(offers), decision }).map_err(|error| format!("{error:#}"))
+    }
+
+    fn standing(&mut self, offer: &Offer) -> Standing {
+        self.ask(&Order::Standing(offer.command.clone())).unwrap_or(Standing::Open)
+    }
+
+    fn describe(&mut self) -> Description {
+        self.ask_or_say(&Order::Describe)
+    }
+
+    fn recall(&mut self, signature: &Signature) -> Option<String> {
+        if !self.knows_manifest {
+            return None;
+        }
+        self.manifest.recall(signature).unwrap_or_else(|why| {
+            self.say(&why);
+            None
+        })
+    }
+
+    fn record(&mut self, signature: &Signature, body: Option<&str>) {
+        // An install or an update may have changed what runs since the relay has planned.
+        if !self.knows_manifest {
+            let Some(key) = self.ask_or_say::<Option<String>>(&Order::ManifestKey) else { return };
+            (self.manifest.folder, self.knows_manifest) = (manifests::folder(&self.name, &key, &self.dirs), true);
+        }
+        let is_new = !self.manifest.exists();
+        if let Err(error) = self.manifest.record(signature, body) {
+            self.say(&format!(
+                "cannot write its manifest in {}, so it will not sleep: {error}",
+                self.manifest.folder.display()
+            ));
+        } else if is_new {
+            manifests::remove_oldest(&self.name, &self.dirs);
+        }
+    }
+
+    /// It never waits for a full stderr, whose lock the thread that copies the server's may hold.
+    fn say(&mut self, message: &str) {
+        self.messages += 1;
+        if self.messages <= MAX_MESSAGES
+            && is_ready(io::stderr(), PollFlags::OUT)
+            && let Ok(stderr) = io::stderr().as_fd().try_clone_to_owned()
+        {
+            let lines: Vec<String> = message.lines().map(printable).collect();
+            let _ = File::from(stderr).write(format!("bulkhead: {}: {}\n", self.name, lines.join("\n")).as_bytes());
+        }
+    }
+}

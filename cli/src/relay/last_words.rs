@@ -1,0 +1,50 @@
+//! Passes a supervisor's stderr on, and keeps its last lines for the answer to a call that has failed with it.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+const MAX_BYTES: usize = 4096;
+const MAX_LINES: usize = 12;
+/// How long the last of them may wait for a reader.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+
+pub struct LastWords {
+    tail: Arc<Mutex<Vec<u8>>>,
+    done: Receiver<()>,
+}
+
+impl LastWords {
+    /// On a thread of its own, so that a full stderr holds up the server, as it would anyway, but never the relay.
+    pub fn copy_from(mut stderr: File) -> std::io::Result<Self> {
+        let (tail, (busy, done)) = (Arc::<Mutex<Vec<u8>>>::default(), mpsc::channel());
+        let kept = tail.clone();
+        std::thread::Builder::new().name("stderr".into()).spawn(move || {
+            let mut buffer = [0; MAX_BYTES];
+            while let Ok(length @ 1..) = stderr.read(&mut buffer) {
+                let mut tail = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                tail.extend(&buffer[..length]);
+                let excess = tail.len().saturating_sub(MAX_BYTES);
+                tail.drain(..excess);
+                drop(tail);
+                let _ = std::io::stderr().write_all(&buffer[..length]);
+            }
+            drop(busy);
+        })?;
+        Ok(Self { tail, done })
+    }
+
+    /// For when the supervisor has ended.
+    pub fn finish(self) -> Vec<String> {
+        let _ = self.done.recv_timeout(DRAIN_TIME);
+        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let text = String::from_utf8_lossy(&tail);
+        // The frames of a stack trace would crowd out its message.
+        let is_frame =
+            |line: &str| line.split_whitespace().take(2).any(|word| word == "at") && line.contains("    at ");
+        let lines: Vec<&str> = text.lines().filter(|line| !is_frame(line) && !line.trim().is_empty()).collect();
+        lines[lines.len().saturating_sub(MAX_LINES)..].iter().map(|line| line.trim().to_owned()).collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! `bulkhead run --mcp`, as three kinds of process.
+//!
+//! The relay reads what the client and the server send. Its helper, a copy from before the first message, starts
+//! supervisors, judges refusals and stores answers, and checks each request for that. A supervisor is a plain `run`.
+
+pub mod control;
+pub mod manifests;
+
+mod helper;
+mod host;
+mod last_words;
+mod orders;
+mod pump;
+
+use std::time::Instant;
+
+use anyhow::Result;
+use bulkhead_policy::Start;
+use bulkhead_profiles::{Dirs, Plan, Request};
+use bulkhead_relay::{Session, Terms};
+use bulkhead_shim::FORWARDED_SIGNALS;
+use bulkhead_supervisor::link::News;
+use bulkhead_supervisor::{Client, bindings};
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use self::control::ControlSocket;
+use self::host::Machine;
+use self::pump::Pump;
+
+/// Serves the client until it ends, and returns the exit status. The process must have no other thread.
+pub fn run(request: Request, plan: Plan, dirs: &Dirs, client: Client) -> Result<u8> {
+    bindings::check(&plan, dirs)?;
+    let is_lazy = plan.relay.start == Start::Lazy;
+    let mut manifest = None;
+    if is_lazy && plan.install_request().is_none() {
+        manifest = Some(manifests::of(&plan, &manifests::key(&plan, &request, dirs)?, dirs)?);
+    }
+    let terms = Terms {
+        name: plan.name.to_string(),
+        is_lazy,
+        idle_stop: plan.relay.idle_stop,
+        may_ask: plan.relay.may_ask,
+        secret: manifests::random_text()?,
+        own_prefix: format!("bulkhead-{}-", manifests::random_text()?),
+    };
+
+    let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
+    forwarded.thread_block()?;
+    let news = News::new()?;
+    let (process, channel) =
+        bulkhead_shim::helper::start(|channel| helper::serve(&channel, request, &plan, news.clone(), dirs))?;
+    let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
+    let control = ControlSocket::open(plan.grantee.clone(), dirs)?;
+
+    let starts_at_once = !manifest.as_ref().is_some_and(|manifest| manifest.exists());
+    let machine = Machine::new(process, channel, news, manifest, &plan, dirs)?;
+    // Freeing it would copy the pages that the helper shares.
+    std::mem::forget(plan);
+    Pump::new(Session::new(machine, terms, starts_at_once, Instant::now()), signals, client, control)?.run()
+}

@@ -1,0 +1,29 @@
+//! What a relay can ask of its helper. Each order gets one answer: a `Result` of the type that it names.
+
+use bulkhead_policy::Permission;
+use bulkhead_relay::{Decision, Occasion};
+use serde::{Deserialize, Serialize};
+
+/// An offer is named by its command. The helper acts only on those that it has made itself.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// The run's id. The server's stdin, stdout and stderr come with it, and then its supervisor's pidfd.
+    Start,
+    /// The status of the supervisor, which has ended.
+    Reap,
+    /// An `Option` of the key for the manifest of the server that was last started.
+    ManifestKey,
+    /// Refusals.
+    Collect(Occasion),
+    /// Nothing.
+    LeaveOpen { commands: Vec<String>, announces: bool },
+    /// Whether the server needs a new sandbox.
+    Decide { commands: Vec<String>, decision: Decision },
+    /// The offer's standing.
+    Standing(String),
+    /// A description.
+    Describe,
+    /// Reads the approvals again. With `Some`, it first takes those permissions from the session, or all if that is empty.
+    /// Whether the server needs a new sandbox, and what was taken.
+    Reload { revoked: Option<Vec<Permission>> },
+}

@@ -1,0 +1,26 @@
+//! When the relay starts a server, what it observes, and whether it asks.
+
+use std::time::Duration;
+
+use crate::proposals::PresetProposal;
+use crate::relay::{RelayTerms, Start};
+use crate::settings::Settings;
+
+/// `usual_start` counts unless a layer or a preset names one.
+pub fn terms(settings: &Settings, presets: &[&PresetProposal], usual_start: Start) -> RelayTerms {
+    let start = settings.last(|layer| layer.start).or(presets.iter().find_map(|it| it.preset.start));
+    let idle_stop = settings.last(|layer| layer.idle_stop).filter(|age| age.0 > 0);
+    let mut offered_secrets = Vec::new();
+    if settings.trust.is_trusted() {
+        offered_secrets.extend(presets.iter().flat_map(|it| it.preset.offer.clone()));
+    }
+    RelayTerms {
+        is_on: settings.serves_mcp && settings.last(|layer| layer.relay) != Some(false),
+        start: start.unwrap_or(usual_start),
+        idle_stop: idle_stop.map(|age| Duration::from_secs(age.0)),
+        observe: settings.last(|layer| layer.observe),
+        may_ask: settings.last(|layer| layer.ask) != Some(false) && settings.ceilings.allow_questions(),
+        has_fixed_resources: presets.iter().any(|it| it.preset.fixed_resources),
+        offered_secrets,
+    }
+}

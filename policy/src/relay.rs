@@ -1,0 +1,78 @@
+//! What the policy says about a server's relay.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct RelayTerms {
+    /// Whether the command has `--mcp`, and the policy leaves the relay on.
+    pub is_on: bool,
+    pub start: Start,
+    pub idle_stop: Option<Duration>,
+    /// `None` leaves it to the relay.
+    pub observe: Option<bool>,
+    pub may_ask: bool,
+    /// Whether the catalog says that its list of resources never changes.
+    pub has_fixed_resources: bool,
+    /// The secret files that a question may offer, as the catalog spells them.
+    pub offered_secrets: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Start {
+    Lazy,
+    Eager,
+}
+
+/// How much of the client's working folder a server gets.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum ProjectAccess {
+    Read,
+    Write,
+}
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "lazy" => Ok(Self::Lazy),
+            "eager" => Ok(Self::Eager),
+            _ => Err("a start is `lazy` or `eager`".into()),
+        }
+    }
+}
+
+impl FromStr for ProjectAccess {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "read" => Ok(Self::Read),
+            "write" => Ok(Self::Write),
+            _ => Err("access to the project is `read` or `write`".into()),
+        }
+    }
+}
+
+impl TryFrom<String> for Start {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl TryFrom<String> for ProjectAccess {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

@@ -1,0 +1,330 @@
+//! Which paths are worth telling of, and which folder may be offered for each.
+
+use std::collections::VecDeque;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bulkhead_policy::protected::{is_protected, is_secret};
+use bulkhead_policy::{Inferred, NamedPath, Permission, name_matches};
+use bulkhead_settings::inert;
+
+use super::finding::{Finding, Offer, Weight};
+use super::lack::{Circumstances, LostWrite, MissingPermission};
+use crate::builtin::{LEARNING, SYSTEM};
+use crate::dirs::Dirs;
+use crate::layout::Exposure;
+use crate::planning::never_granted;
+use crate::private_home::PROGRAM_FOLDERS;
+use crate::write_advice::WriteGrant;
+
+/// How much of a folder is searched for secrets, from its top down.
+const MAX_ENTRIES: usize = 20_000;
+/// A folder with more secrets than this is not offered.
+const MAX_HIDDEN: usize = 10;
+/// These are closed to others as a rule, whatever they hold.
+const USUALLY_CLOSED: [&str; 4] = [".cache", ".config", ".local", ".local/share"];
+
+pub const SECRET: &str = "may hold a secret, or run code later";
+
+pub struct PathJudge<'a> {
+    circumstances: &'a Circumstances<'a>,
+    home: PathBuf,
+    /// Set if it is to be offered as `project`.
+    project: Option<&'a Path>,
+    /// Whether a subfolder of HOME takes the project's place, as on a platform whose agent works in HOME.
+    works_in_home: bool,
+    never: Vec<PathBuf>,
+    offered_secrets: Vec<PathBuf>,
+    search_path: Vec<PathBuf>,
+}
+
+fn quoted(path: &Path) -> String {
+    inert::quoted(&path.to_string_lossy())
+}
+
+impl<'a> PathJudge<'a> {
+    pub fn new(circumstances: &'a Circumstances<'a>, offers_project: bool, dirs: &Dirs) -> Result<Self> {
+        let sandbox = circumstances.sandbox;
+        let offered = sandbox.decision.relay.offered_secrets.iter();
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let home = dirs.home.canonicalize()?;
+        Ok(Self {
+            circumstances,
+            works_in_home: offers_project && std::env::current_dir().is_ok_and(|cwd| cwd == home),
+            home,
+            project: if offers_project { sandbox.client_project.as_deref() } else { None },
+            never: never_granted(dirs)?,
+            offered_secrets: offered.filter_map(|path| dirs.expand(path).canonicalize().ok()).collect(),
+            search_path: std::env::split_paths(&search_path).filter_map(|it| it.canonicalize().ok()).collect(),
+        })
+    }
+
+    /// `all` is what else the server has lacked at the same time.
+    pub fn judge(&self, lack: &MissingPermission, all: &[MissingPermission]) -> Vec<Finding> {
+        let refusal = |verb: &str, path: &Path, weight, offer| {
+            vec![Finding { attempt: format!("{verb} {}", quoted(path)), weight, offer }]
+        };
+        match lack {
+            MissingPermission::Look(path) => {
+                let mut found = Vec::new();
+                for path in self.meant_by_look(path.as_ref(), all).into_iter().filter(|path| !self.is_quiet(path)) {
+                    // Libraries look for a `.env` whether or not their server wants one.
+                    let is_probe = is_secret(path) && !self.is_named(path) && self.offered_secret(path).is_none();
+                    let weight = if is_probe { Weight::Probe } else { Weight::ProbeAtStart };
+                    found.extend(refusal("read", path, weight, self.offer_to_read(path)));
+                }
+                found
+            }
+            MissingPermission::Read(path)
+            | MissingPermission::Write(path)
+            | MissingPermission::Folder(path)
+            | MissingPermission::Socket(path)
+                if self.is_quiet(path.as_ref()) =>
+            {
+                Vec::new()
+            }
+            MissingPermission::Read(path) => {
+                refusal("read", path.as_ref(), Weight::Refusal, self.offer_to_read(path.as_ref()))
+            }
+            MissingPermission::Write(path) | MissingPermission::Folder(path) => {
+                let path = Path::new(path);
+                let grant = if path.exists() { WriteGrant::for_name(path, &self.home) } else { self.for_folder(path) };
+                refusal("write", path, Weight::Refusal, self.offer_to_write(path, &grant))
+            }
+            MissingPermission::Socket(path) => {
+                refusal("connect to the socket", path.as_ref(), Weight::Refusal, self.offer_socket(path.as_ref()))
+            }
+            MissingPermission::Lost(lost) => self.lost_write(lost).into_iter().collect(),
+            // Its private `/tmp` is its own business, unless it was told to write there.
+            MissingPermission::Diverted(folder) if !Path::new(folder).starts_with(&self.home) => {
+                let named = self.circumstances.named.iter().filter(|path| path.parent() == Some(folder.as_ref()));
+                let is_told =
+                    |path: &PathBuf| all.iter().any(|it| matches!(it, MissingPermission::Lost(it) if it.path == *path));
+                let lost = named.filter(|path| !is_told(path) && !path.is_dir());
+                lost.filter_map(|path| {
+                    self.lost_write(&LostWrite { path: path.clone(), real_path: None, is_folder: false })
+                })
+                .collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// A folder is also looked at on the way to something in it.
+    fn meant_by_look<'p>(&'p self, path: &'p Path, all: &[MissingPermission]) -> Vec<&'p Path> {
+        let is_below = |other: &Path| other != path && other.starts_with(path);
+        let leads_on = all.iter().any(|lack| match lack {
+            MissingPermission::Look(other)
+            | MissingPermission::Read(other)
+            | MissingPermission::Write(other)
+            | MissingPermission::Socket(other)
+            | MissingPermission::Folder(other) => is_below(other.as_ref()),
+            _ => false,
+        });
+        let named = self.circumstances.named.iter().map(PathBuf::as_path);
+        let named: Vec<&Path> = named.filter(|named| is_below(named) && named.exists()).collect();
+        if self.is_named(path) || !leads_on && named.is_empty() { vec![path] } else { named }
+    }
+
+    fn for_folder(&self, new: &Path) -> WriteGrant {
+        match new.parent() {
+            Some(parent) if self.objection(parent).is_none() && !self.is_shared(parent) => WriteGrant::of(parent),
+            _ => WriteGrant::for_file(&new.join("file"), &self.home),
+        }
+    }
+
+    fn lost_write(&self, LostWrite { path, real_path, is_folder }: &LostWrite) -> Option<Finding> {
+        let is_log = path.extension().is_some_and(|suffix| suffix == "log") || path.ends_with("logs");
+        if is_log && !self.is_named(path) {
+            return None;
+        }
+        let place = match real_path {
+            Some(real_path) => format!("to its private home, at {}", quoted(real_path)),
+            None => "to its private /tmp, which is gone when it ends".into(),
+        };
+        let file = if *is_folder { path.join("file") } else { path.clone() };
+        Some(Finding {
+            attempt: format!("write {}, which went {place}", quoted(path)),
+            // Many servers make a folder for their output as they start.
+            weight: if *is_folder && !self.is_named(path) { Weight::ProbeAtStart } else { Weight::LostWrite },
+            offer: self.offer_to_write(path, &WriteGrant::for_file(&file, &self.home)),
+        })
+    }
+
+    fn is_named(&self, path: &Path) -> bool {
+        self.circumstances.named.iter().any(|named| named == path)
+    }
+
+    fn is_noise(&self, path: &Path) -> bool {
+        let spelled = path.strip_prefix(&self.home).map_or(path.into(), |rest| Path::new("~").join(rest));
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_probed = LEARNING.probed_paths.iter().any(|pattern| name_matches(pattern, &spelled.to_string_lossy()))
+            || LEARNING.probed_names.iter().any(|pattern| name_matches(pattern, &name));
+        let is_system = self.circumstances.sandbox.paths(Exposure::System).any(|system| path.starts_with(system));
+        !self.is_named(path) && (is_probed || is_system || self.home.starts_with(path))
+    }
+
+    /// What the user has hidden is told only if the server was asked for it.
+    fn is_quiet(&self, path: &Path) -> bool {
+        self.is_noise(path) || self.is_hidden(path) && !self.is_named(path)
+    }
+
+    fn is_hidden(&self, path: &Path) -> bool {
+        self.circumstances.sandbox.hidden.iter().any(|hidden| path.starts_with(hidden))
+    }
+
+    /// A folder such as `~/.config`, of which each program has a part.
+    fn is_shared(&self, folder: &Path) -> bool {
+        let mut names = PROGRAM_FOLDERS.into_iter().chain(SYSTEM.shared_in_home.iter().map(String::as_str));
+        names.any(|name| self.home.join(name) == folder) || ["/var/tmp", "/var/lib"].map(Path::new).contains(&folder)
+    }
+
+    fn offered_secret(&self, path: &Path) -> Option<&Path> {
+        self.offered_secrets.iter().map(PathBuf::as_path).find(|offered| path.starts_with(offered))
+    }
+
+    fn offer_to_read(&self, path: &Path) -> Result<Offer, String> {
+        if let Some(offer) = self.offer_project(path, "read") {
+            return Ok(offer);
+        }
+        self.widest_offer("read", path, if path.is_dir() { path } else { path.parent().unwrap_or(path) })
+    }
+
+    fn offer_to_write(&self, path: &Path, grant: &WriteGrant) -> Result<Offer, String> {
+        if let Some(offer) = self.offer_project(path, "write") {
+            return Ok(offer);
+        }
+        if grant.moves_database() {
+            return Err("is a database, which needs a folder of its own before it can be granted".into());
+        }
+        let Some(missing) = grant.missing() else { return self.widest_offer("write", path, &grant.path) };
+        self.check(path, "write")?;
+        self.check(&grant.path, "write")?;
+        Ok(Offer { missing: Some(missing), ..Offer::of(Permission::new("write", grant.path.display())) })
+    }
+
+    /// `None` where a grant of the project would not show `path`.
+    fn offer_project(&self, path: &Path, access: &str) -> Option<Offer> {
+        let project = self.project.filter(|project| path.starts_with(project))?;
+        let stays_out = if access == "write" { is_protected(path, &self.home) } else { is_secret(path) };
+        let mut grants = self.circumstances.sandbox.decision.paths.iter();
+        let is_granted = grants.any(|grant| grant.found.holds(path) && (grant.writable || access == "read"));
+        let named =
+            NamedPath { path: project, is_bare: true, home: &self.home, project: Some(project), search_path: &[] };
+        let is_ordinary = named.most_access() == Inferred::Write && !self.never.iter().any(|it| path.starts_with(it));
+        if stays_out || is_granted || self.is_hidden(path) || !is_ordinary {
+            return None;
+        }
+        Some(Offer::of(Permission::new("project", access)))
+    }
+
+    /// One grant should serve the next call too, so a file is offered alone only if its folder cannot be.
+    fn widest_offer(&self, key: &str, path: &Path, folder: &Path) -> Result<Offer, String> {
+        if let Some(offered) = self.offered_secret(path)
+            && !self.is_hidden(path)
+        {
+            return Ok(Offer::of(Permission::new(key, offered.display())));
+        }
+        self.check(path, key)?;
+        let in_home = path.strip_prefix(&self.home).ok().and_then(|rest| Some(self.home.join(rest.iter().next()?)));
+        let subfolder = if self.works_in_home { in_home.filter(|it| it.is_dir()) } else { None };
+        // A mask is lifted only by a grant of its own name.
+        let folders = if is_protected(path, &self.home) { [None, None] } else { [subfolder.as_deref(), Some(folder)] };
+        for candidate in folders.into_iter().flatten().chain([path]) {
+            if candidate.exists()
+                && !self.is_shared(candidate)
+                && !self.is_noise(candidate)
+                && self.check(candidate, key).is_ok()
+                && let Some(secrets) = self.secrets_in(candidate)
+            {
+                let mut offer = Offer::of(Permission::new(key, candidate.display()));
+                offer.permissions.extend(secrets.iter().map(|secret| Permission::new("hide", secret.display())));
+                return Ok(offer);
+            }
+        }
+        Err(SECRET.into())
+    }
+
+    fn offer_socket(&self, path: &Path) -> Result<Offer, String> {
+        let text = path.to_string_lossy().to_lowercase();
+        let below_home = text.strip_prefix(&*self.home.to_string_lossy().to_lowercase()).unwrap_or(&text);
+        if LEARNING.engine_names.iter().any(|name| below_home.contains(name)) {
+            return Err("may be a container engine's or an agent's socket, which leads out of any sandbox".into());
+        }
+        match self.objection(path) {
+            Some(why) if why != SECRET || is_secret(path) => Err(why.into()),
+            _ => Ok(Offer::of(Permission::new("socket", path.display()))),
+        }
+    }
+
+    fn check(&self, path: &Path, key: &str) -> Result<(), String> {
+        if let Some(why) = self.objection(path) {
+            return Err(why.into());
+        }
+        let named = NamedPath { path, is_bare: false, home: &self.home, project: None, search_path: &self.search_path };
+        if key == "write" && (named.most_access() == Inferred::Read || !named.folders_on_path().is_empty()) {
+            return Err("holds programs or the system's files".into());
+        }
+        Ok(())
+    }
+
+    fn objection(&self, path: &Path) -> Option<&'static str> {
+        let is_named_folder = |path: &Path| self.is_named(path) && path.is_dir();
+        let mut on_the_way = path.ancestors().take_while(|it| !self.home.starts_with(it) && !is_named_folder(it));
+        if self.never.iter().any(|never| path.starts_with(never)) {
+            Some("can be given to no server")
+        } else if self.is_hidden(path) {
+            Some("is under `hide`")
+        } else if self.home.starts_with(path) || path.parent() == Some("/".as_ref()) && !self.is_named(path) {
+            Some("is too wide; grant something in it")
+        } else if !path.to_str().is_some_and(inert::is_plain) {
+            // What cannot be shown as it is cannot be judged either.
+            Some("has a name that cannot be shown as it is")
+        } else if self.circumstances.with_secrets {
+            None
+        } else if is_protected(path, &self.home) || on_the_way.any(|it| self.looks_secret(it)) {
+            Some(SECRET)
+        } else {
+            None
+        }
+    }
+
+    /// By its own name, or because only its owner may read it.
+    fn looks_secret(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_closed = path.symlink_metadata().is_ok_and(|it| it.permissions().mode() & 0o044 == 0);
+        LEARNING.secret_words.iter().any(|word| name.contains(word))
+            || is_closed && !USUALLY_CLOSED.iter().any(|usual| self.home.join(usual) == path)
+    }
+
+    /// What a grant of `folder` would show and should not. `None` if that is too much, or the folder too large to tell.
+    fn secrets_in(&self, folder: &Path) -> Option<Vec<PathBuf>> {
+        if self.circumstances.with_secrets {
+            return Some(Vec::new());
+        }
+        let (mut pending, mut secrets, mut seen) = (VecDeque::from([folder.to_owned()]), Vec::new(), 0);
+        while let Some(next) = pending.pop_front() {
+            for entry in next.read_dir().into_iter().flatten().flatten() {
+                seen += 1;
+                let (path, kind) = (entry.path(), entry.file_type().ok()?);
+                let is_protected = is_protected(&path, &self.home);
+                // The top level of a grant has masks of its own, and a link shows nothing by itself.
+                if is_protected && next == folder || kind.is_symlink() || self.is_noise(&path) || path.ends_with(".git")
+                {
+                    continue;
+                }
+                if is_protected || self.looks_secret(&path) {
+                    path.to_str().filter(|text| inert::is_plain(text))?;
+                    secrets.push(path);
+                } else if kind.is_dir() {
+                    pending.push_back(path);
+                }
+                if seen > MAX_ENTRIES || secrets.len() > MAX_HIDDEN {
+                    return None;
+                }
+            }
+        }
+        Some(secrets)
+    }
+}

@@ -1,0 +1,22 @@
+//! MCP between a client and a server that may be asleep, refused something, or started again.
+//!
+//! A [`Session`] takes the bytes of both and fills an outbox for each. It does no I/O and reads no clock. All else that
+//! it needs, it asks of a [`Host`]. This crate knows nothing of namespaces or OCI.
+#![forbid(unsafe_code)]
+
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+
+mod framing;
+mod host;
+mod manifest;
+mod note;
+mod question;
+mod rpc;
+mod session;
+
+pub use self::framing::Outbox;
+pub use self::host::{Decision, Description, Host, Occasion, Offer, Refusal, Standing, Weight};
+pub use self::manifest::{Manifest, Signature};
+pub use self::question::Allowance;
+pub use self::session::{Ending, Session, Terms};

@@ -1,0 +1,350 @@
+//! When the server is started and stopped, and what its end means for each request.
+
+use std::time::{Duration, Instant};
+
+use bulkhead_settings::inert;
+use serde_json::json;
+
+use super::replay::OwnRequest;
+use super::{Call, Session, State};
+use crate::framing::{Frame, Outbox};
+use crate::host::{Host, Standing, Weight};
+use crate::rpc::{self, CANCELLED, DISCOVER, INITIALIZE, Request};
+
+/// A first start that has been refused something counts as stalled after this. Codex gives a start ten seconds.
+const STALL_OF_FIRST_START: Duration = Duration::from_secs(6);
+/// The same where only a call waits, which is then failed.
+const STALL_OF_LATER_START: Duration = Duration::from_secs(25);
+const STALL_CHECKS: Duration = Duration::from_secs(1);
+/// How long new requests wait for the running ones to end, so that the server can be started again.
+const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
+
+/// How a server has ended.
+pub struct Ending {
+    pub status: u8,
+    /// The last lines on its stderr, with Bulkhead's own about it.
+    pub last_words: Vec<String>,
+}
+
+pub(super) struct Life {
+    /// Whether the server is to be started even with no request waiting.
+    is_wanted: bool,
+    /// Since when it should have a new sandbox.
+    restart_due: Option<Instant>,
+    pub restart_is_told: bool,
+    next_stall_check: Option<Instant>,
+    /// Why the relay has given up the start that is being stopped.
+    failure: Option<String>,
+    pub last_active: Instant,
+    /// Whether this server has had no request yet that could change its lists.
+    pub is_untouched: bool,
+    /// Whether the client has had a good answer from anybody, and whether any server has given one.
+    pub has_served: bool,
+    pub has_been_ready: bool,
+    pub requests_made: u64,
+    pub client_has_ended: bool,
+    is_quitting: bool,
+    exit_status: Option<u8>,
+}
+
+impl Life {
+    pub fn new(is_wanted: bool, now: Instant) -> Self {
+        Self {
+            is_wanted,
+            restart_due: None,
+            restart_is_told: false,
+            next_stall_check: None,
+            failure: None,
+            last_active: now,
+            is_untouched: true,
+            has_served: false,
+            has_been_ready: false,
+            requests_made: 0,
+            client_has_ended: false,
+            is_quitting: false,
+            exit_status: None,
+        }
+    }
+}
+
+impl<H: Host> Session<H> {
+    /// `Some` once the relay has only to write what is left for the client.
+    pub fn exit_status(&self) -> Option<u8> {
+        self.life.exit_status
+    }
+
+    /// Whether the server's stdin is to be closed once its outbox is empty.
+    pub fn has_no_more_for_server(&self) -> bool {
+        self.life.client_has_ended && self.queue.is_empty()
+    }
+
+    pub fn client_has_ended(&mut self) {
+        if let Some(frame) = self.client_framer.finish() {
+            self.client_has_sent(frame);
+        }
+        self.life.client_has_ended = true;
+        self.expire_questions();
+        self.advance();
+    }
+
+    /// The server is not started again. The relay ends with it, or with `status` if it sleeps.
+    pub fn quit(&mut self, status: u8) {
+        self.life.is_quitting = true;
+        if self.is_asleep() {
+            self.life.exit_status.get_or_insert(status);
+        }
+    }
+
+    /// For a change that was made in a terminal. `is_revoked` ends the server at once if it needs a new sandbox.
+    pub fn approvals_have_changed(&mut self, needs_new_sandbox: bool, is_revoked: bool) -> bool {
+        let restarts = self.grants_have_changed(needs_new_sandbox, is_revoked);
+        self.withdraw_settled_questions();
+        self.advance();
+        restarts
+    }
+
+    /// Returns whether a server that has served will be started again for it.
+    pub(super) fn grants_have_changed(&mut self, needs_new_sandbox: bool, is_revoked: bool) -> bool {
+        self.forget_settled();
+        let offered = std::mem::take(&mut self.notes.offered_at_start);
+        let (allowed, open): (Vec<_>, Vec<_>) =
+            offered.into_iter().partition(|offer| self.host.standing(offer) == Standing::Allowed);
+        self.notes.offered_at_start = open;
+        let tries_again = self.stand_in.is_active() && (!is_revoked || !allowed.is_empty());
+        if tries_again {
+            self.stand_in.end();
+            self.life.is_wanted = true;
+        }
+        if self.is_asleep() || self.state == State::Stopping || !needs_new_sandbox && allowed.is_empty() && !tries_again
+        {
+            return false;
+        }
+        if is_revoked || self.state == State::Starting {
+            self.stop();
+        } else {
+            self.life.restart_due.get_or_insert(self.now);
+        }
+        self.life.has_been_ready
+    }
+
+    fn is_busy(&self) -> bool {
+        !self.calls.is_empty() || self.is_sending_parts
+    }
+
+    fn idle_deadline(&self) -> Option<Instant> {
+        let is_idle = self.state == State::Running && !self.is_busy() && self.life.has_served;
+        let idle_stop = self.terms.idle_stop?;
+        if !is_idle || self.replay.watches_resources() {
+            return None;
+        }
+        self.life.last_active.checked_add(idle_stop)
+    }
+
+    pub(super) fn life_deadline(&self) -> Option<Instant> {
+        let mut deadlines = vec![self.idle_deadline()];
+        if self.awaits_handshake() {
+            deadlines.push(self.life.next_stall_check);
+        }
+        if self.state == State::Running && !self.queue.is_empty() {
+            deadlines.push(self.life.restart_due.map(|since| since + WAIT_FOR_RESTART));
+        }
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Does whatever the last input has made possible.
+    pub(super) fn advance(&mut self) {
+        if self.is_asleep() && self.life.exit_status.is_none() {
+            if self.stand_in.is_active() {
+                self.fail_queue("Bulkhead: the server is not running.");
+            }
+            if !self.queue.is_empty() || self.life.is_wanted && !self.life.client_has_ended {
+                self.start();
+            } else if self.life.client_has_ended {
+                self.life.exit_status = Some(0);
+            }
+        }
+        if self.state != State::Running {
+            return;
+        }
+        let restart_due = if self.life.is_quitting { None } else { self.life.restart_due };
+        if restart_due.is_some() && !self.is_busy() {
+            return self.stop();
+        }
+        if self.is_sending_parts || restart_due.is_none_or(|since| since + WAIT_FOR_RESTART <= self.now) {
+            while let Some(frame) = self.take_from_queue() {
+                self.send_to_server(frame);
+            }
+        }
+        if self.idle_deadline().is_some_and(|deadline| deadline <= self.now) {
+            self.state = State::Stopping;
+            self.host.stop();
+        }
+    }
+
+    fn start(&mut self) {
+        let patience = if self.life.has_served && !self.stand_in.has_been_active() {
+            STALL_OF_LATER_START
+        } else {
+            STALL_OF_FIRST_START
+        };
+        self.life.next_stall_check = Some(self.now + patience);
+        (self.life.is_wanted, self.life.is_untouched, self.life.last_active) = (false, true, self.now);
+        self.notes.offered_at_start.clear();
+        self.state = State::Starting;
+        self.host.start();
+        self.replay_handshake();
+    }
+
+    /// For a new sandbox.
+    fn stop(&mut self) {
+        self.life.is_wanted |= !self.terms.is_lazy || self.replay.watches_resources();
+        self.state = State::Stopping;
+        self.host.stop();
+    }
+
+    fn give_up_start(&mut self, failure: String) {
+        self.life.failure = Some(failure);
+        self.state = State::Stopping;
+        self.host.stop();
+    }
+
+    pub(super) fn handshake_has_failed(&mut self, answer: &[u8]) {
+        let why = inert::quoted(rpc::parse(answer)["error"]["message"].as_str().unwrap_or_default());
+        self.give_up_start(format!("Bulkhead: the server has refused the client's handshake: {why}."));
+    }
+
+    fn awaits_handshake(&self) -> bool {
+        let has_first_requests = self.state == State::Running && !self.life.has_served && !self.calls.is_empty();
+        !self.stand_in.is_active() && (self.state == State::Starting || has_first_requests)
+    }
+
+    pub(super) fn check_for_stall(&mut self) {
+        if !self.awaits_handshake() || self.life.next_stall_check.is_none_or(|at| at > self.now) {
+            return;
+        }
+        self.life.next_stall_check = Some(self.now + STALL_CHECKS);
+        self.collect_at_start();
+        if self.notes.waiting.iter().all(|met| met.refusal.weight != Weight::Refusal) {
+            return;
+        }
+        let failure = "Bulkhead: the server does not finish its start.".to_owned();
+        if self.life.has_served && !self.stand_in.has_been_active() {
+            return self.give_up_start(failure);
+        }
+        // It may only be slow, so it runs on. Its answers are the relay's from here on.
+        let calls = std::mem::take(&mut self.calls);
+        let has_initialize = calls.values().any(|call| call.request.method == INITIALIZE);
+        if has_initialize || self.state == State::Starting {
+            self.stand_in.begin(self.notes.waiting.clone(), failure.clone());
+            self.state = State::Starting;
+        }
+        for (id, call) in calls {
+            if self.stand_in.is_active() || call.request.method == DISCOVER {
+                let purpose =
+                    if call.request.method == INITIALIZE { OwnRequest::Handshake } else { OwnRequest::Ignored };
+                self.own_requests.insert(id, purpose);
+                self.fail(call, &failure);
+            } else {
+                // With no handshake, nothing would tell when the server is ready after all.
+                self.calls.insert(id, call);
+                self.give_up_start(failure.clone());
+            }
+        }
+        if self.stand_in.is_active() {
+            self.fail_queue(&failure);
+        }
+    }
+
+    /// All that the server has written must have been received before this.
+    pub fn server_has_ended(&mut self, ending: &Ending) {
+        if let Some(frame) = self.server_framer.finish() {
+            self.server_has_sent(frame);
+        }
+        let (state, given_up) = (std::mem::replace(&mut self.state, State::Asleep), self.life.failure.take());
+        let is_unasked = state != State::Stopping || given_up.is_some();
+        let has_failed_to_start = is_unasked && (state != State::Running || !self.life.has_been_ready);
+        self.forget_server();
+        let failure = failure_text(given_up, ending, is_unasked);
+        let is_over = self.life.is_quitting || self.life.client_has_ended && (is_unasked || self.queue.is_empty());
+
+        let is_probe_only = !self.calls.is_empty() && self.calls.values().all(|call| call.request.method == DISCOVER);
+        let is_first_start = !self.life.has_served || self.stand_in.has_been_active() && !self.life.has_been_ready;
+        if has_failed_to_start && !self.life.is_quitting {
+            self.collect_for_start(true);
+            let is_explained = !self.notes.waiting.is_empty() || self.stand_in.has_been_active();
+            let has_input = !self.life.client_has_ended || !self.calls.is_empty();
+            if is_first_start && is_explained && !is_probe_only && has_input {
+                self.stand_in.begin(self.notes.waiting.clone(), failure.clone());
+            }
+        } else if self.calls.is_empty() && !is_over {
+            let request = Request::new(rpc::Id::text(""), String::new(), &[]);
+            self.keep_for_next_answer(Call { request, met: Vec::new(), is_recorded: false }, is_unasked);
+        }
+        // One at a time, so that each gets what the server was refused.
+        while let Some((_, call)) = self.calls.pop_first() {
+            self.fail(call, &failure);
+        }
+        if has_failed_to_start && !is_probe_only || is_over {
+            self.fail_queue(&failure);
+        }
+        if self.life.has_been_ready && !has_failed_to_start {
+            self.notes.state_is_new = !std::mem::take(&mut self.life.restart_is_told);
+        }
+        if self.stand_in.is_active() {
+            self.notes.waiting.clear();
+        }
+        // Without a session, the client is better served by the end that it would see with no relay.
+        if is_over || is_unasked && !self.life.has_served && !self.stand_in.is_active() && !is_probe_only {
+            self.life.exit_status = Some(if is_unasked || self.life.is_quitting { ending.status } else { 0 });
+        }
+        self.advance();
+    }
+
+    /// Drops all that only the ended server could have used.
+    fn forget_server(&mut self) {
+        self.to_server = Outbox::default();
+        self.own_requests.clear();
+        self.life.restart_due = None;
+        self.is_dropping_parts = std::mem::take(&mut self.is_sending_parts);
+        self.abandoned_requests = std::mem::take(&mut self.servers_requests);
+        for id in &self.abandoned_requests {
+            let params = json!({ "requestId": id.value(), "reason": "the server has ended" });
+            self.to_client.push(rpc::notification(CANCELLED, params));
+        }
+    }
+
+    fn fail(&mut self, call: Call, failure: &str) {
+        if !self.stand_in_answers(&call.request) {
+            let answer = call.request.answer_with_text(failure, true);
+            self.deliver(call, answer, true);
+        }
+    }
+
+    fn fail_queue(&mut self, failure: &str) {
+        // The first answer would take them all.
+        let met = self.notes.waiting.clone();
+        while let Some(frame) = self.take_from_queue() {
+            self.is_dropping_parts = matches!(frame, Frame::Part(_));
+            for request in frame.requests() {
+                self.fail(Call { request, met: met.clone(), is_recorded: false }, failure);
+            }
+        }
+    }
+}
+
+fn failure_text(given_up: Option<String>, ending: &Ending, is_unasked: bool) -> String {
+    let mut text = match given_up {
+        Some(failure) => failure,
+        None if is_unasked => {
+            format!("Bulkhead: the server has ended with status {} before it answered.", ending.status)
+        }
+        None => "Bulkhead: the server was stopped before it answered, since its grants have changed.".into(),
+    };
+    if is_unasked && !ending.last_words.is_empty() {
+        text += " Its log ends with these lines:";
+        for line in &ending.last_words {
+            text += &format!("\n  {}", inert::quoted(line));
+        }
+    }
+    text
+}

@@ -1,0 +1,118 @@
+//! Gives the client a session although the server's first start has died or stalled on a refusal.
+//!
+//! A client that gets no handshake gives the server up, and then nobody could be told or asked.
+
+use bulkhead_settings::inert;
+use serde_json::{Value, json};
+
+use super::Session;
+use crate::host::{Host, Standing};
+use crate::note::{Met, Note};
+use crate::rpc::{self, CALL, DISCOVER, INITIALIZE, LISTEN, NO_SUCH_METHOD, Request};
+
+const TOOL: &str = "bulkhead_why_not_running";
+
+#[derive(Default)]
+pub(super) struct StandIn {
+    /// What the server has been refused, and how its start has failed. `None` while the relay does not answer for it.
+    failure: Option<(Vec<Met>, String)>,
+    has_been_active: bool,
+}
+
+impl StandIn {
+    pub fn begin(&mut self, met: Vec<Met>, failure: String) {
+        (self.failure, self.has_been_active) = (Some((met, failure)), true);
+    }
+
+    pub fn end(&mut self) {
+        self.failure = None;
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// If so, the client may still have its tool.
+    pub fn has_been_active(&self) -> bool {
+        self.has_been_active
+    }
+}
+
+impl<H: Host> Session<H> {
+    /// Returns whether it has answered.
+    pub(super) fn stand_in_answers(&mut self, request: &Request) -> bool {
+        let Some((mut met, failure)) = self.stand_in.failure.clone() else {
+            let is_for_stand_in =
+                self.stand_in.has_been_active && request.method == CALL && request.params()["name"] == TOOL;
+            if is_for_stand_in {
+                let text = "Bulkhead: the server has been started with what the user allowed, and has its own tools. \
+                            If you do not see them, ask the user to connect to it again.";
+                self.to_client.push(request.answer_with_text(text, false));
+            }
+            return is_for_stand_in;
+        };
+        let result = match request.method.as_str() {
+            LISTEN => {
+                self.acknowledge(request, request.params()["notifications"].take());
+                return true;
+            }
+            // It is not known which era the server speaks, and nearly all speak that of `initialize`.
+            DISCOVER => None,
+            _ if request.is_work() => {
+                let host = &mut self.host;
+                for Met { refusal, .. } in &mut met {
+                    if refusal.offer.as_ref().is_ok_and(|offer| host.standing(offer) == Standing::Denied) {
+                        refusal.offer = Err("is what the user has denied it".into());
+                    }
+                }
+                let answer = request.answer_with_text(&failure, true);
+                if met.is_empty() {
+                    self.to_client.push(answer);
+                } else {
+                    self.ask_or_tell(request.clone(), answer, Note { met, has_failed: true });
+                }
+                return true;
+            }
+            _ => self.stand_ins_result(request),
+        };
+        let Some(result) = result else {
+            self.to_client.push(rpc::error(&request.id, NO_SUCH_METHOD, &failure));
+            return true;
+        };
+        let answer = rpc::result(&request.id, result);
+        self.life.has_served = true;
+        self.replay.note(request, &answer, false);
+        self.to_client.push(answer);
+        true
+    }
+
+    fn stand_ins_result(&self, request: &Request) -> Option<Value> {
+        let about = format!(
+            "The MCP server {} could not start, because its sandbox refused it something. Call {TOOL} to learn what, and \
+             how the user can allow it. Its own tools appear after that.",
+            inert::quoted(&self.terms.name)
+        );
+        let changing = json!({ "listChanged": true });
+        let mut result = match request.method.as_str() {
+            INITIALIZE => json!({
+                "protocolVersion": request.params()["protocolVersion"],
+                "capabilities": { "tools": changing, "prompts": changing, "resources": changing },
+                "serverInfo": { "name": self.terms.name, "version": "not running" },
+            }),
+            "tools/list" => {
+                let schema = json!({ "type": "object", "properties": {} });
+                json!({ "tools": [{ "name": TOOL, "description": about, "inputSchema": schema }] })
+            }
+            "prompts/list" => json!({ "prompts": [] }),
+            "resources/list" => json!({ "resources": [] }),
+            "resources/templates/list" => json!({ "resourceTemplates": [] }),
+            "ping" | "logging/setLevel" => json!({}),
+            _ => return None,
+        };
+        if request.is_stateless() {
+            (result["resultType"], result["ttlMs"], result["cacheScope"]) =
+                ("complete".into(), 0.into(), "private".into());
+        }
+        Some(result)
+    }
+}

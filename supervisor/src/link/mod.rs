@@ -1,0 +1,94 @@
+//! How a supervisor and the helper of its relay talk. The supervisor gets its end in place of stdin.
+
+mod news;
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use anyhow::{Context, Result, bail};
+use bulkhead_policy::Permission;
+use bulkhead_profiles::MissingPermission;
+use bulkhead_shim::helper::Channel;
+use nix::sys::signal::SigSet;
+use serde::{Deserialize, Serialize};
+
+pub use self::news::News;
+
+/// The hidden flag of `bulkhead run` that says that stdin is such a link.
+pub const RELAYED_FLAG: &str = "relayed";
+
+/// The first message. The server's real stdin comes with it, and then the descriptors of the [`News`].
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub run_id: String,
+    pub for_session: Vec<Permission>,
+    /// Whether a call has failed before while nobody observed the server's files.
+    pub has_failed_unobserved: bool,
+}
+
+/// From the helper, once it has had [`Report::Launched`]. Each gets one report.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Collect,
+    /// Plan again, and apply the hosts.
+    Reload {
+        for_session: Vec<Permission>,
+    },
+}
+
+/// From the supervisor.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// Its package is installed. `manifest_key` tells this start from any that could list other tools.
+    Planned {
+        manifest_key: String,
+    },
+    /// `could_observe_more` is set if a failed call should turn the observer on.
+    Launched {
+        could_observe_more: bool,
+    },
+    /// What the server has lacked since the last such report.
+    Collected(Vec<MissingPermission>),
+    Reloaded {
+        needs_new_sandbox: bool,
+    },
+    /// The same as `Collected`, unasked, once the server has ended.
+    Ended(Vec<MissingPermission>),
+}
+
+/// The supervisor's end.
+pub struct Link {
+    channel: Channel,
+    pub greeting: Greeting,
+    pub(crate) news: News,
+}
+
+impl Link {
+    /// Puts the server's real stdin in its place.
+    pub fn from_stdin() -> Result<Self> {
+        let channel = Channel::from(rustix::stdio::stdin().try_clone_to_owned()?);
+        let (greeting, descriptors) = channel.receive().ok().flatten().context("only a relay can start this")?;
+        let Ok([stdin, announced, epoll]) = <[_; 3]>::try_from(descriptors) else {
+            bail!("the relay has sent no stdin")
+        };
+        rustix::stdio::dup2_stdin(stdin)?;
+        // The relay has blocked those that it forwards, and that is inherited.
+        SigSet::all().thread_unblock()?;
+        Ok(Self { channel, greeting, news: News::from_descriptors(announced, epoll) })
+    }
+
+    /// If the helper has gone, the server is about to be ended for that.
+    pub fn report(&self, report: &Report) {
+        let _ = self.channel.send(report, Vec::new());
+    }
+
+    /// `None` once the helper has gone.
+    pub(crate) fn request(&self) -> Option<Request> {
+        self.channel.receive().ok().flatten().map(|(request, _)| request)
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+}
