@@ -103,7 +103,7 @@ pub fn resolve(name: Option<ServerName>, server: ServerFlags) -> Result<ServerFl
     let dirs = Dirs::find()?;
     let Some((entry, configured)) = find(&name, &dirs)? else {
         bail!(
-            "no config has a server called {name}\n  `bulkhead status` lists those that there are; or give its command after --"
+            "no config has a server called {name}\n  add its flags, `--` and its command, as `bulkhead run` takes them; `bulkhead status` lists the configured ones"
         );
     };
     match run_again_with(entry, &configured, &dirs)? {}

@@ -35,6 +35,17 @@ impl Permissions {
         }
         Ok(all)
     }
+
+    /// Those that are for a path, with its links as they are.
+    pub fn as_typed(&self, dirs: &Dirs) -> Result<Vec<Permission>> {
+        let mut typed = Vec::new();
+        for permission in self.keys.permissions()? {
+            if let Some(path) = permission.path() {
+                typed.push(Permission::new(&permission.key, std::path::absolute(dirs.expand(path))?.display()));
+            }
+        }
+        Ok(typed)
+    }
 }
 
 /// How many of the servers of one name have taken a change, and how.

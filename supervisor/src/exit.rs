@@ -50,7 +50,7 @@ impl Exit {
     pub fn hint(&self, suspected: Option<Wall>, name: &ServerName, limits: Limits) -> Option<String> {
         if self.failed_at_start() {
             let counted = Wall::in_metrics(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
-            Some(suspect::hint(counted.or(suspected), self.status))
+            Some(suspect::hint(counted.or(suspected), self.status, name))
         } else if self.met_task_limit() {
             let fix = Advice::for_server(name).limit("pids", &limits.pids.0.saturating_mul(2).to_string());
             Some(format!("met its limit of {} tasks\n  to raise it, {fix}", limits.pids))

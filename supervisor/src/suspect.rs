@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bulkhead_policy::ServerName;
+use bulkhead_policy::advice::word;
 use bulkhead_shim::cgroup::Usage;
 
 /// A server that fails later than this has not failed at its start.
@@ -59,18 +61,21 @@ impl Wall {
 }
 
 /// The command itself is not repeated, since its arguments may hold secrets.
-pub fn hint(wall: Option<Wall>, status: u8) -> String {
-    let learn = "try it with `bulkhead learn` in place of `bulkhead run`";
-    let (why, next) = match wall {
-        Some(Wall::Tasks) => ("likely at its limit on tasks", learn),
-        Some(Wall::Network) => ("likely for a host that it may not reach", learn),
-        Some(Wall::ReadOnly) => ("likely for a path that it may not write", learn),
-        Some(Wall::Variables) => {
-            ("likely for a variable that it was not given", "try it with `--env NAME` before the `--`")
-        }
-        Some(Wall::Files) => ("likely for a file that it cannot see", learn),
-        Some(Wall::Kernel) => ("likely for a system call that it may not make", learn),
-        None => ("with no sign of a wall", learn),
+pub fn hint(wall: Option<Wall>, status: u8, name: &ServerName) -> String {
+    let name = word(name.to_string().as_ref());
+    let why = match wall {
+        Some(Wall::Tasks) => "likely at its limit on tasks",
+        Some(Wall::Network) => "likely for a host that it may not reach",
+        Some(Wall::ReadOnly) => "likely for a path that it may not write",
+        Some(Wall::Variables) => "likely for a variable that it was not given",
+        Some(Wall::Files) => "likely for a file that it cannot see",
+        Some(Wall::Kernel) => "likely for a system call that it may not make",
+        None => "with no sign of a wall",
+    };
+    let next = if wall == Some(Wall::Variables) {
+        format!("to pass one on, run this with its name: bulkhead allow {name} --env NAME")
+    } else {
+        format!("to find out, run: bulkhead learn {name}")
     };
     format!("failed at its start with status {status}, {why}; {next}")
 }

@@ -14,6 +14,8 @@ const roots = process.env.ROOTS?.split(":").map((folder) => ({ uri: pathToFileUR
 const client = new Client({ name: "bulkhead-tests", version: "1" }, { capabilities: roots ? { roots: {} } : {} });
 if (roots) client.setRequestHandler(ListRootsRequestSchema, () => ({ roots }));
 await client.connect(new StdioClientTransport({ command, args, env: process.env }), patient);
+// A model takes this long to think of its first call.
+await new Promise((done) => setTimeout(done, Number(process.env.PAUSE ?? 0)));
 for await (const line of call === "-" ? createInterface({ input: process.stdin }) : [call]) {
   const result = await client.callTool(JSON.parse(line), undefined, patient);
   console.log(JSON.stringify(result));

@@ -2,7 +2,7 @@
 
 /// The rest of the line after `marker`, in the first fix that comes after `phrase`.
 #[track_caller]
-fn after<'a>(said: &'a str, phrase: &str, marker: &str) -> &'a str {
+pub fn after<'a>(said: &'a str, phrase: &str, marker: &str) -> &'a str {
     let rest = said.split_once(phrase).and_then(|(_, rest)| rest.split_once(marker));
     let Some((_, rest)) = rest else { panic!("no {marker:?} after {phrase:?} in:\n{said}") };
     rest.lines().next().unwrap_or_default()
@@ -13,6 +13,12 @@ fn after<'a>(said: &'a str, phrase: &str, marker: &str) -> &'a str {
 pub fn flags<'a>(said: &'a str, phrase: &str) -> &'a str {
     let arguments = after(said, phrase, "bulkhead allow ");
     arguments.split_once(" --").map_or("", |(name, _)| &arguments[name.len() + 1..])
+}
+
+/// What comes before `bulkhead allow` on its line, if anything does.
+#[track_caller]
+pub fn preparation<'a>(said: &'a str, phrase: &str) -> &'a str {
+    command(said, phrase).split_once(" && bulkhead allow").map_or("true", |(first, _)| first)
 }
 
 /// The line with `bulkhead allow`, and the flag that stands for the user's yes.

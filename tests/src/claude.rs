@@ -14,13 +14,21 @@ pub const VARIABLES: &str = "ANTHROPIC_BASE_URL=https://api.example.test CLAUDE_
 pub struct Turn {
     /// Those that were running.
     pub servers: Vec<String>,
+    /// What the servers answered, and Bulkhead's note on each, which may be empty.
     pub results: Vec<String>,
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 impl Turn {
     #[track_caller]
     pub fn of(outcome: &Outcome) -> Self {
-        serde_json::from_str(outcome.ok()).unwrap_or_else(|_| panic!("{outcome:#?}"))
+        let mut turn: Self = serde_json::from_str(outcome.ok()).unwrap_or_else(|_| panic!("{outcome:#?}"));
+        for result in &mut turn.results {
+            turn.notes.push(result.split_off(result.find("Bulkhead: ").unwrap_or(result.len())));
+            result.truncate(result.trim_end().len());
+        }
+        turn
     }
 }
 

@@ -37,7 +37,7 @@ pub fn limits_spare_a_neighbour(shell: &impl Shell) {
 
     shell.sh("bulkhead run --memory 256M -- probe hog 128").ok();
     let hog = shell.sh("bulkhead run --name hog --memory 64M -- probe hog 128");
-    hog.says(137, &["hog: ended at its memory limit of 64M", "--memory", "[servers.hog]"]);
+    hog.says(137, &["hog: ended at its memory limit of 64M", "run: bulkhead allow hog --memory 128M"]);
     assert_answers(&mut neighbour);
 
     assert_eq!(shell.sh("probe forks 60").ok(), "60");

@@ -9,6 +9,7 @@ import tls from "node:tls";
 import { once } from "node:events";
 import { WebSocketServer } from "ws";
 import { messages, remoteServer } from "./model.mjs";
+import { generateContent, responses } from "./other-models.mjs";
 import { REGISTRIES, registry } from "./registry.mjs";
 import { careless, reflect, transcript } from "./tokens.mjs";
 
@@ -48,6 +49,10 @@ function serve(request, response) {
     response.end(isPage ? apis[host] : JSON.stringify(apis[host]));
   } else if (request.url.startsWith("/v1/messages")) {
     messages(request, response);
+  } else if (request.url.startsWith("/v1/responses")) {
+    responses(request, response);
+  } else if (request.url.startsWith("/v1beta/models")) {
+    generateContent(request, response);
   } else if (request.url.startsWith("/mcp")) {
     remoteServer(request, response);
   } else if (request.url.startsWith("/reflect")) {

@@ -25,8 +25,10 @@ pub struct Args {
 pub fn execute(Args { name, permissions, json }: &Args) -> Result<()> {
     let dirs = Dirs::find()?;
     let asked = permissions.all(&dirs)?;
-    let mut revoked = file::revoke(name, |permission| permission.is_revoked_by(&asked), &dirs)?;
-    let effect = live::apply(name, Some(asked.clone()), &dirs)?;
+    // The path may have become a link since it was allowed.
+    let meant = [asked.clone(), permissions.as_typed(&dirs)?].concat();
+    let mut revoked = file::revoke(name, |permission| permission.is_revoked_by(&meant), &dirs)?;
+    let effect = live::apply(name, Some(meant), &dirs)?;
     revoked.extend_from_slice(&effect.taken_from_sessions);
     revoked.sort();
     revoked.dedup();

@@ -42,7 +42,8 @@ pub fn compose(facts: &Facts, files: &Files) -> Environment {
             if !is_private || !folder.links.is_empty() {
                 environment.warnings.push(format!(
                     "{name} names a folder that the server cannot write, so it gets a private one\n  \
-                     to use that folder, grant it with --write"
+                     to use that folder, {}",
+                    facts.advice.grant("write", &folder.path)
                 ));
                 continue;
             }

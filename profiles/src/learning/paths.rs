@@ -62,7 +62,11 @@ impl<'a> PathJudge<'a> {
 
     /// `all` is what else the server has lacked at the same time.
     pub fn judge(&self, lack: &MissingPermission, all: &[MissingPermission]) -> Vec<Finding> {
-        let refusal = |verb: &str, path: &Path, weight, offer| {
+        let refusal = |verb: &str, path: &Path, mut weight, offer| {
+            // Every library has its file there, and its defaults for when that is absent.
+            if verb == "read" && path.starts_with("/etc") && !self.is_named(path) {
+                weight = Weight::Probe;
+            }
             vec![Finding { attempt: format!("{verb} {}", quoted(path)), weight, offer }]
         };
         match lack {

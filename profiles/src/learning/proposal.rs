@@ -42,7 +42,7 @@ impl Proposal {
                     continue;
                 }
                 Ok(Offer { missing: Some(missing), .. }) => {
-                    format!("does not exist; run this, and learn again: {}", missing.command())
+                    format!("can be granted once the path exists; run this, and learn again: {}", missing.command())
                 }
                 Err(why) if why == SECRET => format!("{why}; if the server should have it, pass --secret-files"),
                 Err(why) => why,

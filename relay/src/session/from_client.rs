@@ -59,6 +59,7 @@ impl<H: Host> Session<H> {
         let is_for_an_ended_server = !is_awaited && self.abandoned_requests.remove(id);
         if !is_for_an_ended_server && !self.is_asleep() {
             self.to_server.push(line.into());
+            self.let_reply_settle();
         }
     }
 

@@ -132,7 +132,7 @@ impl<H: Host> Session<H> {
     }
 
     fn idle_deadline(&self) -> Option<Instant> {
-        let is_idle = self.state == State::Running && !self.is_busy() && self.life.has_served;
+        let is_idle = self.state == State::Running && !self.is_busy() && self.queue.is_empty() && self.life.has_served;
         let idle_stop = self.terms.idle_stop?;
         if !is_idle || self.replay.watches_resources() {
             return None;
@@ -146,7 +146,7 @@ impl<H: Host> Session<H> {
             deadlines.push(self.life.next_stall_check);
         }
         if self.state == State::Running && !self.queue.is_empty() {
-            deadlines.push(self.life.restart_due.map(|since| since + WAIT_FOR_RESTART));
+            deadlines.push(self.settles_at().or(self.life.restart_due.map(|since| since + WAIT_FOR_RESTART)));
         }
         deadlines.into_iter().flatten().min()
     }
@@ -170,6 +170,10 @@ impl<H: Host> Session<H> {
         if restart_due.is_some() && !self.is_busy() {
             return self.stop();
         }
+        if self.settles_at().is_some() {
+            return;
+        }
+        self.replay.settling = None;
         if self.is_sending_parts || restart_due.is_none_or(|since| since + WAIT_FOR_RESTART <= self.now) {
             while let Some(frame) = self.take_from_queue() {
                 self.send_to_server(frame);
@@ -231,7 +235,7 @@ impl<H: Host> Session<H> {
         if self.life.has_served && !self.stand_in.has_been_active() {
             return self.give_up_start(failure);
         }
-        // It may only be slow, so it runs on. Its answers are the relay's from here on.
+        // It may only be slow, so it runs on. Its answer to the handshake is the relay's from here on.
         let calls = std::mem::take(&mut self.calls);
         let has_initialize = calls.values().any(|call| call.request.method == INITIALIZE);
         if has_initialize || self.state == State::Starting {
@@ -239,19 +243,20 @@ impl<H: Host> Session<H> {
             self.state = State::Starting;
         }
         for (id, call) in calls {
-            if self.stand_in.is_active() || call.request.method == DISCOVER {
+            if call.request.is_handshake() {
                 let purpose =
                     if call.request.method == INITIALIZE { OwnRequest::Handshake } else { OwnRequest::Ignored };
                 self.own_requests.insert(id, purpose);
                 self.fail(call, &failure);
             } else {
-                // With no handshake, nothing would tell when the server is ready after all.
                 self.calls.insert(id, call);
-                self.give_up_start(failure.clone());
             }
         }
         if self.stand_in.is_active() {
             self.fail_queue(&failure);
+        } else if self.calls.values().any(|call| !call.request.is_work()) {
+            // With no handshake, nothing would tell when the server is ready after all.
+            self.give_up_start(failure);
         }
     }
 
@@ -305,7 +310,15 @@ impl<H: Host> Session<H> {
         self.to_server = Outbox::default();
         self.own_requests.clear();
         self.life.restart_due = None;
-        self.is_dropping_parts = std::mem::take(&mut self.is_sending_parts);
+        // No other server can use the rest of a line whose start this one has had.
+        if std::mem::take(&mut self.is_sending_parts) {
+            self.is_dropping_parts = true;
+            while self.is_dropping_parts
+                && let Some(frame) = self.take_from_queue()
+            {
+                self.client_has_sent(frame);
+            }
+        }
         self.abandoned_requests = std::mem::take(&mut self.servers_requests);
         for id in &self.abandoned_requests {
             let params = json!({ "requestId": id.value(), "reason": "the server has ended" });

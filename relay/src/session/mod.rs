@@ -123,8 +123,9 @@ impl<H: Host> Session<H> {
 
     /// To be called before each of the other inputs, and at [`Self::deadline`].
     pub fn set_time(&mut self, now: Instant) {
+        let is_due = self.deadline().is_some_and(|deadline| deadline <= now);
         self.now = now;
-        if self.deadline().is_some_and(|deadline| deadline <= now) {
+        if is_due {
             self.expire_questions();
             self.check_for_stall();
             self.advance();

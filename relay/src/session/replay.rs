@@ -1,6 +1,7 @@
 //! Answers for a sleeping server from its manifest, and brings a new one to where the client believes it is.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -14,6 +15,9 @@ use crate::rpc::{
 
 /// Of lists and of subscriptions to resources, each.
 const MAX_REPLAYED: usize = 256;
+const MAX_SETTLING: Duration = Duration::from_secs(2);
+/// A server may look at each root on the disk before it takes it.
+const TIME_TO_TAKE_ROOTS: Duration = Duration::from_millis(30);
 /// What servers from before `server/discover` answer to it.
 const UNKNOWN_TO_OLD_SERVERS: [i64; 3] = [NO_SUCH_METHOD, -32602, -32600];
 
@@ -28,6 +32,14 @@ pub(super) struct Replay {
     subscriptions: BTreeMap<String, Value>,
     lists: BTreeMap<Signature, ServedList>,
     pub listens: BTreeMap<Id, Listen>,
+    pub settling: Option<Settling>,
+}
+
+/// A server asks for the client's roots after its handshake, and does not hold calls back until it has them. With no relay
+/// it has them long before the first call. So that call waits here, between these two times.
+pub(super) struct Settling {
+    at_least: Instant,
+    at_most: Instant,
 }
 
 /// A list as the client has it.
@@ -45,6 +57,9 @@ pub(super) struct Listen {
 pub(super) enum OwnRequest {
     Handshake,
     List(Signature),
+    /// A ping, whose answer shows that the server has read what came before.
+    Barrier,
+    BarrierAfterReply,
     Ignored,
 }
 
@@ -213,11 +228,15 @@ impl<H: Host> Session<H> {
         }
     }
 
-    /// The client's requests follow at once, so none waits for these answers.
+    /// The client's requests do not wait for these answers.
     fn replay_rest(&mut self) {
         self.state = State::Running;
         if self.replay.is_initialized {
             self.to_server.push(rpc::notification(INITIALIZED, Value::Null));
+            if self.replay.initialize().is_some_and(|first| first["capabilities"]["roots"].is_object()) {
+                self.replay.settling = Some(Settling { at_least: self.now, at_most: self.now + MAX_SETTLING });
+                self.ask_server("ping", &Value::Null, OwnRequest::Barrier);
+            }
         }
         if let Some(level) = self.replay.level.clone() {
             self.ask_server(SET_LEVEL, &level, OwnRequest::Ignored);
@@ -234,12 +253,28 @@ impl<H: Host> Session<H> {
         }
     }
 
+    /// For when the client has answered a request of the server's.
+    pub(super) fn let_reply_settle(&mut self) {
+        if self.replay.settling.is_some() {
+            self.ask_server("ping", &Value::Null, OwnRequest::BarrierAfterReply);
+        }
+    }
+
+    /// When the client's requests may go to a new server, if not yet.
+    pub(super) fn settles_at(&self) -> Option<Instant> {
+        let settling = self.replay.settling.as_ref()?;
+        let is_pinged =
+            self.own_requests.values().any(|own| matches!(own, OwnRequest::Barrier | OwnRequest::BarrierAfterReply));
+        let at = if is_pinged || !self.servers_requests.is_empty() { settling.at_most } else { settling.at_least };
+        Some(at.min(settling.at_most)).filter(|at| *at > self.now)
+    }
+
     /// `answer` is empty if it was too large to hold.
     pub(super) fn own_request_is_answered(&mut self, own: OwnRequest, answer: &[u8], has_failed: bool) {
         let signature = match &own {
             OwnRequest::Handshake => self.replay.handshake_signature(),
             OwnRequest::List(signature) => Some(signature.clone()),
-            OwnRequest::Ignored => None,
+            _ => None,
         };
         if let Some(signature) = signature
             && self.terms.is_lazy
@@ -256,7 +291,12 @@ impl<H: Host> Session<H> {
                 self.replay_rest();
             }
             OwnRequest::List(signature) => self.compare_list(&signature, answer, has_failed),
-            OwnRequest::Ignored => {}
+            OwnRequest::BarrierAfterReply => {
+                if let Some(settling) = &mut self.replay.settling {
+                    settling.at_least = self.now + TIME_TO_TAKE_ROOTS;
+                }
+            }
+            OwnRequest::Barrier | OwnRequest::Ignored => {}
         }
     }
 

@@ -71,9 +71,9 @@ fn every_clients_config_is_found_wrapped_and_restored_to_the_byte() {
     world.sh("KEY=made-up bulkhead wrap --all && bulkhead wrap --check").ok();
     let wrapped = texts();
     assert!(
-        wrapped
-            .iter()
-            .all(|text| text.contains(r#""run", "--name", "s", "--env", "KEY", "#) && !text.contains("made-up")),
+        wrapped.iter().all(
+            |text| text.contains(r#""run", "--mcp", "--name", "s", "--env", "KEY", "#) && !text.contains("made-up")
+        ),
         "{wrapped:#?}"
     );
     world.sh("python3 -c 'import tomllib; assert tomllib.load(open(\".codex/config.toml\", \"rb\"))[\"mcp_servers\"][\"s\"][\"args\"][-1] == \"x\"'").ok();

@@ -65,13 +65,13 @@ fn doctor_names_what_is_exposed_and_shows_no_value() {
 fn a_failed_start_gets_one_line_with_the_likely_wall() {
     let world = World::with("mkdir p; touch p/file");
     for (flags, script, likely) in [
-        ("", "cat ~/p/file", "a file that it cannot see; try it with `bulkhead learn`"),
+        ("", "cat ~/p/file", "a file that it cannot see; to find out, run: bulkhead learn sh"),
         ("--read p", "touch ~/p/file", "a path that it may not write"),
         ("", "getent hosts a.example.test || exit 1", "a host that it may not reach"),
         (
             "",
             "echo Set the API_KEY environment variable >&2; exit 1",
-            "a variable that it was not given; try it with `--env NAME`",
+            "a variable that it was not given; to pass one on, run this with its name: bulkhead allow sh --env NAME",
         ),
         ("--pids 4 --read $BIN", "probe forks 9 < /dev/null; exit 1", "its limit on tasks"),
         ("", "echo Cannot access directory >&2; exit 1", "a file that it cannot see"),
@@ -108,7 +108,7 @@ fn learn_gathers_paths_ports_and_calls_with_every_wall_up() {
     let mut sink = world.start("exec probe sink");
     let (port, queue) = (sink.line(), libc::SYS_msgget);
     let script = format!(
-        "exec >&2; cat ~/data/in/file ~/absent; echo x > ~/out/made; echo x > ~/private; echo x > /tmp/private
+        "exec >&2; cat ~/data/in/file ~/absent; echo x > ~/out/made; echo x > ~/.private; echo x > /tmp/private
          probe syscall {queue}; probe syscall {} 0; probe load 1 0 {port} 1 < /dev/null; bash -c ': < /dev/tcp/db.example.test/5432'
          getent hosts only.example.test",
         libc::SYS_unshare
@@ -117,8 +117,8 @@ fn learn_gathers_paths_ports_and_calls_with_every_wall_up() {
     let entry = learned(&world, "--read $BIN", &script);
     let expected = format!(
         "add this to the policy\n[servers.s]\nallow = [\"db.example.test:5432\", \"localhost:{port}\", \"only.example.test\"]\n\
-         read = [\"~/data/in/file\"]\nwrite = [\"~/out\"]\nsyscalls = [\"msgget\"]\n\
-         # left out: it called unshare in a way that no server may\n"
+         read = [\"~/data/in\"]\nwrite = [\"~/out\"]\nsyscalls = [\"msgget\"]\n\
+         # left out: it tried to make the system call \"unshare\", and that is a call that no server may make in this way\n"
     );
     assert_eq!(entry, expected);
     assert_eq!(world.sh("ls out").ok(), "");
@@ -145,7 +145,7 @@ fn learn_proposes_no_secret_file_unasked() {
     );
     let asked = learned(&world, "--read p --secret-files", script);
     assert!(asked.contains(r#"read = ["~/.ssh/id", "~/closed", "~/my-token.txt", "~/p/.env"]"#), "{asked}");
-    assert!(asked.contains("audit.jsonl can be given to no server"));
+    assert!(asked.contains("audit.jsonl\", and that can be given to no server"));
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn learn_keeps_secrets_out_of_a_folder_and_widens_nothing_for_a_detail() {
     );
     let entry = learned(&world, "", "ls ~/app/; cat ~/.secrets/openai; mkdir -p ~/documents/new");
     assert!(entry.contains("read = [\"~/app\"]\nhide = [\"~/app/closed\", \"~/app/deep/Token.json\"]\n#"), "{entry}");
-    assert!(entry.contains("~/.secrets/openai may hold a secret") && !entry.contains("write ="), "{entry}");
+    assert!(entry.contains("~/.secrets/openai\", and that may hold a secret") && !entry.contains("write ="), "{entry}");
     assert!(learned(&world, "--hide app", "ls ~/app/").contains("is under `hide`"));
     world.sh("bulkhead learn --stdio -- python3 code/main.py").says(0, &["it lacked nothing"]);
 }

@@ -128,7 +128,9 @@ fn liveness_rests_on_a_lock_and_not_on_a_pid() {
 fn a_child_at_the_memory_limit_ends_the_whole_server() {
     World::each_user(|world| {
         let mut server = world.start(&World::launch("--name big --memory 48M --read $BIN", "probe hog 96; sleep 600"));
-        server.await_end().says(137, &["bulkhead: big: ended at its memory limit of 48M", "`memory` in [servers.big]"]);
+        server
+            .await_end()
+            .says(137, &["bulkhead: big: ended at its memory limit of 48M", "run: bulkhead allow big --memory 96M"]);
         assert!(world.audit_log().iter().any(|record| record["event"] == "out_of_memory"));
         assert!(world.leftovers().is_empty());
     });

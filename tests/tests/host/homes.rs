@@ -40,9 +40,7 @@ fn a_file_that_the_user_would_look_for_outside_is_reported_and_the_fix_keeps_it(
         // A file that it has from before counts again.
         run("").says(0, &["wrote"]);
 
-        if lost.stderr.contains("run: ") {
-            world.sh(advice::command(&lost.stderr, "wrote")).ok();
-        }
+        world.sh(advice::preparation(&lost.stderr, "wrote")).ok();
         let granted = || run(advice::flags(&lost.stderr, "wrote"));
         // With its working folder in sight, a line for the shell is another command.
         if folder == "project" {
@@ -153,10 +151,9 @@ fn a_path_that_the_entry_names_and_the_server_cannot_see_is_reported_and_the_fix
         assert!(
             record["path"].as_str().unwrap().ends_with(name) && said.contains(record["real_path"].as_str().unwrap())
         );
-        if said.contains("run: ") {
-            world.sh(advice::command(&said, "to let it write")).ok();
-        }
-        run(advice::flags(&said, "to let it write")).ok();
+        world.sh(&advice::allow(&said, "to let it write")).ok();
+        run("").ok();
+        world.sh("rm .config/bulkhead/approvals.toml").ok();
         assert!(world.sh(&format!("cat {name}")).ok().ends_with("new"));
     }
     let cat = |flags: &str| world.sh(&format!("bulkhead run {flags} -- cat ~/.data/old.txt"));
@@ -170,8 +167,8 @@ fn a_new_name_without_a_suffix_is_made_as_a_folder() {
         world.run(&format!("--set DATA_DIR=$HOME/tasks {flags}"), "mkdir -p $DATA_DIR; echo one > $DATA_DIR/all")
     };
     let said = run("").stderr;
-    world.sh(advice::command(&said, "to let it write")).ok();
-    assert_old_files_are_named(&world, || run(advice::flags(&said, "to let it write")));
+    world.sh(&advice::allow(&said, "to let it write")).ok();
+    assert_old_files_are_named(&world, || run(""));
     assert_eq!(world.sh("cat tasks/all").ok(), "one");
 }
 

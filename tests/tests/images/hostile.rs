@@ -106,7 +106,7 @@ fn an_entry_that_is_not_trusted_gets_only_what_the_policy_gives() {
         ))
     };
     site.run("", "true").ok();
-    run("s", "", "true").refused(125, &["is not public", "install_allow"]);
+    run("s", "", "true").refused(125, &["is not public", "--install-allow"]);
     let policy = |text: &str| {
         site.world.write_policy(&format!("[defaults]\ninstall_allow = ['{}']\n{text}", site.registry.host))
     };

@@ -103,7 +103,7 @@ fn a_name_that_resolves_or_re_resolves_to_a_private_address_is_refused() {
         answer => answer == "refused" || panic!("it reached {answer}"),
     });
     assert_eq!(ask(&mut client, "name"), "refused");
-    client.finish().says(0, &["at the private address 10.200.0.1", r#"allow = ["private:api.example.test:7000"]"#]);
+    client.finish().says(0, &["at the private address 10.200.0.1", "python3 private:api.example.test:7000"]);
 
     let get = format!("{GET} https://api.example.test");
     for address in [PRIVATE, "127.0.0.1", "::1", "::ffff:10.200.0.1"] {

@@ -92,10 +92,9 @@ fn a_denial_is_one_line_and_one_record_and_its_advice_works() {
     let net = internet();
     let thrice = format!("sh -c 'for n in 1 2 3; do {GET} https://api.example.test 2> /dev/null; done'");
     let denied = net.run("", &thrice);
-    let policy = net.world.home.join(".config/bulkhead/policy.toml");
-    let advice = format!("  to allow it, add to [servers.s] in {}:  allow = [\"api.example.test\"]", policy.display());
+    let advice = "  to allow it, run: bulkhead allow s api.example.test\n";
     assert!(denied.stderr.starts_with(&format!("bulkhead: s: blocked api.example.test\n{advice}")), "{denied:#?}");
-    let after_advice: Vec<_> = denied.stderr.lines().skip(2).collect();
+    let after_advice: Vec<_> = denied.stderr.lines().skip(3).collect();
     assert!(matches!(after_advice[..], [hint] if hint.contains("failed at its start")), "{denied:#?}");
     let log = net.world.audit_log();
     assert_eq!(
@@ -105,7 +104,7 @@ fn a_denial_is_one_line_and_one_record_and_its_advice_works() {
     assert!(log[2]["traffic"]["api.example.test"]["denials"].as_u64().unwrap() >= 3);
     assert!(net.queries().is_empty());
 
-    net.world.write_policy("[servers.s]\nallow = [\"api.example.test\"]");
+    net.world.sh(&bulkhead_tests::advice::allow(&denied.stderr, "blocked")).ok();
     net.run("", &thrice).ok();
     assert_eq!(
         net.world.audit_log()[3]["network"],
@@ -205,7 +204,7 @@ fn a_denial_names_the_host_that_is_allowed_on_another_port() {
     let denied = internet()
         .run("--allow api.example.test:80 --allow other.example.test", &format!("{GET} https://api.example.test"));
     assert!(
-        denied.stderr.contains("blocked api.example.test:443") && denied.stderr.contains(r#"["api.example.test"]"#),
+        denied.stderr.contains("blocked api.example.test:443") && denied.stderr.contains("allow s api.example.test\n"),
         "{denied:#?}"
     );
 }

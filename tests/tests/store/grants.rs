@@ -48,7 +48,7 @@ fn a_clone_does_not_get_a_user_level_entrys_token() {
     );
     let cause = "bulkhead doctor --json | jq -r '.checks[] | select(.name == \"entries\") | .cause'";
     assert_eq!(net.world.sh(cause).ok(), "outdated_entries");
-    assert!(net.world.sh("bulkhead wrap .cursor/mcp.json").ok().contains("given --user-level"));
+    assert!(net.world.sh("bulkhead wrap .cursor/mcp.json").ok().contains("given --mcp --user-level"));
     assert_eq!(net.world.sh(cause).ok(), "null");
 }
 
@@ -93,7 +93,9 @@ fn a_package_that_gets_a_secret_from_the_catalog_is_not_taken_from_a_clone() {
     };
     let outcome = start("");
     outcome.refused(0, &["the catalog gives this package a secret", "GitHub MCP Server running"]);
-    assert_eq!(start(advice::flags(&outcome.stderr, "passes over")).ok(), "clone made-up");
+    assert_eq!(start(advice::after(&outcome.stderr, "passes over", "add to its flags: ")).ok(), "clone made-up");
+    net.world.sh(&advice::allow(&start("--name s").stderr, "passes over")).ok();
+    assert_eq!(start("--name s").ok(), "clone made-up");
 }
 
 #[test]

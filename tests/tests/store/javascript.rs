@@ -143,8 +143,11 @@ fn a_git_source_is_built_and_pinned_by_its_commit() {
     // As a dependency, its host is one that nobody has named.
     let dependencies = json!({ "dependencies": { "from-git": "git+https://api.example.test/repo.git" } });
     net.publish_npm("user", "1.0.0", "from-git", dependencies, "");
-    run(&net, "npx -y user").refused(125, &["install_allow = [\"api.example.test\"]"]);
-    assert_eq!(net.world.sh("bulkhead run --install-allow api.example.test -- npx -y user").ok(), "built");
+    let refused = run(&net, "npx -y user");
+    refused.refused(125, &["--install-allow api.example.test"]);
+    net.world.sh(&bulkhead_tests::advice::allow(&refused.stderr, "blocked")).ok();
+    assert_eq!(run(&net, "npx -y user").ok(), "built");
+    net.world.sh("bulkhead update user").ok();
 }
 
 #[test]

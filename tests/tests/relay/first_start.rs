@@ -1,0 +1,54 @@
+//! A first start that dies or stalls on a refusal still gets a session.
+
+use bulkhead_tests::mcp::{Client, Era, relayed};
+use bulkhead_tests::{Shell, World};
+use serde_json::json;
+
+use crate::{GET, internet};
+
+const TOOL: &str = "bulkhead_why_not_running";
+
+#[test]
+fn one_that_dies_or_stalls_is_started_once_the_user_has_said_yes() {
+    for more in ["", "--set STALLS=1"] {
+        let net = internet();
+        net.world.write("notes/a", "text");
+        let script =
+            relayed(&format!("--start lazy {more} --set 'START={GET} https://api.example.test && cat ~/notes/a'"));
+        let mut client = Client::start(&net.world, &script, Era::Discover, true);
+        assert_eq!(client.handshake()["error"]["code"], -32601);
+        assert!(client.fall_back()["result"].is_object());
+        assert_eq!(client.tools(), [TOOL]);
+        client.call("any", json!({})).has(true, &["reach \"api.example.test\", when it started"]);
+        client.decisions.extend(["always", "always"]);
+        client.call(TOOL, json!({})).has(true, &["The user now lets it reach"]);
+        // That takes it to the next thing that it lacks.
+        client.sh("true").has(true, &["The user now lets it read the folder"]);
+        assert_eq!(client.sh("echo running").ok(), "running");
+        client.await_other("notifications/tools/list_changed");
+        assert_eq!(client.tools().len(), 4);
+        client.call(TOOL, json!({})).has(false, &["has its own tools"]);
+        assert_eq!(Client::open(&net.world, &script, Era::Initialize, true).tools().len(), 4);
+    }
+}
+
+#[test]
+fn a_command_in_a_terminal_does_the_same() {
+    let world = World::with("mkdir notes; echo text > notes/a");
+    let mut client = Client::open(&world, &relayed("--set 'START=cat ~/notes/a'"), Era::Initialize, false);
+    let refused = client.call(TOOL, json!({}));
+    refused.has(true, &["ended with status 3", "cannot start: cat:"]);
+    world.sh(&refused.command()).ok();
+    client.await_other("notifications/tools/list_changed");
+    client.sh("true").ok();
+}
+
+#[test]
+fn one_that_dies_with_no_refusal_fails_as_it_would_with_no_relay() {
+    let world = World::with("");
+    let mut client =
+        Client::start(&world, &relayed("--set 'START=sleep 1; echo no token; false'"), Era::Initialize, false);
+    assert!(client.handshake()["error"]["message"].as_str().unwrap().contains("cannot start: no token"));
+    assert_eq!(client.process.await_end().status, 3);
+    world.sh("bulkhead run --mcp -- no-such-program").refused(127, &["no-such-program"]);
+}
