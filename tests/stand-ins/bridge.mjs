@@ -1,6 +1,7 @@
 // Usage: node bridge.mjs LINE
 // Puts Streamable HTTP before a stdio server, which the shell line starts, and prints its URL. The conformance suite takes
-// only a URL. Each `initialize` gets a process of its own. In the era that has no sessions, all share one.
+// only a URL. Each `initialize` gets a process of its own. In the era that has no sessions, a new one takes over
+// whenever a client begins anew.
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import http from "node:http";
@@ -28,10 +29,22 @@ function start(name) {
   return session;
 }
 
+function withoutSession({ method, params }) {
+  // A server may take its era from its first request, so one that is not well formed must not be the shared one's.
+  const name = params?._meta?.["io.modelcontextprotocol/clientCapabilities"] && params._meta["io.modelcontextprotocol/protocolVersion"] === "2026-07-28" ? "shared" : "other";
+  const beginsAnew = /^server\/discover|^tools\/list/.test(method) && sessions.get(name)?.streams.size === 0;
+  if (beginsAnew) sessions.get(name).child.stdin.end();
+  if (sessions.has(name) && !beginsAnew) return sessions.get(name);
+  const session = start(name);
+  const _meta = { "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} };
+  if (name === "other") session.child.stdin.write(JSON.stringify({ jsonrpc: "2.0", id: 0, method: "server/discover", params: { _meta } }) + "\n");
+  return session;
+}
+
 const server = http.createServer(async (request, response) => {
   const message = request.method === "POST" ? JSON.parse(Buffer.concat(await request.toArray())) : {};
   const name = message.method === "initialize" && !message.params._meta ? randomUUID() : request.headers["mcp-session-id"];
-  const session = sessions.get(name ?? request.url) ?? start(name ?? request.url);
+  const session = name ? (sessions.get(name) ?? start(name)) : withoutSession(message);
   const send = (sent) => {
     const isEarlyError = !response.headersSent && !name && sent.error;
     if (isEarlyError) return response.writeHead(STATUS[sent.error.code] ?? 200, { "content-type": "application/json" }).end(JSON.stringify(sent));

@@ -4,9 +4,7 @@ const body = async (request) => JSON.parse(Buffer.concat(await request.toArray()
 const scriptIn = (texts) => JSON.parse(texts.map((text) => /CALLS=(.*)/.exec(text ?? "")).find(Boolean)?.[1] ?? "[]");
 
 export async function responses(request, response) {
-  const sent = await body(request);
-  const { input, tools = [] } = sent;
-  if (process.env.DUMP !== "") (await import("node:fs")).appendFileSync("dump.log", JSON.stringify(sent) + "\n");
+  const { input, tools = [] } = await body(request);
   const results = input.filter((item) => item.type === "function_call_output").map((item) => JSON.stringify(item.output));
   const call = scriptIn(input.flatMap((item) => item.content ?? []).map((part) => part.text))[results.length];
   const offered = tools.flatMap((tool) => tool.tools?.map(({ name }) => ({ name, namespace: tool.name })) ?? [{ name: tool.name }]);

@@ -73,21 +73,18 @@ fn claude_code() {
 fn codex() {
     let mut net = Internet::new(1000);
     add_agents(&mut net.world);
-    let provider = json!({ "name": "stand-in", "base_url": "http://api.example.test/v1", "wire_api": "responses" });
-    let config = json!({
-        "model": "stand-in",
-        "model_provider": "own",
-        "model_providers": { "own": provider },
-        "mcp_servers": { "s": entry(&net) },
-    });
-    net.world.write(".codex/config.toml", &toml::to_string(&config).unwrap());
+    let entry = entry(&net);
+    let config = format!(
+        "model = 'stand-in'\nmodel_provider = 'own'
+         [model_providers.own]\nname = 'stand-in'\nbase_url = 'http://api.example.test/v1'\nwire_api = 'responses'
+         [mcp_servers.s]\ncommand = {}\nargs = {}\nenv.CURL_CA_BUNDLE = {}",
+        entry["command"], entry["args"], entry["env"]["CURL_CA_BUNDLE"]
+    );
+    net.world.write(".codex/config.toml", &config);
     net.world.sh("bulkhead wrap --all").ok();
     a_sleeping_server_is_called_and_its_note_reaches_the_model(&net, |calls| {
         let flags = "--skip-git-repo-check --dangerously-bypass-approvals-and-sandbox";
-        whole_results(Turn::of(&net.world.sh(&format!(
-            "codex exec {flags} {} < /dev/null; cp hosts/dump.log /var/tmp/codex-dump.log",
-            prompt(calls)
-        ))))
+        whole_results(Turn::of(&net.world.sh(&format!("codex exec {flags} {} < /dev/null", prompt(calls)))))
     });
 }
 
@@ -151,7 +148,7 @@ fn the_relay_scores_as_the_bare_server_does(revision: &str, least_passed: usize)
     add_agents(&mut world);
     let bare = scores(&world, revision, "exec");
     let passed = bare.values().filter(|score| score.contains(" 0 failed")).count();
-    println!("{revision}: the bare server passes {passed} of {} scenarios\n{bare:#?}", bare.len());
+    println!("{revision}: the bare server passes {passed} of {} scenarios", bare.len());
     assert!(passed >= least_passed, "{bare:#?}");
     let relay = "exec bulkhead run --mcp --name s --start lazy --env PYTHONPATH --read $AGENTS/python --";
     let forget = "rm -rf ~/.local/state/bulkhead/manifests/s;";
@@ -163,10 +160,10 @@ fn the_relay_scores_as_the_bare_server_does(revision: &str, least_passed: usize)
 
 #[test]
 fn conformance_with_initialize() {
-    the_relay_scores_as_the_bare_server_does("2025-11-25", 28);
+    the_relay_scores_as_the_bare_server_does("2025-11-25", 30);
 }
 
 #[test]
 fn conformance_with_discover() {
-    the_relay_scores_as_the_bare_server_does("2026-07-28", 33);
+    the_relay_scores_as_the_bare_server_does("2026-07-28", 36);
 }

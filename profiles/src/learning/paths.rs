@@ -63,8 +63,7 @@ impl<'a> PathJudge<'a> {
     /// `all` is what else the server has lacked at the same time.
     pub fn judge(&self, lack: &MissingPermission, all: &[MissingPermission]) -> Vec<Finding> {
         let refusal = |verb: &str, path: &Path, mut weight, offer| {
-            // Every library has its file there, and its defaults for when that is absent.
-            if verb == "read" && path.starts_with("/etc") && !self.is_named(path) {
+            if verb == "read" && self.is_librarys(path) && !self.is_named(path) {
                 weight = Weight::Probe;
             }
             vec![Finding { attempt: format!("{verb} {}", quoted(path)), weight, offer }]
@@ -154,6 +153,12 @@ impl<'a> PathJudge<'a> {
             weight: if *is_folder && !self.is_named(path) { Weight::ProbeAtStart } else { Weight::LostWrite },
             offer: self.offer_to_write(path, &WriteGrant::for_file(&file, &self.home)),
         })
+    }
+
+    /// Libraries look for files of their own among the system's and the programs', and have defaults for them.
+    fn is_librarys(&self, path: &Path) -> bool {
+        let named = NamedPath { path, is_bare: false, home: &self.home, project: None, search_path: &[] };
+        path.starts_with("/opt") || named.most_access() == Inferred::Read
     }
 
     fn is_named(&self, path: &Path) -> bool {

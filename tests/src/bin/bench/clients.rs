@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use bulkhead_tests::Shell;
+use bulkhead_tests::catalog::case;
 use bulkhead_tests::claude::{Turn, arguments};
 use bulkhead_tests::internet::Internet;
 use serde_json::{Map, Value, json};
@@ -12,29 +13,52 @@ use serde_json::{Map, Value, json};
 use crate::{command, interleaved, output};
 
 const ROUNDS: usize = 9;
+const SERVERS: [&str; 10] = [
+    "server-github",
+    "server-slack",
+    "server-memory",
+    "server-everything",
+    "server-sequential-thinking",
+    "server-gitlab",
+    "server-brave-search",
+    "notion-mcp-server",
+    "mcp-server-fetch",
+    "mcp-server-time",
+];
 
 pub fn report(home: &Path) -> Result<()> {
     wrap(home)?;
     let net = Internet::with_claude(0);
     let entry = |name: &str| {
-        (name.to_owned(), json!({ "command": "npx", "args": ["-y", format!("@modelcontextprotocol/server-{name}")] }))
+        let case = case(name);
+        let words: Vec<&str> = case.command.split(' ').collect();
+        let variables = case.variables.split_whitespace().filter_map(|pair| pair.split_once('='));
+        let variables: Map<_, _> = variables.map(|(name, value)| (name.to_owned(), value.into())).collect();
+        (
+            name.trim_start_matches("server-").to_owned(),
+            json!({ "command": words[0], "args": words[1..], "env": variables }),
+        )
     };
-    let entries = Map::from_iter(["github", "slack", "memory", "everything", "sequential-thinking"].map(entry));
-    net.world.write("five.json", &json!({ "mcpServers": entries }).to_string());
+    net.world.write("ten.json", &json!({ "mcpServers": Map::from_iter(SERVERS.map(entry)) }).to_string());
     let turn = |launch: &&str| {
         let (arguments, start) = (arguments(&[("slack__slack_list_channels", json!({}))]), Instant::now());
-        let turn = Turn::of(
-            &net.world
-                .sh(&format!("SLACK_BOT_TOKEN=made-up SLACK_TEAM_ID=T {launch} --mcp-config=five.json {arguments}")),
-        );
-        ensure!(turn.servers.len() == 5 && turn.results[0].contains("from-the-stand-in"), "{turn:?}");
+        let turn = Turn::of(&net.world.sh(&format!("{launch} --mcp-config=ten.json {arguments}")));
+        ensure!(turn.servers.len() == SERVERS.len() && turn.results[0].contains("from-the-stand-in"), "{turn:?}");
         Ok(start.elapsed().as_secs_f64())
     };
-    for name in entries.keys() {
-        net.world.sh(&format!("package=@modelcontextprotocol/server-{name}; bulkhead install -- npx $package; npx -y $package < /dev/null; true")).ok();
+    for command in SERVERS.map(|name| case(name).command) {
+        net.world.sh(&format!("bulkhead install -- {command}; {command} < /dev/null; true")).ok();
     }
-    let medians = interleaved(&["claude", "bulkhead agent -- claude"], ROUNDS, turn)?;
-    println!("A turn with one tool call and five warm npx servers: medians of {ROUNDS} interleaved rounds");
+    let contenders = ["claude", "bulkhead agent -- claude"];
+    contenders.iter().try_for_each(|launch| turn(launch).map(drop))?;
+    let medians = interleaved(&contenders, ROUNDS, turn)?;
+    let alone = interleaved(&[()], ROUNDS, |()| {
+        let start = Instant::now();
+        Turn::of(&net.world.sh(&format!("claude {}", arguments(&[]))));
+        Ok(start.elapsed().as_secs_f64())
+    })?;
+    println!("A turn with one tool call and ten warm servers: medians of {ROUNDS} interleaved rounds");
+    println!("  with no server and no call, Claude Code takes {:.2} s", alone[0]);
     println!(
         "  plain {:.2} s, under agent {:.2} s, which is {:.2} times as long",
         medians[0],

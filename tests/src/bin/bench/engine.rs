@@ -49,6 +49,18 @@ fn entry() -> Result<()> {
         let [docker, ours] = interleaved(&contenders, ROUNDS, ready)?[..] else { continue };
         println!("  {name:<34}docker run {docker:>4.0} ms, bulkhead {ours:>4.0} ms: {:.2} times sooner", docker / ours);
     }
+    let listed = |prefix: &&str| {
+        let start = format!("{prefix} docker run -i --rm {image} /tmp");
+        Ok(crate::relay::figures(&world, &engine, "listed", &Value::Null, &start)?[0])
+    };
+    listed(&"bulkhead run --mcp --")?;
+    let medians = interleaved(&["", "bulkhead run --mcp --"], ROUNDS, listed)?;
+    println!(
+        "  its tools are listed after {:.0} ms, and {:.1} relayed: {:.0} times sooner",
+        medians[0],
+        medians[1],
+        medians[0] / medians[1]
+    );
     Ok(())
 }
 

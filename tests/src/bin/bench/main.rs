@@ -6,6 +6,7 @@ mod floor;
 mod launch;
 mod masks;
 mod network;
+mod relay;
 mod secrets;
 mod servers;
 mod stats;
@@ -21,6 +22,7 @@ fn main() -> Result<()> {
     let parts: &[fn(&Path) -> Result<()>] = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["client", kind, target] => return traffic::measure(kind, target),
         ["ready", ..] => return servers::ready(&args[1..]),
+        ["peer", ..] => return relay::measure(&args[1..]),
         ["poll", path] => return masks::poll(path.as_ref()),
         [] => &[
             launch::report,
@@ -28,6 +30,7 @@ fn main() -> Result<()> {
             stats::report,
             network::report,
             servers::report,
+            relay::report,
             clients::report,
             secrets::report,
         ],
@@ -35,11 +38,14 @@ fn main() -> Result<()> {
         ["stats"] => &[stats::report],
         ["secrets"] => &[secrets::report],
         ["servers"] => &[servers::report],
+        ["relay"] => &[relay::report],
         ["clients"] => &[clients::report],
         ["launch"] => &[launch::report],
         ["masks"] => &[masks::report],
         ["network"] => &[network::report],
-        _ => bail!("usage: scripts/bench [launch | masks | stats | engine | network | servers | clients | secrets]"),
+        _ => bail!(
+            "usage: scripts/bench [launch | masks | stats | engine | network | servers | relay | clients | secrets]"
+        ),
     };
     ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");
     let home = tempfile::tempdir_in("/var/tmp")?;

@@ -75,12 +75,17 @@ pub fn ready(command: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn tree_pss(pid: &str) -> Result<f64> {
-    let mut total = pss(pid)?;
+/// With the process itself.
+pub fn descendants(pid: &str) -> Result<Vec<String>> {
+    let mut all = vec![pid.to_owned()];
     for thread in Path::new("/proc").join(pid).join("task").read_dir()? {
         for child in std::fs::read_to_string(thread?.path().join("children")).unwrap_or_default().split_whitespace() {
-            total += tree_pss(child)?;
+            all.extend(descendants(child)?);
         }
     }
-    Ok(total)
+    Ok(all)
+}
+
+pub fn tree_pss(pid: &str) -> Result<f64> {
+    descendants(pid)?.iter().map(|pid| pss(pid)).sum()
 }
