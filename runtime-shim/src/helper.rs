@@ -60,6 +60,8 @@ pub fn start(serve: impl FnOnce(Channel) -> u8) -> Result<(Handle, Channel)> {
     let our_end = ours.as_fd().as_raw_fd().cast_unsigned();
     // With that end open in the copy too, it would never notice that this process has gone.
     let helper = move || if sys::close_range(our_end, our_end).is_ok() { serve(theirs) } else { u8::MAX };
+    // The copy would keep each unused page that this process goes on to use.
+    sys::trim_heap();
     let pid = sys::fork(SingleThreaded::check()?, helper).context("cannot start a helper process")?;
     Ok((Handle::open(pid)?, ours))
 }

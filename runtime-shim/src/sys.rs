@@ -93,6 +93,15 @@ pub fn fork(_: SingleThreaded, child: impl FnOnce() -> u8) -> io::Result<i32> {
     Ok(pid)
 }
 
+/// Gives the heap's unused pages back to the kernel. Only glibc keeps them.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: takes no pointer, and touches only memory that has been freed.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Closes every descriptor in `first..=last`. Only for the child of [`spawn`], which drops none of their owners.
 pub fn close_range(first: c_uint, last: c_uint) -> io::Result<()> {
     if first > last {

@@ -1,6 +1,6 @@
 //! Moves bytes between the client, the session and the server. While nothing happens, it does not wake.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use bulkhead_relay::{Outbox, Session};
 use bulkhead_supervisor::Client;
 use nix::sys::signalfd::SignalFd;
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::io::{Errno, retry_on_intr};
@@ -53,6 +54,12 @@ pub struct Pump {
     buffer: Vec<u8>,
 }
 
+/// Replaces the content of `buffer`, and touches no more of its memory than that takes.
+fn read(source: impl AsFd, buffer: &mut Vec<u8>) -> Result<usize, Errno> {
+    buffer.clear();
+    rustix::io::read(source, spare_capacity(buffer))
+}
+
 /// Writes as much as `peer` takes now. Returns whether it can take any more later.
 fn flush(outbox: &mut Outbox, mut write: impl FnMut(&[u8]) -> std::io::Result<usize>) -> bool {
     while let Some(bytes) = outbox.front() {
@@ -73,7 +80,7 @@ impl Pump {
         // A client that does not read must not keep the relay from its signals, or from the other direction.
         let stdout_flags = fcntl_getfl(stdout())?;
         fcntl_setfl(stdout(), stdout_flags | OFlags::NONBLOCK)?;
-        let (client, buffer) = (Some(client), vec![0; CHUNK]);
+        let (client, buffer) = (Some(client), Vec::with_capacity(CHUNK));
         Ok(Self { session, signals, client, control, stoppers: Vec::new(), is_quitting: false, stdout_flags, buffer })
     }
 
@@ -160,10 +167,10 @@ impl Pump {
 
     fn handle(&mut self, event: Wake) -> Result<()> {
         match event {
-            Wake::FromClient => match rustix::io::read(stdin(), &mut self.buffer[..]) {
+            Wake::FromClient => match read(stdin(), &mut self.buffer) {
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 Ok(0) | Err(_) => self.session.client_has_ended(),
-                Ok(length) => self.session.receive_from_client(&self.buffer[..length]),
+                Ok(_) => self.session.receive_from_client(&self.buffer),
             },
             Wake::FromServer => {
                 self.read_from_server();
@@ -192,12 +199,12 @@ impl Pump {
     /// Returns whether there was anything.
     fn read_from_server(&mut self) -> bool {
         let Some(child) = &mut self.session.host.child else { return false };
-        match child.stdout.as_ref().map(|mut pipe| pipe.read(&mut self.buffer)) {
-            Some(Ok(length @ 1..)) => {
-                self.session.receive_from_server(&self.buffer[..length]);
+        match child.stdout.as_ref().map(|pipe| read(pipe, &mut self.buffer)) {
+            Some(Ok(1..)) => {
+                self.session.receive_from_server(&self.buffer);
                 return true;
             }
-            Some(Err(error)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+            Some(Err(Errno::AGAIN | Errno::INTR)) => {}
             _ => {
                 child.stdout = None;
                 child.next_signal.get_or_insert((Instant::now() + TIME_WITHOUT_STDOUT, Signal::TERM));

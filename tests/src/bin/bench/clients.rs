@@ -19,7 +19,7 @@ const SERVERS: [&str; 10] = [
     "server-memory",
     "server-everything",
     "server-sequential-thinking",
-    "server-gitlab",
+    "server-google-maps",
     "server-brave-search",
     "notion-mcp-server",
     "mcp-server-fetch",
