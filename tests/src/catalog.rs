@@ -35,6 +35,11 @@ pub fn case(package: &str) -> Case {
 impl Case {
     /// A script in which the official SDK makes `call` to the server, with no flag of Bulkhead's.
     pub fn client(&self, mcp: &str, call: &str) -> String {
-        format!("{} node {mcp}/call.mjs {} bulkhead run -- {}", self.variables, crate::quote(call), self.command)
+        self.client_with("", mcp, call)
+    }
+
+    pub fn client_with(&self, flags: &str, mcp: &str, call: &str) -> String {
+        let call = crate::quote(call);
+        format!("{} node {mcp}/call.mjs {call} bulkhead run {flags} -- {}", self.variables, self.command)
     }
 }

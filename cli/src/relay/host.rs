@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use bulkhead_policy::{Permission, ServerName};
-use bulkhead_profiles::{Dirs, Plan};
+use bulkhead_profiles::Dirs;
 use bulkhead_relay::{Decision, Description, Ending, Host, Manifest, Occasion, Offer, Refusal, Signature, Standing};
 use bulkhead_shim::helper::Channel;
 use bulkhead_shim::process::Handle;
@@ -81,13 +81,13 @@ impl Machine {
         helper: Handle,
         channel: Channel,
         news: News,
-        manifest: Option<Manifest>,
-        plan: &Plan,
+        manifest: Manifest,
+        knows_manifest: bool,
+        name: &ServerName,
         dirs: &Dirs,
-    ) -> Result<Self> {
-        let (knows_manifest, name, dirs) = (manifest.is_some(), plan.name.clone(), dirs.clone());
-        let manifest = manifest.map_or_else(|| manifests::of(plan, "none", &dirs), Ok)?;
-        Ok(Self {
+    ) -> Self {
+        let (name, dirs) = (name.clone(), dirs.clone());
+        Self {
             child: None,
             failed_start: None,
             helper,
@@ -98,7 +98,7 @@ impl Machine {
             name,
             dirs,
             messages: 0,
-        })
+        }
     }
 
     fn ask_for_descriptors<T: DeserializeOwned>(&self, order: &Order) -> Result<(T, Vec<OwnedFd>)> {

@@ -32,10 +32,10 @@ use self::pump::Pump;
 pub fn run(request: Request, plan: Plan, dirs: &Dirs, client: Client) -> Result<u8> {
     bindings::check(&plan, dirs)?;
     let is_lazy = plan.relay.start == Start::Lazy;
-    let mut manifest = None;
-    if is_lazy && plan.install_request().is_none() {
-        manifest = Some(manifests::of(&plan, &manifests::key(&plan, &request, dirs)?, dirs)?);
-    }
+    let knows_manifest = is_lazy && plan.install_request().is_none();
+    let key = if knows_manifest { manifests::key(&plan, &request, dirs)? } else { "none".into() };
+    let manifest = manifests::of(&plan, &key, dirs)?;
+    let starts_at_once = !knows_manifest || !manifest.exists();
     let terms = Terms {
         name: plan.name.to_string(),
         is_lazy,
@@ -45,17 +45,17 @@ pub fn run(request: Request, plan: Plan, dirs: &Dirs, client: Client) -> Result<
         own_prefix: format!("bulkhead-{}-", manifests::random_text()?),
     };
 
+    let grantee = plan.grantee.clone();
+    // Each start has a plan of its own, and this one would be most of what a sleeping server costs.
+    drop(plan);
+
     let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
     forwarded.thread_block()?;
     let news = News::new()?;
     let (process, channel) =
-        bulkhead_shim::helper::start(|channel| helper::serve(&channel, request, &plan, news.clone(), dirs))?;
+        bulkhead_shim::helper::start(|channel| helper::serve(&channel, request, &grantee, news.clone(), dirs))?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
-    let control = ControlSocket::open(plan.grantee.clone(), dirs)?;
-
-    let starts_at_once = !manifest.as_ref().is_some_and(|manifest| manifest.exists());
-    let machine = Machine::new(process, channel, news, manifest, &plan, dirs)?;
-    // Freeing it would copy the pages that the helper shares.
-    std::mem::forget(plan);
+    let machine = Machine::new(process, channel, news, manifest, knows_manifest, &grantee.name, dirs);
+    let control = ControlSocket::open(grantee, dirs)?;
     Pump::new(Session::new(machine, terms, starts_at_once, Instant::now()), signals, client, control)?.run()
 }

@@ -11,13 +11,14 @@ use nix::sys::signal::Signal;
 const FIVE: [&str; 5] = ["context7-mcp", "@playwright/mcp", "workspace-mcp", "server-github", "server-slack"];
 
 /// Returns what went wrong, so that one run names every server that fails.
-fn prove(shell: &impl Shell, net: &Internet, case: &Case) -> Option<String> {
+fn prove(shell: &impl Shell, net: &Internet, case: &Case, flags: &str) -> Option<String> {
     let tokens = || net.seen().matches("made-up-token").count();
     let before = tokens();
-    let outcome = shell.sh(&case.client(&shell.mcp(), &case.call.to_string()));
+    let outcome = shell.sh(&case.client_with(flags, &shell.mcp(), &case.call.to_string()));
     let is_proven =
         outcome.status == 0 && outcome.stdout.contains(&case.expect) && (tokens() > before) == case.sends_token;
-    (!is_proven || outcome.stderr.contains("real launcher")).then(|| format!("{}: {outcome:#?}", case.package))
+    let has_remark = outcome.stderr.contains("real launcher") || outcome.stdout.contains("Bulkhead:");
+    (!is_proven || has_remark).then(|| format!("{} {flags}: {outcome:#?}", case.package))
 }
 
 fn the_caller_opens_a_snapshot(shell: &impl Shell) {
@@ -63,7 +64,12 @@ fn every_server_completes_a_tool_call() {
     let postgres = net.world.start(&format!("exec {programs}/postgres -D db -k ''"));
     eventually("it is up", || net.world.sh("pg_isready -h localhost").status == 0);
 
-    let failures: Vec<String> = cases().iter().filter_map(|case| prove(&net.world, &net, case)).collect();
+    // The relay's first start is observed and records a manifest, from which the second one sleeps.
+    net.world.write("observe.toml", "[defaults]\nobserve = true");
+    let mut failures = Vec::new();
+    for flags in ["", "--mcp --policy observe.toml", "--mcp"] {
+        failures.extend(cases().iter().filter_map(|case| prove(&net.world, &net, case, flags)));
+    }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     the_caller_opens_a_snapshot(&net.world);
     postgres.signal(Signal::SIGINT);
@@ -86,7 +92,7 @@ fn five_of_them_do_so_in_a_container_under_the_hook() {
     let agent = container("agent");
     let net = Internet::inside(&agent);
     agent.sh(HOME).ok();
-    let failures: Vec<String> = FIVE.iter().filter_map(|name| prove(&agent, &net, &case(name))).collect();
+    let failures: Vec<String> = FIVE.iter().filter_map(|name| prove(&agent, &net, &case(name), "--mcp")).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     the_caller_opens_a_snapshot(&agent);
 }

@@ -42,8 +42,7 @@ struct Helper<'a> {
 }
 
 /// Returns when the relay has gone.
-pub fn serve(channel: &Channel, request: Request, plan: &Plan, news: News, dirs: &Dirs) -> u8 {
-    let grantee = &plan.grantee;
+pub fn serve(channel: &Channel, request: Request, grantee: &Grantee, news: News, dirs: &Dirs) -> u8 {
     let mut helper =
         Helper { request, grantee, plan: None, supervisor: None, offers: Offers::new(grantee, dirs), news, dirs };
     let outcome = helper.serve(channel);
