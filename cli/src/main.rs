@@ -20,7 +20,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use bulkhead_profiles::Dirs;
-use bulkhead_supervisor::{Client, OWN_FAILURE, exit_status_for, install, stderr};
+use bulkhead_supervisor::{Client, OWN_FAILURE, install, stderr};
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use zeroizing_alloc::ZeroAlloc;
@@ -120,10 +120,7 @@ fn main() -> ExitCode {
         }
     };
     let outcome = log::start(line.verbose).and_then(|()| execute(line.command));
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        stderr::say(&format!("{error:#}"));
-        exit_status_for(&error)
-    }))
+    ExitCode::from(outcome.unwrap_or_else(|error| output::report_failure(&error)))
 }
 
 fn execute(command: Command) -> anyhow::Result<u8> {

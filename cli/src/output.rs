@@ -1,9 +1,10 @@
-//! What commands print on stdout. Much of it comes from a package or a server, so none of it can act on a terminal.
+//! What commands print. Much of it comes from a package or a server, so none of it can act on a terminal.
 
 use std::io::{ErrorKind, Write};
 
 use anyhow::Result;
 use bulkhead_supervisor::stderr::printable;
+use bulkhead_supervisor::{exit_status_for, stderr};
 
 pub fn print(text: &str) -> Result<()> {
     let text: String = text.lines().map(|line| printable(line) + "\n").collect();
@@ -31,4 +32,10 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         &rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect::<Vec<_>>(),
         N,
     )
+}
+
+/// Returns the exit status for it.
+pub fn report_failure(error: &anyhow::Error) -> u8 {
+    stderr::say(&format!("{error:#}"));
+    exit_status_for(error)
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bulkhead_settings::input;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -62,6 +63,7 @@ impl Signature {
 }
 
 /// The answers of one server, as it is installed, started and granted now.
+#[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub folder: PathBuf,
     /// An answer that names it is kept for that folder alone.

@@ -7,6 +7,7 @@ use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
 use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install};
 
 use crate::approvals::last_start;
+use crate::relay::outline::{Outcome, Outline};
 use crate::relay::{self, manifests};
 use crate::server_flags::ServerFlags;
 
@@ -28,11 +29,17 @@ pub fn serve(Args { is_relayed, server }: Args) -> Result<u8> {
         rustix::thread::set_name(c"bulkhead")?;
         request.for_session = link.greeting.for_session.clone();
     }
-    let plan = first_plan(&request, &dirs)?;
-    if plan.relay.is_on && link.is_none() {
-        let name = plan.name.to_string();
-        return relay::run(request, plan, &dirs, client).context(name);
+    if request.serves_mcp && link.is_none() {
+        match Outline::find(&request, &dirs, || first_plan(&request, &dirs))? {
+            Outcome::Relayed(outline) => {
+                let name = outline.grantee.name.to_string();
+                return relay::run(request, *outline, &dirs, client).context(name);
+            }
+            Outcome::Failed(status) => return Ok(status),
+            Outcome::NoRelay => {}
+        }
     }
+    let plan = first_plan(&request, &dirs)?;
     // The process ends after this, and freeing the plan would only make its caller wait.
     let plan = ManuallyDrop::new(installed(plan, &request, &dirs)?);
     if let Some(link) = &link {

@@ -5,6 +5,7 @@
 
 pub mod control;
 pub mod manifests;
+pub mod outline;
 
 mod helper;
 mod host;
@@ -15,39 +16,31 @@ mod pump;
 use std::time::Instant;
 
 use anyhow::Result;
-use bulkhead_policy::Start;
-use bulkhead_profiles::{Dirs, Plan, Request};
+use bulkhead_profiles::{Dirs, Request};
 use bulkhead_relay::{Session, Terms};
 use bulkhead_shim::FORWARDED_SIGNALS;
+use bulkhead_supervisor::Client;
 use bulkhead_supervisor::link::News;
-use bulkhead_supervisor::{Client, bindings};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use self::control::ControlSocket;
 use self::host::Machine;
+use self::outline::Outline;
 use self::pump::Pump;
 
 /// Serves the client until it ends, and returns the exit status. The process must have no other thread.
-pub fn run(request: Request, plan: Plan, dirs: &Dirs, client: Client) -> Result<u8> {
-    bindings::check(&plan, dirs)?;
-    let is_lazy = plan.relay.start == Start::Lazy;
-    let knows_manifest = is_lazy && plan.install_request().is_none();
-    let key = if knows_manifest { manifests::key(&plan, &request, dirs)? } else { "none".into() };
-    let manifest = manifests::of(&plan, &key, dirs)?;
+pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> Result<u8> {
+    let Outline { grantee, is_lazy, idle_stop, may_ask, manifest, knows_manifest } = outline;
     let starts_at_once = !knows_manifest || !manifest.exists();
     let terms = Terms {
-        name: plan.name.to_string(),
+        name: grantee.name.to_string(),
         is_lazy,
-        idle_stop: plan.relay.idle_stop,
-        may_ask: plan.relay.may_ask,
+        idle_stop,
+        may_ask,
         secret: manifests::random_text()?,
         own_prefix: format!("bulkhead-{}-", manifests::random_text()?),
     };
-
-    let grantee = plan.grantee.clone();
-    // Each start has a plan of its own, and this one would be most of what a sleeping server costs.
-    drop(plan);
 
     let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
     forwarded.thread_block()?;

@@ -1,0 +1,70 @@
+//! The little that the relay needs of a server's plan.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bulkhead_policy::{Grantee, Start};
+use bulkhead_profiles::{Dirs, Plan, Request};
+use bulkhead_relay::Manifest;
+use bulkhead_supervisor::bindings;
+use serde::{Deserialize, Serialize};
+
+use super::manifests;
+use crate::output;
+
+#[derive(Serialize, Deserialize)]
+pub struct Outline {
+    pub grantee: Grantee,
+    pub is_lazy: bool,
+    pub idle_stop: Option<Duration>,
+    pub may_ask: bool,
+    pub manifest: Manifest,
+    /// Before an install, it is not known which manifest is the server's.
+    pub knows_manifest: bool,
+}
+
+pub enum Outcome {
+    Relayed(Box<Outline>),
+    /// The policy has turned the relay off.
+    NoRelay,
+    /// With this exit status. The error has been printed.
+    Failed(u8),
+}
+
+impl Outline {
+    /// Plans in a child process, because the memory that planning leaves behind would be a fifth of what a sleeping
+    /// server costs. This process must have no other thread.
+    pub fn find(request: &Request, dirs: &Dirs, plan: impl FnOnce() -> Result<Plan>) -> Result<Outcome> {
+        let (child, channel) = bulkhead_shim::helper::start(|channel| {
+            let send = |plan: Plan| {
+                let outline = Self::of(&plan, request, dirs).with_context(|| plan.name.to_string())?;
+                channel.send(&outline, Vec::new())
+            };
+            plan().and_then(send).map_or_else(|error| output::report_failure(&error), |()| 0)
+        })?;
+        let (answer, status) = (channel.receive()?, child.reap()?);
+        Ok(match answer {
+            Some((Some(outline), _)) => Outcome::Relayed(Box::new(outline)),
+            Some((None, _)) => Outcome::NoRelay,
+            None => Outcome::Failed(status),
+        })
+    }
+
+    fn of(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<Option<Self>> {
+        if !plan.relay.is_on {
+            return Ok(None);
+        }
+        bindings::check(plan, dirs)?;
+        let is_lazy = plan.relay.start == Start::Lazy;
+        let knows_manifest = is_lazy && plan.install_request().is_none();
+        let key = if knows_manifest { manifests::key(plan, request, dirs)? } else { "none".into() };
+        Ok(Some(Self {
+            grantee: plan.grantee.clone(),
+            is_lazy,
+            idle_stop: plan.relay.idle_stop,
+            may_ask: plan.relay.may_ask,
+            manifest: manifests::of(plan, &key, dirs)?,
+            knows_manifest,
+        }))
+    }
+}
