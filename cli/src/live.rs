@@ -65,7 +65,10 @@ pub struct Effect {
 /// With `revoked`, the relays also forget what was allowed for their sessions.
 pub fn apply(name: &ServerName, revoked: Option<Vec<Permission>>, dirs: &Dirs) -> Result<Effect> {
     let (relays, silent) = control::relays(dirs);
-    let mut effect = Effect { not_answering: silent, ..Effect::default() };
+    for socket in &silent {
+        control::leave(socket, &control::Command::Reload { name: name.clone(), revoked: revoked.clone() });
+    }
+    let mut effect = Effect { not_answering: silent.len(), ..Effect::default() };
     let records = running::servers(dirs)?.filter(|record| record.summary.server == Some(name.to_string()));
     for record in records.filter(|record| relays.iter().all(|relay| relay.id() != running::run_of(record))) {
         if running::apply_approvals(&record) {

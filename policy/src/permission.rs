@@ -90,6 +90,15 @@ impl Permission {
         }
     }
 
+    /// Whether a user who has denied this has denied `other` too.
+    pub fn denies(&self, other: &Self) -> bool {
+        match (self.key.as_str(), other.key.as_str()) {
+            ("read", "read" | "write") | ("write", "write") => Path::new(&other.value).starts_with(&self.value),
+            ("project", "project") => self.value == "read" || other.value == "write",
+            _ => self == other,
+        }
+    }
+
     /// Whether `bulkhead revoke` takes this away if it is given `revoked`. With none, it takes all.
     pub fn is_revoked_by(&self, revoked: &[Self]) -> bool {
         // Who takes a folder or a range away means all that is in it. What is hidden stays so unless it is named.

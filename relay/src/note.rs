@@ -35,6 +35,8 @@ pub enum Outcome {
     Allowed {
         restarts: bool,
     },
+    /// It has been allowed, but a call that still runs keeps the old sandbox alive.
+    AwaitsRestart,
     Denied,
     /// The user has answered, but this went wrong.
     NotApplied(String),
@@ -98,6 +100,10 @@ impl Note {
         let mut lines = Vec::new();
         match outcome {
             _ if offers.is_empty() => lines.push("Tell the user. There is no command that allows it.".into()),
+            Outcome::AwaitsRestart => lines.push(
+                "The user has allowed that, but it applies only once the server's other calls have ended or been cancelled."
+                    .into(),
+            ),
             Outcome::Denied => {
                 lines.push(format!("The user does not let it {}. Do not try another way.", grants.join(", or ")))
             }

@@ -102,6 +102,10 @@ pub fn record(
             if answer == Answer::Allowed && approval.holds_for(grantee) {
                 remove(table, Answer::Denied, |denied| permission.covers(denied));
             }
+            // An earlier answer may have hidden this very file from a grant of its folder.
+            if answer == Answer::Allowed && approval.belongs_to(grantee) && permission.key != "hide" {
+                remove(table, Answer::Allowed, |old| old.key == "hide" && old.path() == permission.path());
+            }
         }
         let is_its_place = |approval: &Approval| approval.belongs_to(grantee) && approval.only_in.as_deref() == scope;
         let at = approvals.iter().position(is_its_place).unwrap_or_else(|| {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use bulkhead_policy::{Grantee, Permission};
+use bulkhead_policy::{Grantee, Permission, ServerName};
 use bulkhead_profiles::Dirs;
 use bulkhead_supervisor::running::by_short_path;
 use bulkhead_supervisor::{audit, create_private};
@@ -27,8 +27,8 @@ const TIME_TO_ACT: Duration = Duration::from_secs(20);
 pub enum Command {
     /// Gets a [`Status`].
     Status,
-    /// Gets a [`Reloaded`]. `revoked` is as for the helper.
-    Reload { revoked: Option<Vec<Permission>> },
+    /// Gets a [`Reloaded`]. `revoked` is as for the helper. A relay of another name does nothing.
+    Reload { name: ServerName, revoked: Option<Vec<Permission>> },
     /// The connection closes once the relay and its server have ended.
     Stop,
 }
@@ -135,8 +135,8 @@ pub fn sweep(dirs: &Dirs) {
     }
 }
 
-/// Those that answer, by their servers' names, and how many do not.
-pub fn relays(dirs: &Dirs) -> (Vec<Relay>, usize) {
+/// Those that answer, by their servers' names, and the sockets of those that do not.
+pub fn relays(dirs: &Dirs) -> (Vec<Relay>, Vec<PathBuf>) {
     let mut asked = Vec::new();
     for path in sockets(dirs) {
         if let Ok(peer) = dial(&path)
@@ -145,15 +145,24 @@ pub fn relays(dirs: &Dirs) -> (Vec<Relay>, usize) {
             asked.push((path, peer));
         }
     }
-    let (start, count) = (std::time::Instant::now(), asked.len());
-    let mut relays = Vec::new();
+    let start = std::time::Instant::now();
+    let (mut relays, mut silent) = (Vec::new(), Vec::new());
     for (path, peer) in asked {
         let patience = TIME_TO_ANSWER.saturating_sub(start.elapsed()).max(Duration::from_millis(20));
-        relays.extend(read(&peer, patience).map(|status| Relay { path, status }));
+        match read(&peer, patience) {
+            Ok(status) => relays.push(Relay { path, status }),
+            Err(_) => silent.push(path),
+        }
     }
     relays.sort_by_key(|relay| (relay.status.grantee.name.clone(), relay.path.clone()));
-    let silent = count - relays.len();
     (relays, silent)
+}
+
+/// For a relay that is busy or stopped. It finds the command when it goes on.
+pub fn leave(socket: &Path, command: &Command) {
+    if let Ok(peer) = dial(socket) {
+        let _ = write(&peer, command);
+    }
 }
 
 impl Relay {
@@ -164,7 +173,7 @@ impl Relay {
 
     pub fn reload(&self, revoked: Option<Vec<Permission>>) -> Result<Reloaded> {
         let peer = dial(&self.path)?;
-        write(&peer, &Command::Reload { revoked })?;
+        write(&peer, &Command::Reload { name: self.status.grantee.name.clone(), revoked })?;
         read(&peer, TIME_TO_ACT)
     }
 

@@ -22,8 +22,8 @@ use super::host::Machine;
 const CHUNK: usize = 64 << 10;
 /// After its end a server's pipe holds at most this many chunks, unless a child of its goes on writing.
 const CHUNKS_IN_A_PIPE: usize = 17;
-/// A server that has closed its stdout can answer nothing, and is ended after this.
-const TIME_WITHOUT_STDOUT: Duration = Duration::from_secs(2);
+/// A server that has closed its stdin or stdout can answer nothing, and is ended after this.
+const TIME_WITHOUT_STREAM: Duration = Duration::from_secs(2);
 /// How long the last answers wait for a client that has asked the relay to end.
 const TIME_FOR_LAST_ANSWERS: Duration = Duration::from_secs(1);
 const TERMINATED: u8 = 128 + 15;
@@ -121,6 +121,9 @@ impl Pump {
         if let Some(child) = &mut session.host.child {
             let is_open =
                 child.stdin.as_ref().is_some_and(|mut pipe| flush(&mut session.to_server, |it| pipe.write(it)));
+            if !is_open && child.stdin.is_some() {
+                child.next_signal.get_or_insert((Instant::now() + TIME_WITHOUT_STREAM, Signal::TERM));
+            }
             if !is_open || has_no_more && session.to_server.front().is_none() {
                 child.stdin = None;
                 session.to_server.discard();
@@ -207,7 +210,7 @@ impl Pump {
             Some(Err(Errno::AGAIN | Errno::INTR)) => {}
             _ => {
                 child.stdout = None;
-                child.next_signal.get_or_insert((Instant::now() + TIME_WITHOUT_STDOUT, Signal::TERM));
+                child.next_signal.get_or_insert((Instant::now() + TIME_WITHOUT_STREAM, Signal::TERM));
             }
         }
         false
@@ -255,7 +258,8 @@ impl Pump {
                 let run_id = self.session.host.child.as_ref().map(|child| child.run_id.clone());
                 let _ = control::write(&peer, &Status { grantee: self.control.grantee.clone(), run_id });
             }
-            Command::Reload { revoked } => {
+            Command::Reload { name, .. } if name != self.control.grantee.name => {}
+            Command::Reload { revoked, .. } => {
                 let is_revoked = revoked.is_some();
                 let (needs_new_sandbox, taken_from_session) = self.session.host.reload(revoked);
                 let restarts = self.session.approvals_have_changed(needs_new_sandbox, is_revoked);

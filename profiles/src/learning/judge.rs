@@ -70,7 +70,7 @@ fn is_denied(finding: &Finding, sandbox: &Sandbox) -> bool {
 }
 
 fn was_denied(offer: &Offer, sandbox: &Sandbox) -> bool {
-    sandbox.decision.denied.contains(&offer.permissions[0])
+    sandbox.decision.denied.iter().any(|denied| denied.denies(&offer.permissions[0]))
 }
 
 fn keep_below_ceilings(finding: &mut Finding, sandbox: &Sandbox) {

@@ -1,6 +1,7 @@
 //! Which paths are worth telling of, and which folder may be offered for each.
 
-use std::collections::VecDeque;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -37,6 +38,10 @@ pub struct PathJudge<'a> {
     never: Vec<PathBuf>,
     offered_secrets: Vec<PathBuf>,
     search_path: Vec<PathBuf>,
+    /// What `secrets_in` has found in each folder.
+    searched: RefCell<BTreeMap<PathBuf, Option<Vec<PathBuf>>>>,
+    /// How many more entries it may look at. A call's answer waits meanwhile.
+    budget: Cell<usize>,
 }
 
 fn quoted(path: &Path) -> String {
@@ -57,6 +62,8 @@ impl<'a> PathJudge<'a> {
             never: never_granted(dirs)?,
             offered_secrets: offered.filter_map(|path| dirs.expand(path).canonicalize().ok()).collect(),
             search_path: std::env::split_paths(&search_path).filter_map(|it| it.canonicalize().ok()).collect(),
+            searched: RefCell::default(),
+            budget: Cell::new(3 * MAX_ENTRIES),
         })
     }
 
@@ -245,6 +252,7 @@ impl<'a> PathJudge<'a> {
                 && !self.is_shared(candidate)
                 && !self.is_noise(candidate)
                 && self.check(candidate, key).is_ok()
+                && !self.has_denied_part(candidate, key)
                 && let Some(secrets) = self.secrets_in(candidate)
             {
                 let mut offer = Offer::of(Permission::new(key, candidate.display()));
@@ -253,6 +261,12 @@ impl<'a> PathJudge<'a> {
             }
         }
         Err(SECRET.into())
+    }
+
+    /// A yes to the folder would undo an earlier no to something in it.
+    fn has_denied_part(&self, folder: &Path, key: &str) -> bool {
+        let denied = self.circumstances.sandbox.decision.denied.iter().filter(|it| it.key == "read" || it.key == key);
+        denied.filter_map(Permission::path).any(|path| path != folder && path.starts_with(folder))
     }
 
     fn offer_socket(&self, path: &Path) -> Result<Offer, String> {
@@ -312,15 +326,27 @@ impl<'a> PathJudge<'a> {
         if self.circumstances.with_secrets {
             return Some(Vec::new());
         }
+        if !folder.is_dir() {
+            return Some(Vec::new());
+        }
+        self.searched.borrow_mut().entry(folder.into()).or_insert_with(|| self.search(folder)).clone()
+    }
+
+    fn search(&self, folder: &Path) -> Option<Vec<PathBuf>> {
+        let is_granted = |path: &Path| self.circumstances.sandbox.decision.paths.iter().any(|it| it.found.path == path);
         let (mut pending, mut secrets, mut seen) = (VecDeque::from([folder.to_owned()]), Vec::new(), 0);
         while let Some(next) = pending.pop_front() {
             for entry in next.read_dir().into_iter().flatten().flatten() {
                 seen += 1;
+                self.budget.set(self.budget.get().checked_sub(1)?);
                 let (path, kind) = (entry.path(), entry.file_type().ok()?);
                 let is_protected = is_protected(&path, &self.home);
                 // The top level of a grant has masks of its own, and a link shows nothing by itself.
                 if is_protected && next == folder || kind.is_symlink() || self.is_noise(&path) || path.ends_with(".git")
                 {
+                    continue;
+                }
+                if is_granted(&path) {
                     continue;
                 }
                 if is_protected || self.looks_secret(&path) {

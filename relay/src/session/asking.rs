@@ -89,6 +89,14 @@ impl<H: Host> Session<H> {
         let has_form = question::shows_forms(capabilities) && request.is_work() && !self.life.client_has_ended;
         let may_ask = self.terms.may_ask && !offers.is_empty();
         let held = Held { request, answer, note };
+        if self.awaits_restart()
+            && !offers.is_empty()
+            && offers.iter().all(|it| self.host.standing(it) == Standing::Allowed)
+        {
+            let outcome =
+                if self.calls.is_empty() { Outcome::Allowed { restarts: true } } else { Outcome::AwaitsRestart };
+            return self.release(held, &outcome);
+        }
         if may_ask && has_form && self.questions.has_room(self.now) {
             let is_same = |open: &&mut Question| !open.is_stateless && open.offers == offers;
             if let Some(open) = self.questions.open.iter_mut().find(is_same) {

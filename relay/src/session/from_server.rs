@@ -17,6 +17,10 @@ impl<H: Host> Session<H> {
                 }
                 Some(Envelope { method: Some(method), .. })
                     if method == ACKNOWLEDGED && self.is_acknowledged_already(&line) => {}
+                Some(Envelope { id: None, method: Some(method), .. }) if method.ends_with("/list_changed") => {
+                    self.list_has_changed();
+                    self.to_client.push(line);
+                }
                 _ => {
                     self.to_client.push(line);
                     self.has_passed(&envelopes);

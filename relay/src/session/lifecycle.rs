@@ -127,6 +127,10 @@ impl<H: Host> Session<H> {
         self.life.has_been_ready
     }
 
+    pub(super) fn awaits_restart(&self) -> bool {
+        self.life.restart_due.is_some()
+    }
+
     fn is_busy(&self) -> bool {
         !self.calls.is_empty() || self.is_sending_parts
     }

@@ -89,6 +89,13 @@ impl<H: Host> Session<H> {
             return self.to_client.push(answer);
         }
         let note = self.choose_note(call.met, has_failed);
+        // A client shows such an error to its user at most, so the model has yet to hear of it.
+        if !call.request.is_work() {
+            for met in &note.met {
+                self.notes.told.remove(&met.refusal.attempt);
+                add(&mut self.notes.waiting, &met.refusal, When::Start);
+            }
+        }
         if note.met.is_empty() {
             let answer = self.with_word_of_restart(&call.request, answer);
             self.to_client.push(answer);

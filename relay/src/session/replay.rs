@@ -33,6 +33,8 @@ pub(super) struct Replay {
     lists: BTreeMap<Signature, ServedList>,
     pub listens: BTreeMap<Id, Listen>,
     pub settling: Option<Settling>,
+    /// The lists that a late start has replaced in the manifest.
+    replaced: Vec<Signature>,
 }
 
 /// A server asks for the client's roots after its handshake, and does not hold calls back until it has them. With no relay
@@ -300,6 +302,13 @@ impl<H: Host> Session<H> {
         }
     }
 
+    /// A server that adds tools some time after its start was then asked too early. The next session records them anew.
+    pub(super) fn list_has_changed(&mut self) {
+        for signature in std::mem::take(&mut self.replay.replaced) {
+            self.host.record(&signature, None);
+        }
+    }
+
     fn compare_list(&mut self, signature: &Signature, answer: &[u8], has_failed: bool) {
         let has_no_such_list = has_failed && rpc::parse(answer)["error"]["code"] == NO_SUCH_METHOD;
         let Some(served) = self.replay.lists.get_mut(signature) else { return };
@@ -307,6 +316,7 @@ impl<H: Host> Session<H> {
         if std::mem::replace(&mut served.digest, digest.clone()) == digest || has_no_such_list {
             return;
         }
+        self.replay.replaced.push(signature.clone());
         let kind = signature.method.split('/').next().unwrap_or_default();
         let method = format!("notifications/{kind}/list_changed");
         if self.replay.has_initialize() {

@@ -61,6 +61,7 @@ fn requests_outlast_their_session_and_allow_goes_through_them() {
     assert!(
         net.world.sh("bulkhead status").ok().contains("s waits for your permission to reach \"later.example.test\"")
     );
+    net.world.sh("bulkhead allow s --yes").refused(125, &["--yes takes the grant"]);
     net.world.write(".config/bulkhead/approvals.toml", "\u{feff}# mine\r\n");
     on_terminal(&net.world, "bulkhead allow", &["y", "n", ""]).ok();
     assert!(net.world.sh("cat .config/bulkhead/approvals.toml").ok().contains("# mine"));
@@ -84,6 +85,8 @@ fn allow_does_not_guess_between_two_servers_of_one_name() {
     net.world.sh(&command).refused(125, &["two servers are called s", "not trusted"]);
     net.world.sh(&format!("cd own; {command}")).ok();
     assert_eq!(both.each_mut().map(|client| client.sh(&get).is_error), [false, true]);
+    // Only the clone has a request now, and that does not make it the one that is meant.
+    net.world.sh(&command).refused(125, &["two servers are called s"]);
 }
 
 #[test]

@@ -127,3 +127,25 @@ fn a_desktop_is_told_of_a_request_that_no_client_could_ask_about() {
         assert_eq!(desktop.line(), expected);
     }
 }
+
+#[test]
+fn a_no_holds_for_all_in_its_folder_and_no_wider_offer_undoes_it() {
+    let world = World::with("mkdir -p app docs/private/deep; touch docs/open docs/private/a docs/private/deep/b");
+    let mut client = Client::open(&world, &format!("cd app; {}", relayed("")), Era::Initialize, true);
+    client.decisions.push_back("deny");
+    client.sh("cat ~/docs/private/a");
+    assert!(!client.sh("cat ~/docs/private/deep/b").text.contains("Bulkhead"));
+    assert!(client.sh("cat ~/docs/open").command().contains("docs/open"));
+}
+
+#[test]
+fn a_grant_of_a_folder_keeps_a_secret_file_that_was_granted_before() {
+    let world = World::with("mkdir app docs; echo canary | tee docs/token.json docs/other-token > docs/a");
+    let start = format!("cd app; {}", relayed("--read ~/docs/token.json"));
+    let mut client = Client::open(&world, &start, Era::Initialize, true);
+    client.decisions.push_back("always");
+    client.sh("cat ~/docs/a");
+    assert_eq!(client.sh("cat ~/docs/a ~/docs/token.json ~/docs/other-token").text.matches("canary").count(), 2);
+    world.sh("bulkhead allow s --read docs/other-token --yes").ok();
+    assert!(client.sh("cat ~/docs/other-token").ok().contains("canary"));
+}

@@ -8,15 +8,20 @@ use crate::approvals::{last_start, requests};
 use crate::relay::control;
 use crate::{configured, preview};
 
-/// One that has asked for these permissions, or else one that has a relay, the last that was started, or a config's.
+/// One that has asked for these permissions, has a relay, or was the last to start. Or else a config's.
 pub fn find(name: &ServerName, permissions: &[Permission], dirs: &Dirs) -> Result<Grantee> {
+    let last = last_start::of(name, dirs);
+    let relayed: Vec<Grantee> = control::relays(dirs).0.into_iter().map(|relay| relay.status.grantee).collect();
+    // A request outlasts a change of its entry's command.
+    let is_replaced = |asker: &Grantee| {
+        !relayed.contains(asker)
+            && last.as_ref().is_some_and(|it| it.folder == asker.folder && !it.is_same_server(asker))
+    };
     let is_answered = |wanted: &Permission| permissions.iter().any(|permission| permission.covers(wanted));
     let asking = requests::all(dirs).into_iter().filter(|request| request.permission().is_some_and(is_answered));
-    if let Some(grantee) = choose(name, asking.map(|request| request.grantee))? {
-        return Ok(grantee);
-    }
-    let relayed = control::relays(dirs).0.into_iter().map(|relay| relay.status.grantee);
-    if let Some(grantee) = choose(name, last_start::of(name, dirs).into_iter().chain(relayed))? {
+    let mut candidates: Vec<Grantee> = asking.map(|request| request.grantee).filter(|it| !is_replaced(it)).collect();
+    candidates.extend(last.into_iter().chain(relayed));
+    if let Some(grantee) = choose(name, candidates, dirs)? {
         return Ok(grantee);
     }
     let Some((mut entry, _)) = configured::find(name, dirs)? else {
@@ -30,10 +35,12 @@ pub fn find(name: &ServerName, permissions: &[Permission], dirs: &Dirs) -> Resul
 }
 
 /// The first of that name, unless the working folder is another's.
-fn choose(name: &ServerName, candidates: impl Iterator<Item = Grantee>) -> Result<Option<Grantee>> {
-    let mut named: Vec<Grantee> = candidates.filter(|grantee| grantee.name == *name).collect();
+fn choose(name: &ServerName, mut named: Vec<Grantee>, dirs: &Dirs) -> Result<Option<Grantee>> {
+    named.retain(|grantee| grantee.name == *name);
     let here = std::env::current_dir()?;
-    if named.iter().any(|grantee| grantee.folder == here) {
+    // A new terminal starts in HOME, so that tells only between different servers.
+    let is_meant = here != dirs.home || named.iter().any(|grantee| !grantee.is_same_server(&named[0]));
+    if is_meant && named.iter().any(|grantee| grantee.folder == here) {
         named.retain(|grantee| grantee.folder == here);
     }
     let Some(first) = named.first() else { return Ok(None) };

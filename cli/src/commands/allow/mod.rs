@@ -37,6 +37,11 @@ pub fn execute(args: &Args) -> Result<u8> {
     let dirs = Dirs::find()?;
     let permissions = args.permissions.all(&dirs)?;
     if permissions.is_empty() {
+        // A server can add a request at any moment, so none is approved unseen.
+        ensure!(
+            !args.yes,
+            "--yes takes the grant that it is for\n  `bulkhead allow --json` lists each request's command"
+        );
         return go_through_requests(args, &dirs).map(|()| 0);
     }
     let Some(name) = &args.name else { anyhow::bail!("it takes a server's name\n  `bulkhead status` lists them") };
@@ -108,26 +113,22 @@ fn allow(grantee: &Grantee, permissions: &[Permission], args: &Args, dirs: &Dirs
 fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
     let is_wanted = |request: &Request| args.name.as_ref().is_none_or(|name| request.grantee.name == *name);
     let open: Vec<Request> = requests::all(dirs).into_iter().filter(is_wanted).collect();
-    if args.json && !args.yes {
+    if args.json {
         return output::print_json(
             &json!({ "version": 1, "requests": open.iter().map(Request::as_json).collect::<Vec<_>>() }),
         );
     }
-    if open.is_empty() && !args.json {
+    if open.is_empty() {
         return output::print("No request is open.");
     }
-    let mut allowed = Vec::new();
     for request in &open {
         let (Request { grantee, offer, .. }, Some(grant)) = (request, request.permission()) else { continue };
-        if !args.yes && !terminal::is_at_hand() {
+        if !terminal::is_at_hand() {
             output::print(&format!("{grantee} asks to {}\n  {}", request.grant(), offer.command(&grantee.name)))?;
             continue;
         }
-        if !args.yes {
-            show(grantee, &offer.permissions, args, dirs);
-        }
-        let answer =
-            if args.yes { "y".into() } else { terminal::ask("Allow it? [y]es, [n]ever, or Enter to decide later:")? };
+        show(grantee, &offer.permissions, args, dirs);
+        let answer = terminal::ask("Allow it? [y]es, [n]ever, or Enter to decide later:")?;
         if ["y", "yes"].contains(&answer.as_str()) {
             if let Some(missing) = &offer.missing {
                 file::make(missing)?;
@@ -135,12 +136,12 @@ fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
             for permission in &offer.permissions {
                 check_approval(grantee, permission, dirs)?;
             }
-            allowed.push(allow(grantee, &offer.permissions, args, dirs)?);
+            allow(grantee, &offer.permissions, args, dirs)?;
         } else if ["n", "no", "never"].contains(&answer.as_str()) {
             file::record(grantee, grant, Answer::Denied, scope(grantee, grant, args), dirs)?;
             live::apply(&grantee.name, Some(vec![grant.clone()]), dirs)?;
             output::print(&format!("{} is denied that, and you will not be asked again", grantee.name))?;
         }
     }
-    if args.json { output::print_json(&json!({ "version": 1, "allowed": allowed })) } else { Ok(()) }
+    Ok(())
 }

@@ -137,7 +137,7 @@ impl<'a> Offers<'a> {
         let mut allowed = own().flat_map(|approval| approval.allowed()).chain(for_session.iter().cloned());
         Ok(if allowed.any(|permission| permission.covers(wanted)) {
             Standing::Allowed
-        } else if own().flat_map(|approval| approval.denied()).any(|permission| permission == *wanted) {
+        } else if own().flat_map(|approval| approval.denied()).any(|permission| permission.denies(wanted)) {
             Standing::Denied
         } else {
             Standing::Open
