@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::names::ServerName;
-use crate::permission::Permission;
+use crate::permission::{APPROVABLE_KEYS, Permission};
 pub use crate::shell::word;
 
 /// The command that gives a server these permissions.
@@ -63,7 +63,9 @@ impl Advice {
     /// The whole warning about an approval that does not apply.
     pub fn unused_approval(&self, permission: &Permission, why: &str) -> String {
         let mut warning = format!("your approval of `{permission}` is not applied: {why}");
-        if let Some(name) = &self.server {
+        if !APPROVABLE_KEYS.contains(&permission.key.as_str()) {
+            warning += "\n  correct or remove that key in approvals.toml, beside your policy";
+        } else if let Some(name) = &self.server {
             warning += &format!("\n  to remove it, run: {}", command("revoke", name, std::slice::from_ref(permission)));
         }
         warning

@@ -99,7 +99,7 @@ impl Note {
             || self.met.iter().any(|it| it.refusal.weight == Weight::LostWrite && it.when == When::ThisCall);
         let mut lines = Vec::new();
         match outcome {
-            _ if offers.is_empty() => lines.push("Tell the user. There is no command that allows it.".into()),
+            _ if offers.is_empty() => lines.push("Tell the user. Bulkhead does not offer to allow that.".into()),
             Outcome::AwaitsRestart => lines.push(
                 "The user has allowed that, but it applies only once the server's other calls have ended or been cancelled."
                     .into(),

@@ -1,7 +1,7 @@
 //! Permissions and grants in plain words. All that a server could have chosen is quoted.
 
 use bulkhead_policy::{Grantee, Permission};
-use bulkhead_profiles::{Offer, Sandbox};
+use bulkhead_profiles::{Missing, Offer, Sandbox};
 use bulkhead_settings::inert::quoted;
 
 /// Of each kind, in what a server can reach already.
@@ -10,12 +10,16 @@ const MAX_LISTED: usize = 6;
 /// It completes "Let the server".
 pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
     let value = quoted(&permission.value);
-    let kind = if permission.path().is_some_and(|path| path.is_file()) { "file" } else { "folder" };
+    let kind = match permission.path() {
+        Some(path) if path.is_dir() => "the folder ",
+        Some(path) if path.exists() => "the file ",
+        _ => "",
+    };
     let project = quoted(&grantee.folder.to_string_lossy());
     match permission.key.as_str() {
         "allow" => format!("reach {value}"),
-        "read" => format!("read the {kind} {value}"),
-        "write" => format!("read and write the {kind} {value}"),
+        "read" => format!("read {kind}{value}"),
+        "write" => format!("read and write {kind}{value}"),
         "hide" => format!("not see {value}"),
         "project" if permission.value == "write" => format!("read and write the project {project}"),
         "project" => format!("read the project {project}"),
@@ -35,11 +39,18 @@ pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
 pub fn offer(offer: &Offer, grantee: &Grantee) -> String {
     let Some((grant, hidden)) = offer.permissions.split_first() else { return String::new() };
     let mut text = permission(grant, grantee);
-    if offer.missing.is_some() {
-        text += ", which is made for it";
+    match &offer.missing {
+        Some(Missing::File(_)) => text += ", a file that is made for it",
+        Some(Missing::Folder(_)) => text += ", a folder that is made for it",
+        None => {}
     }
-    if !hidden.is_empty() {
-        text += &format!(", but for {} files that look like secrets", hidden.len());
+    match hidden.len() {
+        0 => {}
+        1 => text += ", but for one file that looks like a secret",
+        count => text += &format!(", but for {count} files that look like secrets"),
+    }
+    if grantee.usual_scope(grant).is_some() && grant.key != "project" {
+        text += ", in this project";
     }
     text
 }

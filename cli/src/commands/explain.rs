@@ -165,6 +165,7 @@ fn walls(sandbox: &Sandbox) -> Result<Vec<Section>> {
         ),
         ("read-only", paths(Exposure::Protected)),
         ("masked", paths(Exposure::Masked)),
+        ("denied", sandbox.decision.denied.iter().map(ToString::to_string).collect()),
         ("code", paths(Exposure::Code)),
         ("system", paths(Exposure::System)),
         ("home", home),

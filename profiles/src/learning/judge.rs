@@ -14,15 +14,15 @@ use crate::builtin::{LEARNING, SYSCALLS};
 use crate::dirs::Dirs;
 use crate::plan::Sandbox;
 
-/// Leaves out known telemetry, what runtimes probe for, and what the user has denied. With `offers_project`, a path in
-/// the client's working folder leads to an offer of `project`.
+/// Leaves out known telemetry, what runtimes probe for, and what the user has denied. For the relay, a path in the
+/// client's working folder leads to an offer of `project`.
 pub fn findings(
     lacks: &[MissingPermission],
     circumstances: &Circumstances,
-    offers_project: bool,
+    is_for_relay: bool,
     dirs: &Dirs,
 ) -> Result<Vec<Finding>> {
-    let (sandbox, paths) = (circumstances.sandbox, PathJudge::new(circumstances, offers_project, dirs)?);
+    let (sandbox, paths) = (circumstances.sandbox, PathJudge::new(circumstances, is_for_relay, dirs)?);
     let (mut found, limits) = (Vec::new(), sandbox.limits);
     let raise = |attempt: String, key, value: String| Finding {
         attempt,
@@ -61,7 +61,24 @@ pub fn findings(
     for finding in &mut found {
         keep_below_ceilings(finding, sandbox);
     }
+    share_write_offers(&mut found);
     Ok(found)
+}
+
+/// A server looks at a folder before it writes there, and one grant serves both.
+fn share_write_offers(found: &mut [Finding]) {
+    let offers: Vec<Offer> = found.iter().filter_map(|finding| finding.offer.clone().ok()).collect();
+    for offer in found.iter_mut().filter_map(|finding| finding.offer.as_mut().ok()) {
+        let own = &offer.permissions[0];
+        let is_read = own.key == "read" || *own == Permission::new("project", "read");
+        let is_wider = |other: &&Offer| {
+            let other = &other.permissions[0];
+            other != own && other.path() == own.path() && other.covers(own)
+        };
+        if is_read && let Some(wider) = offers.iter().find(is_wider) {
+            *offer = wider.clone();
+        }
+    }
 }
 
 /// A lost write is told all the same, since the server says that it has done it.

@@ -30,6 +30,7 @@ pub const SECRET: &str = "may hold a secret, or run code later";
 
 pub struct PathJudge<'a> {
     circumstances: &'a Circumstances<'a>,
+    is_for_relay: bool,
     home: PathBuf,
     /// Set if it is to be offered as `project`.
     project: Option<&'a Path>,
@@ -48,17 +49,23 @@ fn quoted(path: &Path) -> String {
     inert::quoted(&path.to_string_lossy())
 }
 
+/// Whether it lies in HOME, and in no hidden folder there.
+fn is_in_plain_sight(path: &Path, home: &Path) -> bool {
+    path.strip_prefix(home).is_ok_and(|rest| rest.iter().all(|name| !name.as_encoded_bytes().starts_with(b".")))
+}
+
 impl<'a> PathJudge<'a> {
-    pub fn new(circumstances: &'a Circumstances<'a>, offers_project: bool, dirs: &Dirs) -> Result<Self> {
+    pub fn new(circumstances: &'a Circumstances<'a>, is_for_relay: bool, dirs: &Dirs) -> Result<Self> {
         let sandbox = circumstances.sandbox;
         let offered = sandbox.decision.relay.offered_secrets.iter();
         let search_path = std::env::var_os("PATH").unwrap_or_default();
         let home = dirs.home.canonicalize()?;
         Ok(Self {
             circumstances,
-            works_in_home: offers_project && std::env::current_dir().is_ok_and(|cwd| cwd == home),
+            is_for_relay,
+            works_in_home: is_for_relay && std::env::current_dir().is_ok_and(|cwd| cwd == home),
             home,
-            project: if offers_project { sandbox.client_project.as_deref() } else { None },
+            project: if is_for_relay { sandbox.client_project.as_deref() } else { None },
             never: never_granted(dirs)?,
             offered_secrets: offered.filter_map(|path| dirs.expand(path).canonicalize().ok()).collect(),
             search_path: std::env::split_paths(&search_path).filter_map(|it| it.canonicalize().ok()).collect(),
@@ -106,19 +113,30 @@ impl<'a> PathJudge<'a> {
                 refusal("connect to the socket", path.as_ref(), Weight::Refusal, self.offer_socket(path.as_ref()))
             }
             MissingPermission::Lost(lost) => self.lost_write(lost).into_iter().collect(),
-            // Its private `/tmp` is its own business, unless it was told to write there.
-            MissingPermission::Diverted(folder) if !Path::new(folder).starts_with(&self.home) => {
-                let named = self.circumstances.named.iter().filter(|path| path.parent() == Some(folder.as_ref()));
-                let is_told =
-                    |path: &PathBuf| all.iter().any(|it| matches!(it, MissingPermission::Lost(it) if it.path == *path));
-                let lost = named.filter(|path| !is_told(path) && !path.is_dir());
-                lost.filter_map(|path| {
-                    self.lost_write(&LostWrite { path: path.clone(), real_path: None, is_folder: false })
-                })
-                .collect()
-            }
+            MissingPermission::Diverted(folder) => self.diverted_writes(folder.as_ref(), all),
             _ => Vec::new(),
         }
+    }
+
+    /// For a file that the server has made in a private `folder`. That matters only if it was told to write there.
+    fn diverted_writes(&self, folder: &Path, all: &[MissingPermission]) -> Vec<Finding> {
+        let is_told = |path: &Path| all.iter().any(|it| matches!(it, MissingPermission::Lost(it) if it.path == path));
+        let mut found = Vec::new();
+        for path in self.circumstances.named.iter().filter(|path| path.parent() == Some(folder) && !path.is_dir()) {
+            if self.is_granted(path) {
+                let why =
+                    "is granted alone, so no other file can take its place; it needs a folder that can be granted";
+                let attempt = format!("replace {}", quoted(path));
+                found.push(Finding { attempt, weight: Weight::Probe, offer: Err(why.into()) });
+            } else if !folder.starts_with(&self.home) && !is_told(path) {
+                found.extend(self.lost_write(&LostWrite { path: path.clone(), real_path: None, is_folder: false }));
+            }
+        }
+        found
+    }
+
+    fn is_granted(&self, path: &Path) -> bool {
+        self.circumstances.sandbox.decision.paths.iter().any(|grant| grant.found.path == path)
     }
 
     /// A folder is also looked at on the way to something in it.
@@ -181,9 +199,9 @@ impl<'a> PathJudge<'a> {
         !self.is_named(path) && (is_probed || is_system || self.home.starts_with(path))
     }
 
-    /// What the user has hidden is told only if the server was asked for it.
+    /// The relay tells of what the user has hidden only if the server was asked for it.
     fn is_quiet(&self, path: &Path) -> bool {
-        self.is_noise(path) || self.is_hidden(path) && !self.is_named(path)
+        self.is_noise(path) || self.is_for_relay && self.is_hidden(path) && !self.is_named(path)
     }
 
     fn is_hidden(&self, path: &Path) -> bool {
@@ -317,8 +335,10 @@ impl<'a> PathJudge<'a> {
     fn looks_secret(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_closed = path.symlink_metadata().is_ok_and(|it| it.permissions().mode() & 0o044 == 0);
+        // Many programs save a document so.
+        let is_document = self.is_named(path) && path.extension().is_some() && is_in_plain_sight(path, &self.home);
         LEARNING.secret_words.iter().any(|word| name.contains(word))
-            || is_closed && !USUALLY_CLOSED.iter().any(|usual| self.home.join(usual) == path)
+            || is_closed && !is_document && !USUALLY_CLOSED.iter().any(|usual| self.home.join(usual) == path)
     }
 
     /// What a grant of `folder` would show and should not. `None` if that is too much, or the folder too large to tell.
@@ -333,7 +353,6 @@ impl<'a> PathJudge<'a> {
     }
 
     fn search(&self, folder: &Path) -> Option<Vec<PathBuf>> {
-        let is_granted = |path: &Path| self.circumstances.sandbox.decision.paths.iter().any(|it| it.found.path == path);
         let (mut pending, mut secrets, mut seen) = (VecDeque::from([folder.to_owned()]), Vec::new(), 0);
         while let Some(next) = pending.pop_front() {
             for entry in next.read_dir().into_iter().flatten().flatten() {
@@ -346,7 +365,7 @@ impl<'a> PathJudge<'a> {
                 {
                     continue;
                 }
-                if is_granted(&path) {
+                if self.is_granted(&path) {
                     continue;
                 }
                 if is_protected || self.looks_secret(&path) {

@@ -106,6 +106,9 @@ impl<H: Host> Session<H> {
     /// Returns whether a server that has served will be started again for it.
     pub(super) fn grants_have_changed(&mut self, needs_new_sandbox: bool, is_revoked: bool) -> bool {
         self.forget_settled();
+        if is_revoked {
+            self.notes.told.clear();
+        }
         let offered = std::mem::take(&mut self.notes.offered_at_start);
         let (allowed, open): (Vec<_>, Vec<_>) =
             offered.into_iter().partition(|offer| self.host.standing(offer) == Standing::Allowed);

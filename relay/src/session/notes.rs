@@ -14,7 +14,7 @@ const MAX_KEPT: usize = 1000;
 pub(super) struct Notes {
     /// From the server's start, and from calls whose answers had no room for a note.
     pub waiting: Vec<Met>,
-    told: BTreeSet<String>,
+    pub told: BTreeSet<String>,
     /// Whether the model has yet to hear that the server has been started again.
     pub state_is_new: bool,
     /// For what the running server was refused at its start. It may never try that again.
@@ -119,7 +119,14 @@ impl<H: Host> Session<H> {
         } else {
             self.notes.waiting.extend(probes.into_iter().filter(|probe| probe.when == When::Start));
         }
-        met.retain(|met| has_failed || met.refusal.is_asked_for || !self.notes.told.contains(&met.refusal.attempt));
+        // Each lost write is more lost work, until the user has decided.
+        let is_lost = |refusal: &Refusal| refusal.weight == Weight::LostWrite && refusal.offer.is_ok();
+        met.retain(|met| {
+            has_failed
+                || met.refusal.is_asked_for
+                || is_lost(&met.refusal)
+                || !self.notes.told.contains(&met.refusal.attempt)
+        });
         if self.notes.told.len() < MAX_KEPT {
             self.notes.told.extend(met.iter().map(|met| met.refusal.attempt.clone()));
         }

@@ -63,7 +63,7 @@ fn requests_outlast_their_session_and_allow_goes_through_them() {
     );
     net.world.sh("bulkhead allow s --yes").refused(125, &["--yes takes the grant"]);
     net.world.write(".config/bulkhead/approvals.toml", "\u{feff}# mine\r\n");
-    on_terminal(&net.world, "bulkhead allow", &["y", "n", ""]).ok();
+    on_terminal(&net.world, "bulkhead allow", &["y", "d", "n"]).ok();
     assert!(net.world.sh("cat .config/bulkhead/approvals.toml").ok().contains("# mine"));
     assert_eq!(net.world.sh("bulkhead allow").ok().lines().last(), Some("  bulkhead allow s later.example.test"));
     let mut client = open(&net.world, "");

@@ -102,6 +102,34 @@ fn a_write_to_the_private_home_makes_a_success_an_error() {
 }
 
 #[test]
+fn each_lost_write_to_one_file_is_told_and_reading_is_not_offered_beside_writing() {
+    let world = World::with("mkdir data app; touch data/old");
+    let mut client = Client::open(&world, &format!("cd app; {}", relayed("")), Era::Initialize, false);
+    for _ in 0..3 {
+        let reply = client.sh("ls ~/data; mkdir -p ~/data; echo row >> ~/data/rows");
+        assert!(!reply.has(true, &["--write"]).text.contains("--read"), "{reply:?}");
+    }
+}
+
+#[test]
+fn a_file_that_is_granted_alone_cannot_be_replaced_and_the_note_says_why() {
+    let world = World::with("echo old > book");
+    let line = "echo new > ~/.draft && mv ~/.draft ~/book";
+    let reply = open(&world, "--write book").call("sh", json!({ "line": line, "path": "~/book" }));
+    reply.has(true, &["is granted alone"]);
+}
+
+#[test]
+fn a_document_that_only_its_owner_may_read_is_offered_if_the_agent_names_it() {
+    let world = World::with("mkdir docs .tool; umask 077; echo text | tee docs/a.xlsx > .tool/a.json");
+    let mut client = open(&world, "");
+    let mut read = |path: &str| client.call("sh", json!({ "line": format!("cat {path}"), "path": path }));
+    read("~/.tool/a.json").has(true, &["may hold a secret"]);
+    world.sh(&read("~/docs/a.xlsx").command()).ok();
+    read("~/docs/a.xlsx").ok();
+}
+
+#[test]
 fn no_lost_write_is_missed_by_its_own_call() {
     let world = World::with("");
     let mut client = open(&world, "--no-observe");

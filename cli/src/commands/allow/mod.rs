@@ -128,7 +128,7 @@ fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
             continue;
         }
         show(grantee, &offer.permissions, args, dirs);
-        let answer = terminal::ask("Allow it? [y]es, [n]ever, or Enter to decide later:")?;
+        let answer = terminal::ask("Allow it? [y]es, [d]eny for good, or Enter to decide later:")?;
         if ["y", "yes"].contains(&answer.as_str()) {
             if let Some(missing) = &offer.missing {
                 file::make(missing)?;
@@ -137,10 +137,14 @@ fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
                 check_approval(grantee, permission, dirs)?;
             }
             allow(grantee, &offer.permissions, args, dirs)?;
-        } else if ["n", "no", "never"].contains(&answer.as_str()) {
+        } else if ["d", "deny"].contains(&answer.as_str()) {
             file::record(grantee, grant, Answer::Denied, scope(grantee, grant, args), dirs)?;
             live::apply(&grantee.name, Some(vec![grant.clone()]), dirs)?;
-            output::print(&format!("{} is denied that, and you will not be asked again", grantee.name))?;
+            let undo = offer.command(&grantee.name);
+            output::print(&format!(
+                "{} is denied that, and you will not be asked again\n  to undo that, run: {undo}",
+                grantee.name
+            ))?;
         }
     }
     Ok(())
