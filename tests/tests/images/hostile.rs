@@ -114,12 +114,12 @@ fn an_entry_that_is_not_trusted_gets_only_what_the_policy_gives() {
     let outcome = run("s", "-e KEY", "echo $KEY");
     outcome.says(0, &["asks for KEY, and does not get it"]);
     assert_eq!(outcome.ok(), "");
-    run("s", "-v ~/p:/p:ro", "true").refused(125, &["is not trusted, mounts", "read = "]);
-    run("s", "-p 8123:8123", "true").refused(125, &["listen = [8123]"]);
+    run("s", "-v ~/p:/p:ro", "true").refused(125, &["is not trusted, mounts", "bulkhead allow s --read"]);
+    run("s", "-p 8123:8123", "true").refused(125, &["bulkhead allow s --listen 8123"]);
 
     policy("read = ['~/p']\nenv = ['KEY']");
     assert_eq!(run("s", "-e KEY -v ~/p/sub:/p:ro", "echo $KEY; cat /p/file").ok(), "canary\nKEY=canary");
-    run("s", "-v ~/p:/p", "true").refused(125, &["write = "]);
+    run("s", "-v ~/p:/p", "true").refused(125, &["bulkhead allow s --write"]);
     run("s", "-v ~/p/.env:/e:ro", "true").refused(125, &["is masked"]);
     run("s", "--env-file p/.env", "true").refused(125, &["takes variables from"]);
 

@@ -112,7 +112,7 @@ fn a_denial_is_one_line_and_one_record_and_its_advice_works() {
     );
     net.world
         .run("--allow api.example.test:80", &format!("! {GET} http://{PRIVATE}"))
-        .says(0, &["blocked 10.200.0.1:80", r#"["10.200.0.1:80"]"#]);
+        .says(0, &["blocked 10.200.0.1:80", "bulkhead allow sh 10.200.0.1:80"]);
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn home_secrets_programs_and_engines_are_never_offered() {
         "curl -s http://localhost:2375",
     ] {
         let reply = client.call("sh", json!({ "line": line, "path": "~" }));
-        assert!(!reply.has(true, &["There is no command"]).text.contains("bulkhead allow"), "{line}");
+        assert!(!reply.has(true, &["does not offer"]).text.contains("bulkhead allow"), "{line}");
     }
     assert!(client.questions.is_empty());
     client.sh("cat ~/notes/a").has(true, &["bulkhead allow"]);

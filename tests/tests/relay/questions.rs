@@ -55,7 +55,7 @@ fn a_path_takes_a_new_sandbox_that_the_client_does_not_see() {
         client.sh("cat file").has(true, &["read the project", "the server is started again"]);
         assert_eq!(client.sh("cat file").ok(), "text");
         assert!(client.others.is_empty() && starts(&world) == 2);
-        client.sh("grep secret .env").has(true, &["may hold a secret", "There is no command"]);
+        client.sh("grep secret .env").has(true, &["may hold a secret", "does not offer"]);
         assert_eq!(client.questions.len(), 1);
 
         assert_eq!(open("app").sh("cat file").ok(), "text");
