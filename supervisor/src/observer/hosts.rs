@@ -21,7 +21,7 @@ pub struct Hosts {
     looked_up: Vec<Hostname>,
     dialled: Vec<Hostname>,
     /// The ports of its loopback at which the server has found itself, and those at which it has found nothing.
-    own_ports: BTreeSet<u16>,
+    pub own_ports: BTreeSet<u16>,
     closed_ports: BTreeSet<u16>,
 }
 

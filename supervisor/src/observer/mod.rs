@@ -51,6 +51,8 @@ impl Observer {
         let (scope, support) = Scope::choose(plan, link.map(|link| &link.greeting))?;
         let mut notes = Notes { news: link.map(|link| link.news.clone()), ..Notes::default() };
         notes.hosts.rules = sandbox.network.rules.clone();
+        // A server may try such a port to see whether it is free.
+        notes.hosts.own_ports.extend(&sandbox.network.listen);
         let (watched, files) = (scope.change_filter(spec, support)?, Files::of(sandbox).into());
         Ok(Self { scope, watched, files, notes: Arc::new(Mutex::new(notes)) })
     }

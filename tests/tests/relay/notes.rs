@@ -42,6 +42,9 @@ fn a_servers_own_ports_are_no_refusal() {
     let world = World::with("");
     let own = "python3 -c 'import socket; s = socket.create_server((\"127.0.0.1\", 0)); socket.create_connection(s.getsockname())'";
     open(&world, "").sh(own).ok();
+    let probe = "python3 -c 'import socket; socket.socket().connect_ex((\"127.0.0.1\", 8123))'";
+    open(&world, "--listen 8123").sh(probe).ok();
+    open(&world, "").sh(probe).has(false, &["localhost:8123"]);
 }
 
 #[test]

@@ -69,6 +69,8 @@ fn every_server_completes_a_tool_call() {
     let mut failures = Vec::new();
     for flags in ["", "--mcp --policy observe.toml", "--mcp"] {
         failures.extend(cases().iter().filter_map(|case| prove(&net.world, &net, case, flags)));
+        // Its call answers only with what is new.
+        net.world.sh("bulkhead homes --remove server-memory").ok();
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
     the_caller_opens_a_snapshot(&net.world);
