@@ -1,6 +1,6 @@
 //! What `allow` and `revoke` share: their flags, and how a change reaches the servers that run.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use bulkhead_egress::Rule;
 use bulkhead_policy::advice::word;
 use bulkhead_policy::{Permission, ServerName};
@@ -28,7 +28,12 @@ impl Permissions {
         let mut all = Vec::new();
         // Parsed here because clap would repeat a bad one, which may be a URL with a password.
         for text in &self.rules {
-            all.push(Permission::new("allow", text.parse::<Rule>().map_err(anyhow::Error::msg)?));
+            if text.starts_with(['/', '~']) || text.starts_with("./") || text.starts_with("../") {
+                let path = word(&dirs.expand(text.as_ref()));
+                bail!("{path} is a path, not a host\n  write --read {path}, or --write {path}");
+            }
+            let rule: Rule = text.parse().map_err(anyhow::Error::msg)?;
+            all.push(stored_form(&Permission::new("allow", rule), dirs)?);
         }
         for permission in self.keys.permissions()? {
             all.push(stored_form(&permission, dirs)?);

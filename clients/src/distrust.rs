@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bulkhead_profiles::advice::Advice;
 use bulkhead_profiles::policy::{ServerName, VariableName};
 use bulkhead_profiles::{ENTRY_PREFIX, EntryRules};
 use bulkhead_settings::Url;
@@ -64,12 +65,16 @@ impl Distrust<'_> {
                 }
                 Ok(if is_given { Verdict::Keep } else { Verdict::Withhold })
             });
-            resolved.map_err(|error| self.advise(error, &name.table()))
+            resolved.map_err(|error| match error.downcast_ref() {
+                Some(Withheld(variable)) if self.rules.has_approvals() => {
+                    let fix = Advice::for_server(name).variable(variable);
+                    anyhow!("{error}\n  if it should have it, {fix}")
+                }
+                _ => self.advise(error, &name.table()),
+            })
         };
         let command = words.iter().map(&mut resolve).collect::<Result<Vec<_>>>()?;
-        let (mut args, mut variables) = (["run", MCP, "--untrusted", "--name"].map(str::to_owned).to_vec(), Map::new());
-        args.push(name.to_string());
-        args.extend(self.policy.iter().flat_map(|path| ["--policy".into(), path.display().to_string()]));
+        let (mut args, mut variables) = ([vec!["run".into()], self.flags(name)].concat(), Map::new());
         for (variable, value) in strings(entry, "env")? {
             ensure!(variable.parse::<VariableName>().is_ok(), "`env` has a key that is not a variable's name");
             variables.insert(format!("{ENTRY_PREFIX}{variable}"), resolve(&value)?.into());
@@ -82,6 +87,27 @@ impl Distrust<'_> {
             rebuilt.insert("env".into(), variables.into());
         }
         Ok(rebuilt)
+    }
+
+    fn flags(&self, name: &ServerName) -> Vec<String> {
+        let mut flags = vec![MCP.into(), "--untrusted".into(), "--name".into(), name.to_string()];
+        flags.extend(self.policy.iter().flat_map(|path| ["--policy".into(), path.display().to_string()]));
+        flags
+    }
+
+    /// The arguments of `run` that tell which server a stdio entry is, even if it may not have its variables. Those count
+    /// as empty.
+    pub(crate) fn identifying_arguments(&self, name: &str, entry: &Value) -> Result<Vec<String>> {
+        let (name, words) = (ServerName::for_entry(name), words(entry)?);
+        let value = |variable: &str| {
+            let is_given = self.rules.may_give(&name, variable, &words);
+            Ok(Verdict::Replace(if is_given { std::env::var(variable).unwrap_or_default() } else { String::new() }))
+        };
+        let mut arguments = [self.flags(&name), vec!["--".into()]].concat();
+        for word in &words {
+            arguments.push(references::resolve(word, value)?);
+        }
+        Ok(arguments)
     }
 
     /// A remote server has no identity but its origin, so its name earns it nothing.

@@ -37,7 +37,7 @@ pub struct Withheld(pub String);
 
 impl std::fmt::Display for Withheld {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(formatter, "it uses ${{{}}}, which the policy does not give it", self.0)
+        write!(formatter, "it uses ${{{}}}, which it has not been given", self.0)
     }
 }
 

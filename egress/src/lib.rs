@@ -1,4 +1,4 @@
-//! The network gate: rules, DNS and relay. It knows nothing of OCI or MCP.
+//! The network gate: rules, DNS and connections. It knows nothing of OCI or MCP.
 //!
 //! In the sandbox every address is local, so whatever a server dials ends at a socket that [`Gate`] holds. The gate runs
 //! in the caller's network, and connects onward only where [`Rules`] allow it.

@@ -47,6 +47,10 @@ impl Advice {
         self.permit(Permission::new(key, path.display()))
     }
 
+    pub fn variable(&self, name: &str) -> String {
+        self.permit(Permission::new("env", name))
+    }
+
     /// For a key that takes `true`.
     pub fn turn_on(&self, key: &str) -> String {
         self.permit(Permission::new(key, true))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::ServerName;
 use crate::permission::Permission;
+use crate::trust::{Trust, Untrusted};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -55,6 +56,11 @@ impl Grantee {
         if !self.trusted || permission.is_for_one_project() { Some(&self.folder) } else { None }
     }
 
+    pub fn trust(&self) -> Trust {
+        let untrusted = Untrusted { variables: Vec::new(), uses: Vec::new() };
+        Trust::new(if self.trusted { None } else { Some(untrusted) }, false)
+    }
+
     /// Whether they differ in their folders at most.
     pub fn is_same_server(&self, other: &Self) -> bool {
         (&self.name, &self.identity, self.trusted) == (&other.name, &other.identity, other.trusted)
@@ -82,6 +88,14 @@ fn permissions(table: &BTreeMap<String, Vec<String>>) -> impl Iterator<Item = Pe
     table.iter().flat_map(|(key, values)| values.iter().map(|value| Permission::new(key, value)))
 }
 
+impl Approvals {
+    /// The variables that an entry of this name, which is not trusted, has been allowed in this folder.
+    pub fn variables_for_untrusted(&self, name: &ServerName, folder: &Path) -> Vec<String> {
+        let own = self.all.iter().filter(|it| it.name == *name && !it.trusted && it.holds_in(folder));
+        own.filter_map(|approval| approval.allowed.get("env")).flatten().cloned().collect()
+    }
+}
+
 impl Approval {
     pub fn name(&self) -> &ServerName {
         &self.name
@@ -96,7 +110,11 @@ impl Approval {
     }
 
     pub fn holds_for(&self, grantee: &Grantee) -> bool {
-        self.belongs_to(grantee) && self.only_in.as_ref().is_none_or(|folder| *folder == grantee.folder)
+        self.belongs_to(grantee) && self.holds_in(&grantee.folder)
+    }
+
+    fn holds_in(&self, folder: &Path) -> bool {
+        self.only_in.as_ref().is_none_or(|own| own == folder)
     }
 
     pub fn allowed(&self) -> impl Iterator<Item = Permission> {

@@ -44,8 +44,8 @@ pub use self::binding::Binding;
 pub use self::builtin::{VARIABLES, name_matches};
 pub use self::ceilings::{CEILINGS_PATH, Ceilings, CeilingsFile};
 pub use self::decide::{
-    Inferred, NamedPath, decide, decide_install, decide_unsandboxed, image_variables, may_copy, may_expand,
-    may_install_with, may_run_projects_copy, min_release_age_seconds, variables_for_url,
+    Inferred, NamedPath, decide, decide_install, decide_unsandboxed, deny_and_hide, image_variables, may_copy,
+    may_expand, may_install_with, may_run_projects_copy, min_release_age_seconds, variables_for_url,
 };
 pub use self::environment::{ENTRY_PREFIX, Environment};
 pub use self::file::Policy;

@@ -234,6 +234,10 @@ impl Settings {
         self.last(|layer| layer.sandbox).unwrap_or(true)
     }
 
+    pub fn has_relay(&self) -> bool {
+        self.serves_mcp && self.last(|layer| layer.relay) != Some(false)
+    }
+
     pub fn has_writable_code(&self) -> bool {
         self.last(|layer| layer.writable_code).unwrap_or(false)
     }
@@ -241,11 +245,6 @@ impl Settings {
     /// Such as `[servers.notes]`.
     pub(crate) fn table(&self) -> String {
         self.name.as_ref().map_or_else(|| "[defaults]".into(), ServerName::table)
-    }
-
-    /// Such as `[servers.notes] in /home/me/.config/bulkhead/policy.toml`.
-    pub(crate) fn table_and_file(&self) -> String {
-        format!("{} in {}", self.table(), self.policy.path.display())
     }
 
     pub fn advice(&self) -> Advice {

@@ -38,7 +38,7 @@ pub use bulkhead_policy::protected::{is_protected, is_secret, matches_protected}
 pub use bulkhead_policy::{ENTRY_PREFIX, SecretSource, Untrusted, advice, name_matches};
 pub use bulkhead_store::digest;
 
-pub use self::approving::{check_approval, sandbox_and_relay, stored_form};
+pub use self::approving::{check_approval, settings, stored_form};
 #[expect(deprecated)]
 pub use self::deprecated::{Borrowing, Errand, Lack, errand};
 pub use self::dirs::Dirs;
@@ -47,7 +47,9 @@ pub use self::guards::{Guards, Survey, Surveyor};
 pub use self::identity::Identity;
 pub use self::install::{InstallRequest, Terms};
 pub use self::layout::{Exposure, Watch};
-pub use self::learning::{Circumstances, Finding, LostWrite, MissingPermission, Offer, Proposal, Weight, findings};
+pub use self::learning::{
+    Circumstances, Finding, LostWrite, MissingPermission, Offer, Proposal, Weight, findings, is_listened_on,
+};
 pub use self::plan::{Confinement, InjectedSecrets, Network, Package, Plan, Sandbox, TRUST_FILES};
 pub use self::planning::{InstalledByHand, grantee, install_request, never_granted, plan, plan_step, preview};
 pub use self::private_home::{PrivateHome, Redirect};

@@ -52,11 +52,22 @@ fn check_none_is_expected(path: &Path, dirs: &Dirs) -> Result<(), Refusal> {
     let (message, fix) = if last.exists() {
         let why = "since XDG_CONFIG_HOME differs here";
         let message = format!("your policy is {}, but this start looks for {}, {why}", last.display(), path.display());
-        (message, format!("add to its flags: --policy {}\n  or, {without}", word(&last)))
+        (message, format!("to use it here too, run: {}\n  or, {without}", link_command(&last, dirs)))
     } else {
         (format!("your policy {} is gone", last.display()), format!("restore it; or, {without}"))
     };
     Err(Refusal::new(RefusalCode::PolicyMissing, message, fix))
+}
+
+/// Links the whole folder if that loses nothing, since the approvals, the catalog and the profiles are there too.
+fn link_command(policy: &Path, dirs: &Dirs) -> String {
+    let config = word(&dirs.config);
+    match policy.parent() {
+        Some(folder) if dirs.config.read_dir().is_ok_and(|mut entries| entries.next().is_none()) => {
+            format!("rmdir {config} && ln -sT {} {config}", word(folder))
+        }
+        _ => format!("mkdir -p {config} && ln -sT {} {}", word(policy), word(&dirs.default_policy())),
+    }
 }
 
 /// The names of the policy's tables that no server has used.

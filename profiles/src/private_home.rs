@@ -94,8 +94,9 @@ impl PrivateHome {
             Some(real_path) => format!("its private home: the file is at {}", real_path.display()),
             None => "its private /tmp, which is gone when it ends".into(),
         };
+        let has_own_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
         let other =
-            if path.is_file() { "\n  your own file of that name is unchanged, and it does not see that" } else { "" };
+            if has_own_file { "\n  your own file of that name is unchanged, and it does not see that" } else { "" };
         Redirect {
             path: path.to_owned(),
             real_path: real_path.map(Path::to_owned),

@@ -1,12 +1,12 @@
 //! What a server has answered at its start, kept so that the next session need not start it. Each answer is a file.
 
 use std::fs::DirBuilder;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use bulkhead_settings::input;
+use bulkhead_settings::{input, record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -112,10 +112,8 @@ impl Manifest {
             return Ok(());
         };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-        draft.write_all(format!("{}\n{body}", digest(body.into())).as_bytes())?;
-        draft.persist(if self.names_working_folder(body) { for_here } else { for_all })?;
-        Ok(())
+        let path = if self.names_working_folder(body) { for_here } else { for_all };
+        record::replace(&path, format!("{}\n{body}", digest(body.into())).as_bytes())
     }
 
     fn names_working_folder(&self, body: &str) -> bool {

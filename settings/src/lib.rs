@@ -4,6 +4,7 @@
 pub mod inert;
 pub mod input;
 pub mod quantities;
+pub mod record;
 pub mod secrets;
 mod url;
 pub mod variable_name;

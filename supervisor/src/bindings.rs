@@ -1,6 +1,6 @@
 //! Binds a policy table to the identity that first used it, so that another program cannot claim it by its name.
 
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -50,16 +50,8 @@ pub fn claim(plan: &Plan, dirs: &Dirs) -> Result<()> {
     let path = dirs.binding(&plan.name, &plan.policy);
     let folder = path.parent().context("a binding has no folder")?;
     create_private(folder)?;
-    let write = || -> Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(&serde_json::to_vec(&plan.identity)?)?;
-        draft.as_file().sync_all()?;
-        match draft.persist_noclobber(&path) {
-            Err(refused) if refused.error.kind() != ErrorKind::AlreadyExists => Err(refused.error.into()),
-            _ => Ok(()),
-        }
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
+    bulkhead_settings::record::create_once(&path, &serde_json::to_vec(&plan.identity)?)
+        .with_context(|| format!("cannot write {}", path.display()))?;
     // Of several first launches, only one has won.
     check(plan, dirs).map(drop)
 }

@@ -24,7 +24,7 @@ use crate::observer::{Observer, Scope};
 use crate::reload::Replanner;
 use crate::running::StatsSocket;
 use crate::secrets::SecretSources;
-use crate::stderr::Relay;
+use crate::stderr::Copier;
 use crate::supervise::{Inputs, Supervisor};
 use crate::{Caller, Client, Mode, exit_status_for, limits, running, state};
 
@@ -45,16 +45,16 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, caller: Cal
     resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
     let inputs = open_inputs(&resources, signals, client, replanner)?;
     let (startup, warnings) = launch.prepare_start(&mut server, secrets, &resources)?;
-    let mut relay = Relay::new(&plan.name, stderr, &warnings)?;
+    let mut copier = Copier::new(&plan.name, stderr, &warnings)?;
     let cgroup = resources.cgroup.as_ref();
     launch.record_start(cgroup.is_some())?;
 
     let started = Instant::now();
-    let (outcome, traffic, lacks) = launch.serve(server, startup, inputs, cgroup, &mut relay);
+    let (outcome, traffic, lacks) = launch.serve(server, startup, inputs, cgroup, &mut copier);
 
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
     let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
-    launch.report_exit(&exit, lacks, relay);
+    launch.report_exit(&exit, lacks, copier);
     outcome
 }
 
@@ -71,7 +71,7 @@ struct Launch<'a> {
     has_terminal: bool,
 }
 
-/// A sandbox that has been cloned. Dropping this kills it. The container comes first, since the console's relay waits
+/// A sandbox that has been cloned. Dropping this kills it. The container comes first, since the console's thread waits
 /// until nothing is left to write to it.
 struct Server<'a> {
     container: Container,
@@ -116,8 +116,8 @@ impl<'a> Launch<'a> {
     /// Clones the child, which goes on to build its walls. Also returns the pipe that has the server's stderr.
     fn create_sandbox(&self, bundle: &Bundle, cgroup: Option<&Cgroup>) -> Result<(Server<'a>, File)> {
         let mut masks = Masks::watch(self.sandbox, self.plan.is_install_step)?;
-        let (from_server, to_relay) = pipe_with(PipeFlags::CLOEXEC)?;
-        let options = LaunchOptions { cgroup, stderr: Some(to_relay), ..LaunchOptions::default() };
+        let (from_server, to_copier) = pipe_with(PipeFlags::CLOEXEC)?;
+        let options = LaunchOptions { cgroup, stderr: Some(to_copier), ..LaunchOptions::default() };
         let mut container = Container::create(bundle, options)?;
         // The kernel tends to put a new child on its parent's processor, where any work done here would hold it up.
         container.await_network()?;
@@ -187,7 +187,7 @@ impl<'a> Launch<'a> {
         Ok(())
     }
 
-    /// Starts the server, and returns once it has ended. Nothing is left then that could write to `relay`.
+    /// Starts the server, and returns once it has ended. Nothing is left then that could write to `copier`.
     /// The last result is what it has lacked, and nobody has collected.
     fn serve(
         &self,
@@ -195,9 +195,9 @@ impl<'a> Launch<'a> {
         Startup { masks_completed, additions, gate, mut home }: Startup,
         inputs: Inputs,
         cgroup: Option<&Cgroup>,
-        relay: &mut Relay,
+        copier: &mut Copier,
     ) -> (Result<u8>, Traffic, Vec<MissingPermission>) {
-        let mut gate = match masks_completed.and_then(|()| self.start(&mut server.container, additions, gate, relay)) {
+        let mut gate = match masks_completed.and_then(|()| self.start(&mut server.container, additions, gate, copier)) {
             Ok(gate) => gate,
             Err(error) => return (Err(error), Traffic::new(), Vec::new()),
         };
@@ -215,8 +215,8 @@ impl<'a> Launch<'a> {
             sandbox: self.sandbox,
             container: &server.container,
             cgroup,
-            reporter: &Reporter { log: self.audit.clone(), notices: relay.notices().clone() },
-            relay,
+            reporter: &Reporter { log: self.audit.clone(), notices: copier.notices().clone() },
+            copier,
             gate: &mut gate,
             inputs,
             console: server.console.as_ref(),
@@ -237,23 +237,23 @@ impl<'a> Launch<'a> {
         container: &mut Container,
         additions: Option<Additions>,
         gate: GateConfig,
-        relay: &Relay,
+        copier: &Copier,
     ) -> Result<OpenGate> {
         let sockets = container.start(additions.as_ref())?.context("the sandbox has no network")?;
         drop(additions);
-        let reporter = gate::Reporter::new(self.plan, relay.notices(), self.audit);
+        let reporter = gate::Reporter::new(self.plan, copier.notices(), self.audit);
         gate.open(sockets, reporter, self.observer.clone(), *self.mode == Mode::Learn)
     }
 
-    fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, relay: Relay) {
+    fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier) {
         if let Some(link) = self.link {
             link.report(&Report::Ended(lacks));
         } else if self.observer.is_some() {
-            self.audit.record_or_say(Event::Lacked { lacks: &lacks }, relay.notices());
+            self.audit.record_or_say(Event::Lacked { lacks: &lacks }, copier.notices());
         }
-        exit.record(self.audit, relay.notices());
+        exit.record(self.audit, copier.notices());
         let gives_hints = *self.mode == Mode::Serve && !self.plan.is_install_step;
-        relay.finish(
+        copier.finish(
             |suspected| if gives_hints { exit.hint(suspected, &self.plan.name, self.sandbox.limits) } else { None },
         );
     }

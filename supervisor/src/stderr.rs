@@ -77,7 +77,7 @@ pub fn printable(line: &str) -> String {
 }
 
 /// Writes on threads of its own, so that a full stderr holds up the server, as it would anyway, but never its supervisor.
-pub(crate) struct Relay {
+pub(crate) struct Copier {
     notices: Notices,
     /// The server's stderr, until there is something to copy.
     unread: Option<File>,
@@ -97,26 +97,26 @@ pub(crate) struct Notices {
     busy: Sender<()>,
 }
 
-impl Relay {
+impl Copier {
     pub fn new(name: &ServerName, server: File, warnings: &[String]) -> Result<Self> {
         let (busy, all_done) = mpsc::channel();
         let notices = Notices { name: name.clone(), queue: Arc::default(), busy };
         let warnings: Vec<_> = warnings.iter().map(|it| notices.named(DiagnosticCode::Other, it)).collect();
-        let mut relay =
+        let mut copier =
             Self { notices, unread: Some(server), all_done, start: Instant::now(), suspect: Arc::default() };
         if !warnings.is_empty() {
-            relay.copy_after(warnings)?;
+            copier.copy_after(warnings)?;
         }
-        Ok(relay)
+        Ok(copier)
     }
 
-    /// Becomes readable when it is time to wake the relay. `None` once it is awake.
+    /// Becomes readable when it is time to wake the copier. `None` once it is awake.
     pub fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
         self.unread.as_ref().map(AsFd::as_fd)
     }
 
     /// Only for when [`Self::wake_fd`] is readable, or the server has ended. One that never wrote costs no thread.
-    /// If no thread can be started, the relay stays asleep, and this can be called again.
+    /// If no thread can be started, the copier stays asleep, and this can be called again.
     pub fn wake(&mut self) {
         if self.unread.as_ref().is_some_and(|server| rustix::io::ioctl_fionread(server) == Ok(0)) {
             self.unread = None;
@@ -141,7 +141,7 @@ impl Relay {
             }
             copy_lines(server, &label, note);
         };
-        self.notices.spawn(copy).context("cannot start the thread that relays stderr")?;
+        self.notices.spawn(copy).context("cannot start the thread that copies stderr")?;
         self.unread = None;
         Ok(())
     }

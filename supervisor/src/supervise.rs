@@ -22,7 +22,7 @@ use crate::masks::{Breach, Masks};
 use crate::poll::wait_for;
 use crate::reload::{Replanner, without_approvals};
 use crate::running::{GRACE, StatsSocket};
-use crate::stderr::Relay;
+use crate::stderr::Copier;
 
 /// The memory alarm comes before the kill is counted, so the count is read again, this often and for this long.
 const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(5));
@@ -35,7 +35,7 @@ pub struct Supervisor<'a, 'plan> {
     pub container: &'a Container,
     pub cgroup: Option<&'a Cgroup>,
     pub reporter: &'a Reporter,
-    pub relay: &'a mut Relay,
+    pub copier: &'a mut Copier,
     pub gate: &'a mut OpenGate,
     pub inputs: Inputs,
     pub console: Option<&'a console::Relay>,
@@ -70,7 +70,7 @@ enum Wake {
     HelpersRequest,
     /// The server has used the network for the first time, so the gate needs its thread.
     FirstNetworkUse,
-    /// The same for stderr and its relay.
+    /// The same for stderr and its copier.
     FirstStderrUse,
 }
 
@@ -79,7 +79,7 @@ enum Wake {
 struct Timers {
     kill_at: Option<Instant>,
     check_memory_until: Option<Instant>,
-    /// The gate or the relay could not start its thread.
+    /// The gate or the copier could not start its thread.
     retry_thread: bool,
 }
 
@@ -164,8 +164,8 @@ impl Supervisor<'_, '_> {
             self.masks.as_ref().and_then(|masks| masks.next_work()),
         ];
         // These stay readable until their thread runs, so the loop would spin.
-        let (gate, relay) =
-            if timers.retry_thread { (None, None) } else { (self.gate.gate.wake_fd(), self.relay.wake_fd()) };
+        let (gate, copier) =
+            if timers.retry_thread { (None, None) } else { (self.gate.gate.wake_fd(), self.copier.wake_fd()) };
         let sources = [
             (Wake::ServerEnded, Some(self.container.as_fd())),
             (Wake::Signal, Some(self.inputs.signals.as_fd())),
@@ -175,7 +175,7 @@ impl Supervisor<'_, '_> {
             (Wake::StatsRequest, self.inputs.stats_socket.as_ref().map(|stats_socket| stats_socket.0.as_fd())),
             (Wake::HelpersRequest, self.link.map(AsFd::as_fd)),
             (Wake::FirstNetworkUse, gate),
-            (Wake::FirstStderrUse, relay),
+            (Wake::FirstStderrUse, copier),
         ];
         wait_for(&sources, timeouts.into_iter().flatten().min())
     }
@@ -188,8 +188,8 @@ impl Supervisor<'_, '_> {
             is_missing |= self.gate.gate.wake_fd().is_some();
         }
         if events.contains(&Wake::FirstStderrUse) {
-            self.relay.wake();
-            is_missing |= self.relay.wake_fd().is_some();
+            self.copier.wake();
+            is_missing |= self.copier.wake_fd().is_some();
         }
         Ok(is_missing)
     }

@@ -4,20 +4,25 @@ use std::path::{Path, PathBuf};
 
 use bulkhead_policy::{Grantee, ServerName};
 use bulkhead_profiles::{Dirs, Request};
+use bulkhead_settings::record;
+use bulkhead_supervisor::create_private;
 
-use super::write_whole;
+fn folder(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("last-starts")
+}
 
 fn path(name: &ServerName, dirs: &Dirs) -> PathBuf {
-    dirs.state.join("last-starts").join(format!("{name}.json"))
+    folder(dirs).join(format!("{name}.json"))
 }
 
 /// A full disk is no reason not to start. `bulkhead allow` shows whom it has found.
 pub fn remember(grantee: &Grantee, dirs: &Dirs) {
     let path = path(&grantee.name, dirs);
-    if let Ok(record) = serde_json::to_vec(grantee)
-        && std::fs::read(&path).ok().as_ref() != Some(&record)
+    if let Ok(bytes) = serde_json::to_vec(grantee)
+        && std::fs::read(&path).ok().as_ref() != Some(&bytes)
+        && create_private(&folder(dirs)).is_ok()
     {
-        let _ = write_whole(&path, &record);
+        let _ = record::replace(&path, &bytes);
     }
 }
 

@@ -6,10 +6,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use bulkhead_policy::{Grantee, Permission};
 use bulkhead_profiles::{Dirs, Offer, digest};
+use bulkhead_settings::record;
+use bulkhead_supervisor::create_private;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{words, write_whole};
+use super::words;
 
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 /// A server can ask for any number of things. Its oldest requests make room.
@@ -38,7 +40,8 @@ impl Request {
 
     pub fn open(&self, dirs: &Dirs) -> Result<()> {
         let (path, is_own) = (self.path(dirs), |other: &Self| other.grantee.is_same_server(&self.grantee));
-        write_whole(&path, &serde_json::to_vec(self)?)?;
+        create_private(&folder(dirs))?;
+        record::replace(&path, &serde_json::to_vec(self)?)?;
         for old in all(dirs).iter().filter(|other| is_own(other)).skip(MAX_FOR_A_SERVER) {
             old.close(dirs);
         }

@@ -13,6 +13,9 @@ use bulkhead_profiles::{Dirs, EntryRules, secrets};
 use bulkhead_shim::program::{CannotRun, on_path, own_path};
 use bulkhead_supervisor::stderr;
 
+use crate::approvals::last_start;
+use crate::server_flags::ServerFlags;
+
 /// Under this name, Bulkhead acts as `bulkhead agent -- claude`.
 pub const CLAUDE: &str = "claude";
 
@@ -30,11 +33,18 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<u8> {
     let (dirs, own) = (Dirs::find()?, own_path()?);
     let program = find_claude(&args.command[0], &own)?;
-    let rules = EntryRules::load(args.policy.as_deref(), &dirs)?;
+    let cwd = std::env::current_dir()?;
+    let rules = EntryRules::load(args.policy.as_deref(), &dirs)?.with_approvals(&cwd, &dirs)?;
     let secrets = read_secrets(&rules)?;
     let launcher = own.to_str().context("Bulkhead's own path is not valid UTF-8\n  move it")?;
     let distrust = Distrust { rules: &rules, launcher, policy: args.policy.map(|_| rules.path()), secrets: &secrets };
-    let launch = claude::prepare(&args.command[1..], &dirs.home, &std::env::current_dir()?, &distrust)?;
+    let launch = claude::prepare(&args.command[1..], &dirs.home, &cwd, &distrust)?;
+    // So that a `bulkhead allow` from a notice finds its server, which has never been started.
+    for arguments in &launch.left_out {
+        if let Ok(request) = ServerFlags::parse(arguments).and_then(ServerFlags::request) {
+            last_start::remember_unplanned(&request, &dirs);
+        }
+    }
     launch.notices.iter().chain(&launch.gaps).for_each(|message| stderr::say(message));
     ensure!(
         launch.gaps.is_empty() || !rules.gaps_are_fatal,

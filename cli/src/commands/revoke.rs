@@ -1,13 +1,13 @@
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bulkhead_policy::ServerName;
 use bulkhead_policy::advice::word;
 use bulkhead_profiles::Dirs;
 use bulkhead_supervisor::stderr;
 use serde_json::json;
 
-use crate::approvals::file;
+use crate::approvals::{file, last_start};
 use crate::live::{self, Permissions};
-use crate::output;
+use crate::{configured, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +36,12 @@ pub fn execute(Args { name, permissions, json }: &Args) -> Result<()> {
         "a grant from the policy, a flag or the catalog is changed there; to see each one's source, run: bulkhead explain {}",
         word(name.to_string().as_ref())
     );
+    if revoked.is_empty() && configured::find(name, &dirs)?.is_none() {
+        let known = last_start::of(name, &dirs);
+        let known =
+            known.with_context(|| format!("no server is called {name}\n  to list them, run: bulkhead status"))?;
+        bail!("{known} has no such approval\n  a grant from the policy, a flag or the catalog is changed there");
+    }
     ensure!(!revoked.is_empty(), "{name} has no such approval\n  {elsewhere}");
     for unmatched in asked.iter().filter(|it| !revoked.iter().any(|own| own.is_revoked_by(std::slice::from_ref(it)))) {
         stderr::say(&format!("{name} has no approval of `{unmatched}`\n  {elsewhere}"));

@@ -43,7 +43,7 @@ pub fn serve(Args { is_relayed, server }: Args) -> Result<u8> {
     // The process ends after this, and freeing the plan would only make its caller wait.
     let plan = ManuallyDrop::new(installed(plan, &request, &dirs)?);
     if let Some(link) = &link {
-        link.report(&Report::Planned { manifest_key: manifests::key(&plan, &request, &dirs)? });
+        link.report(&Report::Planned { manifest: serde_json::to_value(manifests::of(&plan, &request, &dirs)?)? });
     }
     // It may hold a registry's login, and init is a copy of this process.
     drop(request);

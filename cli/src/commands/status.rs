@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bulkhead_clients::State;
 use bulkhead_policy::ServerName;
-use bulkhead_profiles::{Dirs, sandbox_and_relay};
-use bulkhead_supervisor::running;
+use bulkhead_profiles::{Dirs, policy, settings};
+use bulkhead_supervisor::{running, stderr};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -47,6 +47,9 @@ struct Row {
 
 pub fn execute(args: &Args) -> Result<()> {
     let dirs = Dirs::find()?;
+    if let Err(error) = policy::load_approvals(&dirs) {
+        stderr::say(&format!("no server can start until this is mended: {error:#}"));
+    }
     let (relays, open) = (control::relays(&dirs).0, requests::all(&dirs));
     let records: Vec<(ServerName, String)> = running::servers(&dirs)?
         .filter_map(|record| Some((record.summary.server.as_ref()?.parse().ok()?, running::run_of(&record).to_owned())))
@@ -56,9 +59,9 @@ pub fn execute(args: &Args) -> Result<()> {
     let active = relayed.map(|it| (&it.name, Some(&it.policy))).chain(records.iter().map(|(name, _)| (name, None)));
     for (name, policy) in active {
         if rows.iter().all(|row| row.name != *name) {
-            let is_sandboxed = policy
-                .filter(|it| it.exists())
-                .is_none_or(|it| sandbox_and_relay(name, Some(it), &dirs).is_ok_and(|it| it.0));
+            let request =
+                bulkhead_profiles::Request { policy: policy.filter(|it| it.exists()).cloned(), ..Default::default() };
+            let is_sandboxed = policy.is_none() || settings(name, &request, &dirs).is_ok_and(|it| it.is_sandboxed());
             let protection = if is_sandboxed { Protection::Sandboxed } else { Protection::None };
             rows.push(Row::new(name.clone(), protection, policy.is_some()));
         }
@@ -111,10 +114,10 @@ fn configured_row(entry: &Configured, dirs: &Dirs) -> Row {
             let lacks_flag =
                 matches!(&finding.state, State::Extended(flags) if flags.iter().any(|flag| flag == "--mcp"));
             let request = finding.start.as_ref().and_then(|start| preview::request(start).ok()).unwrap_or_default();
-            match sandbox_and_relay(&name, request.policy.as_deref(), dirs) {
-                Ok((is_sandboxed, has_relay)) => (
-                    if is_sandboxed { Protection::Sandboxed } else { Protection::None },
-                    request.flags.relay.unwrap_or(has_relay) && !lacks_flag,
+            match settings(&name, &request, dirs) {
+                Ok(settings) => (
+                    if settings.is_sandboxed() { Protection::Sandboxed } else { Protection::None },
+                    settings.has_relay() && !lacks_flag,
                 ),
                 Err(_) => (Protection::Unknown, false),
             }

@@ -60,9 +60,8 @@ pub struct Machine {
     helper: Handle,
     channel: Channel,
     news: News,
-    manifest: Manifest,
-    /// Whether `manifest` is that of the server that was last started, or else of the one that would be.
-    knows_manifest: bool,
+    /// That of the server that was last started, or else of the one that would be. `None` while that is not known.
+    manifest: Option<Manifest>,
     name: ServerName,
     dirs: Dirs,
     messages: usize,
@@ -81,24 +80,12 @@ impl Machine {
         helper: Handle,
         channel: Channel,
         news: News,
-        manifest: Manifest,
-        knows_manifest: bool,
+        manifest: Option<Manifest>,
         name: &ServerName,
         dirs: &Dirs,
     ) -> Self {
         let (name, dirs) = (name.clone(), dirs.clone());
-        Self {
-            child: None,
-            failed_start: None,
-            helper,
-            channel,
-            news,
-            manifest,
-            knows_manifest,
-            name,
-            dirs,
-            messages: 0,
-        }
+        Self { child: None, failed_start: None, helper, channel, news, manifest, name, dirs, messages: 0 }
     }
 
     fn ask_for_descriptors<T: DeserializeOwned>(&self, order: &Order) -> Result<(T, Vec<OwnedFd>)> {
@@ -166,7 +153,8 @@ impl Machine {
 
 impl Host for Machine {
     fn start(&mut self) {
-        self.knows_manifest = false;
+        // An install or an update may have changed what runs since the relay has planned.
+        self.manifest = None;
         match self.spawn() {
             Ok(child) => self.child = Some(child),
             Err(error) => {
@@ -208,27 +196,21 @@ impl Host for Machine {
     }
 
     fn recall(&mut self, signature: &Signature) -> Option<String> {
-        if !self.knows_manifest {
-            return None;
-        }
-        self.manifest.recall(signature).unwrap_or_else(|why| {
+        self.manifest.as_ref()?.recall(signature).unwrap_or_else(|why| {
             self.say(&why);
             None
         })
     }
 
     fn record(&mut self, signature: &Signature, body: Option<&str>) {
-        // An install or an update may have changed what runs since the relay has planned.
-        if !self.knows_manifest {
-            let Some(key) = self.ask_or_say::<Option<String>>(&Order::ManifestKey) else { return };
-            (self.manifest.folder, self.knows_manifest) = (manifests::folder(&self.name, &key, &self.dirs), true);
+        if self.manifest.is_none() {
+            self.manifest = self.ask_or_say(&Order::Manifest);
         }
-        let is_new = !self.manifest.exists();
-        if let Err(error) = self.manifest.record(signature, body) {
-            self.say(&format!(
-                "cannot write its manifest in {}, so it will not sleep: {error}",
-                self.manifest.folder.display()
-            ));
+        let Some(manifest) = &self.manifest else { return };
+        let is_new = !manifest.exists();
+        if let Err(error) = manifest.record(signature, body) {
+            let folder = manifest.folder.display();
+            self.say(&format!("cannot write its manifest in {folder}, so it will not sleep: {error}"));
         } else if is_new {
             manifests::remove_oldest(&self.name, &self.dirs);
         }

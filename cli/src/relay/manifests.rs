@@ -1,13 +1,12 @@
 //! Where a server's manifest is kept, and what tells one of its manifests from another.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bulkhead_policy::{ENTRY_PREFIX, SecretSource, ServerName, Variable};
 use bulkhead_profiles::{Confinement, Dirs, Plan, Request, Sandbox, digest};
 use bulkhead_relay::Manifest;
-use bulkhead_settings::input;
+use bulkhead_settings::{input, record};
 use bulkhead_supervisor::create_private;
 
 /// Each project, token and version can have one. The oldest make room.
@@ -29,10 +28,7 @@ fn salt(dirs: &Dirs) -> Result<Vec<u8>> {
     let path = root(dirs).join(".salt");
     if !path.exists() {
         create_private(&root(dirs))?;
-        let mut draft = tempfile::NamedTempFile::new_in(root(dirs))?;
-        draft.write_all(random_text()?.as_bytes())?;
-        // Another first start may have come first.
-        let _ = draft.persist_noclobber(&path);
+        record::create_once(&path, random_text()?.as_bytes())?;
     }
     std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
 }
@@ -46,7 +42,7 @@ fn of_file(path: &Path) -> Vec<u8> {
 }
 
 /// A digest of all by which a server could list other tools: its code, arguments, variables and grants.
-pub fn key(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<String> {
+fn key(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<String> {
     // Without the salt nothing is ever found, so the server is started, as with no manifest.
     let mut parts =
         vec![salt(dirs).or_else(|_| random_text().map(String::into_bytes))?, plan.identity.digest.clone().into()];
@@ -87,13 +83,10 @@ fn add_grants(sandbox: &Sandbox, parts: &mut Vec<Vec<u8>>) {
     }
 }
 
-pub fn folder(name: &ServerName, key: &str, dirs: &Dirs) -> PathBuf {
-    root(dirs).join(name.to_string()).join(key)
-}
-
-pub fn of(plan: &Plan, key: &str, dirs: &Dirs) -> Result<Manifest> {
+/// That of the server which `plan` starts. Its package must be installed.
+pub fn of(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<Manifest> {
     Ok(Manifest {
-        folder: folder(&plan.name, key, dirs),
+        folder: root(dirs).join(plan.name.to_string()).join(key(plan, request, dirs)?),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),
         has_fixed_resources: plan.relay.has_fixed_resources,
     })

@@ -11,8 +11,8 @@ pub enum Order {
     Start,
     /// The status of the supervisor, which has ended.
     Reap,
-    /// An `Option` of the key for the manifest of the server that was last started.
-    ManifestKey,
+    /// An `Option` of the manifest of the server that was last started.
+    Manifest,
     /// Refusals.
     Collect(Occasion),
     /// Nothing.

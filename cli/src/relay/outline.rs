@@ -18,9 +18,8 @@ pub struct Outline {
     pub is_lazy: bool,
     pub idle_stop: Option<Duration>,
     pub may_ask: bool,
-    pub manifest: Manifest,
-    /// Before an install, it is not known which manifest is the server's.
-    pub knows_manifest: bool,
+    /// `None` for a server that does not sleep, and before an install, which decides what runs.
+    pub manifest: Option<Manifest>,
 }
 
 pub enum Outcome {
@@ -56,15 +55,13 @@ impl Outline {
         }
         bindings::check(plan, dirs)?;
         let is_lazy = plan.relay.start == Start::Lazy;
-        let knows_manifest = is_lazy && plan.install_request().is_none();
-        let key = if knows_manifest { manifests::key(plan, request, dirs)? } else { "none".into() };
+        let can_sleep = is_lazy && plan.install_request().is_none();
         Ok(Some(Self {
             grantee: plan.grantee.clone(),
             is_lazy,
             idle_stop: plan.relay.idle_stop,
             may_ask: plan.relay.may_ask,
-            manifest: manifests::of(plan, &key, dirs)?,
-            knows_manifest,
+            manifest: if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None },
         }))
     }
 }

@@ -36,6 +36,8 @@ pub struct Launch {
     pub config: Option<String>,
     /// Servers that stay off, and why.
     pub notices: Vec<String>,
+    /// For each stdio entry that stays off: the arguments of `run` that tell which server it is.
+    pub left_out: Vec<Vec<String>>,
     /// Ways in which a server may start without a sandbox.
     pub gaps: Vec<String>,
 }
@@ -96,7 +98,15 @@ pub fn prepare(args: &[String], home: &Path, cwd: &Path, distrust: &Distrust) ->
                 }
                 entries.insert(name, entry);
             }
-            Err(error) => launch.notices.push(format!("{name}: stays off, because {error:#}")),
+            Err(error) => {
+                launch.notices.push(format!("{name}: stays off, because {error:#}"));
+                if let Ok(mut arguments) = distrust.identifying_arguments(&name, &entry) {
+                    if scopes.user_level.contains(&name) {
+                        arguments.insert(0, USER_LEVEL.into());
+                    }
+                    launch.left_out.push(arguments);
+                }
+            }
         }
     }
     Ok(Launch { args: arguments.rest, config: Some(json!({ "mcpServers": entries }).to_string()), ..launch })

@@ -1,4 +1,4 @@
-//! One connection from the server: decides where it may go, connects there, and relays.
+//! One connection from the server: decides where it may go, connects there, and passes its bytes on.
 
 use std::net::SocketAddr;
 
@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 
 use super::bounds::{self, Slot};
 use super::destination::{Destination, connect, silence};
-use super::{DNS_PORT, State, dns, inspect, intercept, relay, update};
+use super::{DNS_PORT, State, dns, inspect, intercept, transfer, update};
 use crate::injection::SecretInjector;
 use crate::rules::{HTTP, HTTPS, Opening};
 use crate::{Cause, Host, Hostname, Refusal, Rules};
@@ -32,7 +32,7 @@ pub async fn handle(state: &State, stream: TcpStream, unsent: Slot) {
 }
 
 fn refuse(state: &State, stream: &TcpStream, host: Host, port: u16, cause: Cause) {
-    relay::reset(stream);
+    transfer::reset(stream);
     state.refuse(Refusal { host: Some(host), port: Some(port), cause });
 }
 
@@ -50,7 +50,7 @@ async fn serve(state: &State, stream: TcpStream, destination: &Destination, dial
     // Boxed, so that a connection does not carry the room for it for the rest of its life.
     let connecting = Box::pin(connect(state, Some(&stream), destination, dialled));
     match tokio::time::timeout(bounds::CONNECT_TIME, connecting).await.unwrap_or_else(|_| Err(silence())) {
-        Ok(onward) => relay::run(state, &stream, onward, &state.traffic.of(&host), Some(unsent)).await,
+        Ok(onward) => transfer::run(state, &stream, onward, &state.traffic.of(&host), Some(unsent)).await,
         Err(cause) => refuse(state, &stream, host, dialled.port(), cause),
     }
 }

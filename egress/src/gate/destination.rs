@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use super::dial::{self, LOOPBACK};
 use super::names::{FRESH, Failure};
-use super::relay::Onward;
+use super::transfer::Onward;
 use super::{State, bounds, upstream};
 use crate::rules::{HTTP, HTTPS};
 use crate::{Cause, Host, Hostname};

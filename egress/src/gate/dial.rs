@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::relay;
+use super::transfer;
 use crate::Cause;
 
 pub const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
@@ -17,7 +17,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 async fn connect(address: IpAddr, port: u16) -> io::Result<TcpStream> {
     let stream = TcpStream::connect((address, port)).await?;
-    relay::tune(&stream)?;
+    transfer::tune(&stream)?;
     Ok(stream)
 }
 

@@ -8,7 +8,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 
 use super::dial::LOOPBACK;
-use super::{InnerSocketMaker, State, bounds, next_connection, relay};
+use super::{InnerSocketMaker, State, bounds, next_connection, transfer};
 use crate::traffic::Counters;
 
 pub async fn serve(state: Rc<State>, listener: TcpListener, maker: InnerSocketMaker) {
@@ -21,9 +21,9 @@ pub async fn serve(state: Rc<State>, listener: TcpListener, maker: InnerSocketMa
         tokio::task::spawn_local(async move {
             match tokio::time::timeout(bounds::CONNECT_TIME, connect_inside(&maker, port)).await {
                 Ok(Ok(server)) => {
-                    relay::run(&state, &server, visitor.into(), &Counters::default(), state.unsent.take().ok()).await
+                    transfer::run(&state, &server, visitor.into(), &Counters::default(), state.unsent.take().ok()).await
                 }
-                _ => relay::reset(&visitor),
+                _ => transfer::reset(&visitor),
             }
             drop(slot);
         });
@@ -38,7 +38,7 @@ async fn connect_inside(maker: &Mutex<InnerSocketMaker>, port: u16) -> io::Resul
         let socket = std::net::TcpStream::from(tokio::task::spawn_blocking(move || make(address.is_ipv6())).await??);
         drop(turn);
         socket.set_nonblocking(true)?;
-        relay::tune(&socket)?;
+        transfer::tune(&socket)?;
         TcpSocket::from_std_stream(socket).connect(address).await
     };
     let [v4, v6] = LOOPBACK.map(|address| SocketAddr::new(address, port));

@@ -9,7 +9,7 @@ mod inspect;
 mod intercept;
 mod inward;
 mod names;
-mod relay;
+mod transfer;
 mod update;
 mod upstream;
 
@@ -87,7 +87,7 @@ struct State {
     injector: Option<SecretInjector>,
     decrypted: Slots,
     names: Names,
-    buffers: relay::Buffers,
+    buffers: transfer::Buffers,
     connections: Slots,
     handshakes: Slots,
     queries: Slots,
@@ -203,7 +203,7 @@ impl State {
             injector: lender,
             decrypted: Slots::new(bounds::DECRYPTED, "open connections to hosts that have a secret"),
             names: Names::default(),
-            buffers: relay::Buffers::default(),
+            buffers: transfer::Buffers::default(),
             connections: Slots::new(bounds::connections(), "open connections"),
             handshakes: Slots::new(bounds::HANDSHAKES, "unfinished handshakes"),
             queries: Slots::new(bounds::QUERIES, "lookups at once"),
@@ -233,7 +233,7 @@ impl State {
     /// A place among the open connections. Without one, the connection is reset.
     fn admit(&self, stream: &TcpStream) -> Option<Slot> {
         let refused = |cause: &Cause| {
-            relay::reset(stream);
+            transfer::reset(stream);
             self.refuse(Refusal { host: None, port: None, cause: cause.clone() });
         };
         self.connections.take().inspect_err(refused).ok()
@@ -251,7 +251,7 @@ impl Sockets {
     /// A connection inherits from its listener when it is made, so this cannot wait for the gate to wake.
     fn prepare(&self) -> io::Result<()> {
         for listener in self.listeners.iter().chain(&self.inward) {
-            relay::tune(listener)?;
+            transfer::tune(listener)?;
             listener.set_nonblocking(true)?;
         }
         self.dns.set_nonblocking(true)

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use tokio::net::TcpListener;
 
 use super::destination::Destination;
-use super::{State, relay};
+use super::{State, transfer};
 use crate::{Hostname, Proxies, Rules};
 
 /// Where a server may go, and by which way.
@@ -37,7 +37,7 @@ impl Update {
         state.routes.send_replace(Rc::new(Routes { rules: self.rules, proxies: self.proxies }));
         let mut listeners = Vec::new();
         for listener in self.listeners {
-            relay::tune(&listener)?;
+            transfer::tune(&listener)?;
             listener.set_nonblocking(true)?;
             listeners.push(TcpListener::from_std(listener)?);
         }

@@ -6,7 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::inspect::MAX_HEADERS;
-use super::relay::{self, Onward};
+use super::transfer::{self, Onward};
 use super::{State, bounds, dial};
 use crate::proxy::Proxy;
 use crate::rules::HTTP;
@@ -40,7 +40,7 @@ pub async fn connect(
         tunnel(&mut stream, proxy, host, port).await.map_err(|error| failed(&error))?;
         return Ok(stream.into());
     };
-    relay::discard(client, request.original_length).map_err(|error| failed(&error))?;
+    transfer::discard(client, request.original_length).map_err(|error| failed(&error))?;
     stream.write_all(&request.head).await.map_err(|error| failed(&error))?;
     state.traffic.of(host).sent.add(request.original_length);
     Ok(Onward { stream, allowance: request.body_length, withholds_errors: !proxy.authorization.is_empty() })

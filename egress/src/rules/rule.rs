@@ -52,6 +52,10 @@ impl Rule {
         matches!(self.target, Target::Name(_)) && !self.admits_private()
     }
 
+    pub fn is_for_localhost(&self) -> bool {
+        self.target == Target::Localhost
+    }
+
     /// Whether this `allow` rule opens the caller's own machine or a private network.
     pub fn reaches_private_addresses(&self) -> bool {
         match &self.target {

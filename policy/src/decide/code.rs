@@ -14,6 +14,7 @@ use crate::proposals::{CodePart, CodeRole, Proposals};
 use crate::protected::is_protected;
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
+use crate::shell::word;
 use crate::source::Source;
 use crate::variables::Variables;
 
@@ -185,12 +186,14 @@ fn foreign_refusal(part: &CodePart, settings: &Settings) -> Refusal {
         let fix = format!("if the server should have that, {}", settings.advice().grant("read", path));
         return Refusal::new(RefusalCode::ForeignCode, message, fix);
     }
+    // A second table of one name would stop every server, so pasting this twice must do no harm.
+    let (table, policy) = (word(settings.table().as_ref()), word(&settings.policy.path));
     Refusal::new(
         RefusalCode::ForeignCode,
         format!(
             "{} is outside this project, and the entry, which is not trusted, runs other code beside it",
             path.display()
         ),
-        format!("if you wrote it, add {} to the policy", settings.table()),
+        format!("if you wrote it, run: grep -qsxF {table} {policy} || printf '\\n%s\\n' {table} >> {policy}"),
     )
 }

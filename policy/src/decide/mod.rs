@@ -26,7 +26,7 @@ pub use self::install::may_install_with;
 pub use self::paths::may_copy;
 pub use self::references::{may_expand, variables_for_url};
 use self::restrictions::Restrictions;
-pub use self::restrictions::min_release_age_seconds;
+pub use self::restrictions::{deny_and_hide, min_release_age_seconds};
 pub use self::variables::image_variables;
 use crate::builtin::VARIABLES;
 use crate::grants::{Decision, Grants, InstallGrants, Unsandboxed};

@@ -15,7 +15,7 @@ pub fn terms(settings: &Settings, presets: &[&PresetProposal], usual_start: Star
         offered_secrets.extend(presets.iter().flat_map(|it| it.preset.offer.clone()));
     }
     RelayTerms {
-        is_on: settings.serves_mcp && settings.last(|layer| layer.relay) != Some(false),
+        is_on: settings.has_relay(),
         start: start.unwrap_or(usual_start),
         idle_stop: idle_stop.map(|age| Duration::from_secs(age.0)),
         observe: settings.last(|layer| layer.observe),

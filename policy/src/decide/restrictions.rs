@@ -1,6 +1,8 @@
 //! `deny`, `only`, `hide` and `min_release_age`. They follow a package under any name, or an entry could shed them by
 //! calling itself something else.
 
+use std::path::PathBuf;
+
 use bulkhead_egress::Rule;
 use bulkhead_egress::injection::Only;
 use tracing::debug;
@@ -10,7 +12,7 @@ use crate::grants::{NetworkGrants, SecretGrants};
 use crate::keys::Layer;
 use crate::names::ServerName;
 use crate::permission::Permission;
-use crate::proposals::Subject;
+use crate::proposals::{Access, Subject};
 use crate::refusal::{Refusal, RefusalCode};
 use crate::settings::Settings;
 use crate::source::{Source, Sourced};
@@ -28,6 +30,18 @@ pub fn min_release_age_seconds(settings: &Settings, subject: &Subject) -> Option
     let inherited = Restrictions::in_force(settings, subject).inherited;
     let ages = own.into_iter().chain(inherited.iter().filter_map(|(_, table)| table.min_release_age));
     ages.map(|age| age.0).max().filter(|seconds| *seconds > 0)
+}
+
+/// What a start of this code would deny and hide, apart from its flags. No approval lifts these.
+pub fn deny_and_hide(settings: &Settings, subject: &Subject) -> (Vec<Sourced<Rule>>, Vec<Sourced<PathBuf>>) {
+    let restrictions = Restrictions::in_force(settings, subject);
+    let mut hide = Vec::new();
+    for (access, path) in settings.asked_paths() {
+        if access == Access::Hide && restrictions.apply_from(&path.source) {
+            hide.push(path);
+        }
+    }
+    (restrictions.deny(), hide)
 }
 
 /// Whoever has written a table for a trusted entry has said all about it there. An untrusted one picks its own name.

@@ -77,12 +77,11 @@ pub fn grant(
 ) -> Result<Variables, Refusal> {
     let environment = settings.environment();
     let is_given = |name: &str| is_given(name, settings, presets);
-    let not_given = |name: &str| format!("to {}:  env = [\"{name}\"]", settings.table_and_file());
     for (_, name, _) in proposals.image.iter().flat_map(of_command) {
         if variables.get(name).is_none() && !is_given(name) {
             warnings.push(format!(
-                "its entry, which is not trusted, asks for {name}, and does not get it\n  if it should, add {}",
-                not_given(name)
+                "its entry, which is not trusted, asks for {name}, and does not get it\n  if it should, {}",
+                settings.advice().variable(name)
             ));
         }
     }
@@ -91,7 +90,7 @@ pub fn grant(
         if !settings.policy.entries.expand_any_variable && !VARIABLES.is_no_secret(&name) && !is_given(&name) {
             let message =
                 format!("its entry uses ${{{name}}}, which neither the policy nor the catalog gives this command");
-            let fix = format!("if it should have it, add {}", not_given(&name));
+            let fix = format!("if it should have it, {}", settings.advice().variable(&name));
             return Err(Refusal::new(RefusalCode::Untrusted, message, fix));
         }
     }

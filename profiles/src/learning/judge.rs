@@ -10,6 +10,7 @@ use bulkhead_settings::inert;
 use super::finding::{Finding, Offer, Weight};
 use super::lack::{Circumstances, MissingPermission};
 use super::paths::PathJudge;
+use super::ports::is_listened_on;
 use crate::builtin::{LEARNING, SYSCALLS};
 use crate::dirs::Dirs;
 use crate::plan::Sandbox;
@@ -123,6 +124,9 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
         offer = Err("is a container engine's port, which leads out of any sandbox".into());
     } else if is_among(&LEARNING.update_hosts) {
         weight = Weight::ProbeAtStart;
+    } else if rule.is_for_localhost() && !is_listened_on("self", rule.allowed_port()) {
+        // Without a sandbox it would have found the port closed too. It may only be looking for a free one.
+        weight = Weight::Probe;
     }
     Some(Finding { attempt: format!("reach {}", inert::quoted(&rule.to_string())), weight, offer })
 }

@@ -4,6 +4,7 @@ mod finding;
 mod judge;
 mod lack;
 mod paths;
+mod ports;
 mod proposal;
 #[cfg(test)]
 mod tests;
@@ -11,4 +12,5 @@ mod tests;
 pub use self::finding::{Finding, Offer, Weight};
 pub use self::judge::findings;
 pub use self::lack::{Circumstances, LostWrite, MissingPermission};
+pub use self::ports::is_listened_on;
 pub use self::proposal::Proposal;

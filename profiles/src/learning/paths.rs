@@ -50,7 +50,7 @@ fn quoted(path: &Path) -> String {
 }
 
 /// Whether it lies in HOME, and in no hidden folder there.
-fn is_in_plain_sight(path: &Path, home: &Path) -> bool {
+fn is_in_visible_folder_of_home(path: &Path, home: &Path) -> bool {
     path.strip_prefix(home).is_ok_and(|rest| rest.iter().all(|name| !name.as_encoded_bytes().starts_with(b".")))
 }
 
@@ -77,7 +77,7 @@ impl<'a> PathJudge<'a> {
     /// `all` is what else the server has lacked at the same time.
     pub fn judge(&self, lack: &MissingPermission, all: &[MissingPermission]) -> Vec<Finding> {
         let refusal = |verb: &str, path: &Path, mut weight, offer| {
-            if verb == "read" && self.is_librarys(path) && !self.is_named(path) {
+            if verb == "read" && self.is_system_or_program_file(path) && !self.is_named(path) {
                 weight = Weight::Probe;
             }
             vec![Finding { attempt: format!("{verb} {}", quoted(path)), weight, offer }]
@@ -181,7 +181,7 @@ impl<'a> PathJudge<'a> {
     }
 
     /// Libraries look for files of their own among the system's and the programs', and have defaults for them.
-    fn is_librarys(&self, path: &Path) -> bool {
+    fn is_system_or_program_file(&self, path: &Path) -> bool {
         let named = NamedPath { path, is_bare: false, home: &self.home, project: None, search_path: &[] };
         path.starts_with("/opt") || named.most_access() == Inferred::Read
     }
@@ -336,7 +336,8 @@ impl<'a> PathJudge<'a> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_closed = path.symlink_metadata().is_ok_and(|it| it.permissions().mode() & 0o044 == 0);
         // Many programs save a document so.
-        let is_document = self.is_named(path) && path.extension().is_some() && is_in_plain_sight(path, &self.home);
+        let is_document =
+            self.is_named(path) && path.extension().is_some() && is_in_visible_folder_of_home(path, &self.home);
         LEARNING.secret_words.iter().any(|word| name.contains(word))
             || is_closed && !is_document && !USUALLY_CLOSED.iter().any(|usual| self.home.join(usual) == path)
     }

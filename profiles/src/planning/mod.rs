@@ -15,6 +15,7 @@ use anyhow::Result;
 use bulkhead_policy::{Environment, Grantee, decide_unsandboxed};
 
 use self::server::Server;
+pub(crate) use self::server::with_table;
 pub use self::step::plan_step;
 pub use self::stored::InstalledByHand;
 use crate::dirs::Dirs;

@@ -89,12 +89,13 @@ impl<H: Host> Session<H> {
             return self.to_client.push(answer);
         }
         let note = self.choose_note(call.met, has_failed);
-        // A client shows such an error to its user at most, so the model has yet to hear of it.
         if !call.request.is_work() {
+            // A client shows such an error to its user at most, so the model has yet to hear of it.
             for met in &note.met {
-                self.notes.told.remove(&met.refusal.attempt);
                 add(&mut self.notes.waiting, &met.refusal, When::Start);
             }
+        } else if self.notes.told.len() < MAX_KEPT {
+            self.notes.told.extend(note.met.iter().map(|met| met.refusal.attempt.clone()));
         }
         if note.met.is_empty() {
             let answer = self.with_word_of_restart(&call.request, answer);
@@ -127,9 +128,6 @@ impl<H: Host> Session<H> {
                 || is_lost(&met.refusal)
                 || !self.notes.told.contains(&met.refusal.attempt)
         });
-        if self.notes.told.len() < MAX_KEPT {
-            self.notes.told.extend(met.iter().map(|met| met.refusal.attempt.clone()));
-        }
         Note { met, has_failed }
     }
 

@@ -38,9 +38,9 @@ pub enum Request {
 /// From the supervisor.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Its package is installed. `manifest_key` tells this start from any that could list other tools.
+    /// Its package is installed. `manifest` tells the relay where to keep what this start lists.
     Planned {
-        manifest_key: String,
+        manifest: serde_json::Value,
     },
     /// `could_observe_more` is set if a failed call should turn the observer on.
     Launched {

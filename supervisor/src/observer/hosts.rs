@@ -123,14 +123,3 @@ impl Hosts {
             .collect()
     }
 }
-
-/// Whether a TCP socket listens on `port` in the network of the process `pid`.
-pub fn is_listened_on(pid: u32, port: u16) -> bool {
-    const LISTENING: &str = "0A";
-    let is_it = |line: &str| {
-        let fields: Vec<&str> = line.split_whitespace().take(4).collect();
-        matches!(fields[..], [_, local, _, LISTENING] if local.ends_with(&format!(":{port:04X}")))
-    };
-    let table = |name| std::fs::read_to_string(format!("/proc/{pid}/net/{name}")).unwrap_or_default();
-    ["tcp", "tcp6"].into_iter().any(|name| table(name).lines().any(is_it))
-}

@@ -89,7 +89,8 @@ impl Observer {
                 Attempt::ConnectToSocket(path) => self.files.socket_lack(call.pid, &path),
                 Attempt::Connect(address) => {
                     let mut notes = self.notes();
-                    let refusal = notes.hosts.connects_to(address, |port| hosts::is_listened_on(call.pid, port));
+                    let refusal =
+                        notes.hosts.connects_to(address, |port| bulkhead_profiles::is_listened_on(call.pid, port));
                     notes.add_connection(refusal);
                     None
                 }

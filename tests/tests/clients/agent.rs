@@ -1,7 +1,7 @@
 //! What `bulkhead agent` starts, and what it hands over.
 
 use bulkhead_tests::claude::arguments;
-use bulkhead_tests::{Shell, eventually};
+use bulkhead_tests::{Shell, advice, eventually};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -56,6 +56,23 @@ fn a_server_that_is_disabled_or_not_approved_stays_off() {
     outcome.says(0, &["self: stays off, because this project's server has not been approved", "enabledMcpjsonServers"]);
     net.world.write(".claude.json", &state(true).to_string());
     assert_eq!(turn(&net, &[]).0.servers, ["on", "self"]);
+}
+
+#[test]
+fn an_entry_that_stays_off_for_a_variable_starts_once_the_hint_is_pasted() {
+    let net = internet();
+    let entry = json!({ "command": "node", "args": ["${HOME}/p/mcp.mjs"], "env": { "OWN": "${KEY}" } });
+    put_entries(&net, json!({ "s": entry }));
+    let turn = || turn_with(&net, "KEY=made-up bulkhead agent -- claude", &[("s", "echo $OWN")]);
+    let (without, outcome) = turn();
+    assert!(without.servers.is_empty());
+    let command = advice::allow(&outcome.stderr, "s: stays off");
+    assert!(net.world.sh(&command).ok().contains("when its client works in"));
+    assert_eq!(turn().0.results, ["made-up"]);
+
+    // Another program gets nothing by taking the name.
+    net.world.sh("cp p/mcp.mjs p/other.mjs; sed -i s/mcp.mjs/other.mjs/ p/.mcp.json").ok();
+    assert!(!turn().0.results.contains(&"made-up".into()));
 }
 
 #[test]

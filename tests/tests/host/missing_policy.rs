@@ -39,10 +39,8 @@ fn a_policy_that_was_used_and_is_not_found_stops_the_start() {
     assert_eq!(world.sh("XDG_CONFIG_HOME=~/moved bulkhead run -- printenv MODE").ok(), "strict");
     let elsewhere = world.run("", "echo $MODE");
     elsewhere.refused(125, &["XDG_CONFIG_HOME differs"]);
-    assert_eq!(
-        world.run(advice::after(&elsewhere.stderr, "your policy", "add to its flags: "), "echo $MODE").ok(),
-        "strict"
-    );
+    world.sh(advice::command(&elsewhere.stderr, "your policy")).ok();
+    assert_eq!(world.run("", "echo $MODE").ok(), "strict");
 
     let gone = world.sh("rm moved/bulkhead/policy.toml; XDG_CONFIG_HOME=~/moved bulkhead run -- echo ran");
     gone.refused(125, &["is gone"]);

@@ -1,7 +1,7 @@
 //! `allow`, `status`, and the commands that take a configured server's name.
 
 use bulkhead_tests::advice::entry_command;
-use bulkhead_tests::mcp::{Client, Era, server};
+use bulkhead_tests::mcp::{Client, Era, relayed, server};
 use bulkhead_tests::{Outcome, Shell, World, stage};
 use serde_json::{Value, json};
 
@@ -37,6 +37,7 @@ fn allow_needs_a_person_and_shows_whom_it_is_for() {
 
     for (arguments, why) in [
         ("nobody a.example.test", "no server called nobody"),
+        ("s ~/notes", "write --read "),
         ("s --read absent", "does not exist"),
         ("s --write .config/bulkhead", "cannot be given to a server"),
         ("s --project read", "is no project"),
@@ -69,6 +70,18 @@ fn requests_outlast_their_session_and_allow_goes_through_them() {
     let mut client = open(&net.world, "");
     client.sh(&get("api")).ok();
     assert!(!client.sh(&get("other")).text.contains("Bulkhead"));
+}
+
+#[test]
+fn a_url_and_its_host_are_one_approval_and_a_yes_shows_the_no_that_it_takes_back() {
+    let world = World::with("mkdir -p notes/old; echo text > notes/old/a");
+    let mut client = Client::open(&world, &relayed(""), Era::Initialize, true);
+    world.sh("bulkhead allow s a.example.test --yes && bulkhead allow s https://a.example.test/page --yes").ok();
+    assert_eq!(world.sh("grep -o a.example.test .config/bulkhead/approvals.toml").ok(), "a.example.test");
+    client.decisions.push_back("deny");
+    client.sh("cat ~/notes/old/a").has(true, &["does not let it"]);
+    assert!(on_terminal(&world, "bulkhead allow s --read notes", &["y"]).ok().contains("takes back your no"));
+    world.sh("echo broken >> .config/bulkhead/approvals.toml; bulkhead status").says(0, &["no server can start"]);
 }
 
 #[test]

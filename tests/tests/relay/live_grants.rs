@@ -1,8 +1,9 @@
 //! A grant to a running server passes the same walls as one in the policy.
 
 use bulkhead_tests::internet::PUBLIC;
-use bulkhead_tests::mcp::{Client, Era, relayed};
+use bulkhead_tests::mcp::{Client, Era, relayed, server};
 use bulkhead_tests::{Shell, World};
+use nix::sys::signal::Signal;
 
 use crate::{GET, HELLO, internet, json_of, open};
 
@@ -61,6 +62,34 @@ fn no_approval_lifts_deny_or_hide() {
 }
 
 #[test]
+fn allow_refuses_what_the_table_of_the_same_code_under_another_name_denies() {
+    let net = internet();
+    net.world.write_policy("[servers.first]\ndeny = ['other.example.test']");
+    net.world.sh(&format!("bulkhead run --name first -- {} < /dev/null", server())).ok();
+    let mut client = open(&net.world, "");
+    net.world.sh("bulkhead allow s other.example.test --yes").refused(125, &["no approval lifts", "[servers.first]"]);
+    net.world.sh("bulkhead allow s --no-inherit --yes && bulkhead allow s other.example.test --yes").ok();
+    client.sh(&format!("{GET} https://other.example.test")).has(false, &["hello"]);
+}
+
+#[test]
+fn a_relay_that_does_not_answer_applies_a_revocation_when_it_goes_on() {
+    let net = internet();
+    let mut client = Client::open(&net.world, &relayed(""), Era::Initialize, true);
+    client.decisions.push_back("session");
+    let get = format!("{GET} https://api.example.test");
+    client.sh(&get).has(true, &["Call again"]);
+    net.world.sh("bulkhead allow s other.example.test --yes").ok();
+    client.sh(&get).ok();
+    client.process.signal(Signal::SIGSTOP);
+    net.world.sh("bulkhead revoke s").says(0, &["does not answer", "bulkhead stop s"]);
+    client.process.signal(Signal::SIGCONT);
+    // The relay takes its commands in order, so it has had the revocation by the time that it answers this.
+    assert!(net.world.sh("bulkhead status").ok().contains("running"));
+    client.sh(&get).has(true, &["bulkhead allow s api.example.test"]);
+}
+
+#[test]
 fn allow_and_revoke_reach_a_server_with_no_relay_and_close_its_connections() {
     let net = internet();
     let mut server = net.world.server("--name s");
@@ -98,7 +127,8 @@ fn revoke_takes_back_an_answer_for_the_session_and_ends_a_sandbox_that_has_the_p
     for line in &lines {
         client.sh(line).has(true, &["bulkhead allow s"]);
     }
-    net.world.sh("bulkhead revoke s api.example.test").refused(125, &["no such approval", "bulkhead explain s"]);
+    net.world.sh("bulkhead revoke s api.example.test").refused(125, &["no such approval"]);
+    net.world.sh("bulkhead revoke t").refused(125, &["no server is called t"]);
 }
 
 #[test]

@@ -42,9 +42,17 @@ fn a_servers_own_ports_are_no_refusal() {
     let world = World::with("");
     let own = "python3 -c 'import socket; s = socket.create_server((\"127.0.0.1\", 0)); socket.create_connection(s.getsockname())'";
     open(&world, "").sh(own).ok();
-    let probe = "python3 -c 'import socket; socket.socket().connect_ex((\"127.0.0.1\", 8123))'";
-    open(&world, "--listen 8123").sh(probe).ok();
-    open(&world, "").sh(probe).has(false, &["localhost:8123"]);
+}
+
+#[test]
+fn a_try_at_a_local_port_counts_against_a_success_only_if_that_port_is_open_outside() {
+    let net = internet();
+    let probe = |port| format!("python3 -c 'import socket; socket.socket().connect_ex((\"127.0.0.1\", {port}))'");
+    open(&net.world, "--listen 8123").sh(&probe(8123)).ok();
+    let mut client = open(&net.world, "");
+    client.sh(&probe(8124)).ok();
+    client.sh(&format!("{}; false", probe(8124))).has(true, &["localhost:8124"]);
+    client.sh(&probe(80)).has(false, &["localhost:80"]);
 }
 
 #[test]

@@ -66,6 +66,16 @@ fn a_client_that_stops_reading_holds_the_server_up_and_loses_nothing() {
 }
 
 #[test]
+fn a_server_that_closes_its_stdin_is_ended_and_its_call_is_answered() {
+    let world = World::with("");
+    let answer = r#"{"jsonrpc": "2.0", "id": 1, "result": {}}"#;
+    world.write("deaf.sh", &format!("read -r handshake; exec < /dev/null; echo '{answer}'; exec sleep 1000"));
+    let mut client = Client::start(&world, "exec bulkhead run --mcp -- sh deaf.sh", Era::Discover, false);
+    client.handshake();
+    client.sh("true").has(true, &["the server has ended"]);
+}
+
+#[test]
 fn a_relay_whose_peers_do_not_read_can_still_be_ended() {
     let world = World::with("mkfifo out");
     let _never_reads = world.start("exec sleep 1000 < out");

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bulkhead_policy::{Grantee, Permission, ServerName};
-use bulkhead_profiles::{Dirs, check_approval, is_protected};
+use bulkhead_profiles::{Dirs, check_approval, is_protected, policy};
 use bulkhead_supervisor::stderr;
 use serde_json::{Value, json};
 
@@ -87,6 +87,15 @@ fn show(grantee: &Grantee, permissions: &[Permission], args: &Args, dirs: &Dirs)
         if permission.key != "hide" && permission.path().is_some_and(is_sensitive) {
             text += ", WHICH MAY HOLD SECRETS";
         }
+    }
+    let approvals = policy::load_approvals(dirs).unwrap_or_default();
+    for denied in approvals.all.iter().filter(|it| it.holds_for(grantee)).flat_map(|it| it.denied()) {
+        if permissions.iter().any(|permission| permission.covers(&denied)) {
+            text += &format!("\n  that takes back your no to letting it {}", words::permission(&denied, grantee));
+        }
+    }
+    if permissions.iter().any(|permission| scope(grantee, permission, args).is_some()) {
+        text += "\n  to have it hold in every project, add --everywhere";
     }
     stderr::say(&text);
 }

@@ -73,7 +73,7 @@ impl Helper<'_> {
                 control::sweep(self.dirs);
                 json!(self.supervisor.as_mut().context("no server has been started")?.reap()?)
             }
-            Order::ManifestKey => json!(self.supervisor.as_mut().and_then(Supervisor::manifest_key)),
+            Order::Manifest => json!(self.supervisor.as_mut().and_then(Supervisor::manifest)),
             Order::Collect(occasion) => json!(self.collect(&occasion)?),
             Order::LeaveOpen { commands, announces } => json!(self.offers.leave_open(&commands, announces)?),
             Order::Decide { commands, decision } => json!(self.decide(&commands, decision)?),

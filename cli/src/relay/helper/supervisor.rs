@@ -15,6 +15,7 @@ use bulkhead_supervisor::link::{Greeting, News, RELAYED_FLAG, Report, Request};
 use bulkhead_supervisor::poll::wait_for;
 use nix::sys::signal::Signal;
 use rustix::pipe::{PipeFlags, pipe_with};
+use serde_json::Value;
 
 /// A supervisor whose server has just ended may first wait for a host to take its last bytes.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(15);
@@ -25,7 +26,8 @@ pub struct Supervisor {
     channel: Option<Channel>,
     pub started: Instant,
     pub could_observe_more: bool,
-    manifest_key: Option<String>,
+    /// Once it has planned.
+    manifest: Option<Value>,
     /// Whether its sandbox runs, so that it answers requests.
     is_launched: bool,
     /// Those that it has reported, and the relay has not had.
@@ -58,7 +60,7 @@ impl Supervisor {
             channel: Some(channel),
             started: Instant::now(),
             could_observe_more: false,
-            manifest_key: None,
+            manifest: None,
             is_launched: false,
             lacks: Vec::new(),
             status: None,
@@ -90,7 +92,7 @@ impl Supervisor {
             return None;
         };
         match report {
-            Report::Planned { manifest_key } => self.manifest_key = Some(manifest_key),
+            Report::Planned { manifest } => self.manifest = Some(manifest),
             Report::Launched { could_observe_more } => {
                 (self.is_launched, self.could_observe_more) = (true, could_observe_more);
             }
@@ -115,9 +117,7 @@ impl Supervisor {
     fn ask(&mut self, request: &Request) -> Option<Report> {
         self.read_reports();
         // A server can answer before its supervisor has got round to saying that it runs.
-        while self.manifest_key.is_some() && !self.is_launched && self.next_report(Duration::from_millis(100)).is_some()
-        {
-        }
+        while self.manifest.is_some() && !self.is_launched && self.next_report(Duration::from_millis(100)).is_some() {}
         if !self.is_launched {
             return None;
         }
@@ -129,9 +129,9 @@ impl Supervisor {
         }
     }
 
-    pub fn manifest_key(&mut self) -> Option<String> {
+    pub fn manifest(&mut self) -> Option<Value> {
         self.read_reports();
-        self.manifest_key.clone()
+        self.manifest.clone()
     }
 
     pub fn collect(&mut self) -> Vec<MissingPermission> {

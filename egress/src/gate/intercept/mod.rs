@@ -38,7 +38,7 @@ struct Session<'a> {
     scrubber: Scrubber,
     /// Made for the first request, and again when the host has closed it.
     upstream: RefCell<Option<SendRequest<Incoming>>>,
-    /// What relays a WebSocket, once HTTP has ended.
+    /// What forwards a WebSocket, once HTTP has ended.
     upgrade: RefCell<Option<websocket::Upgrade>>,
 }
 
@@ -71,7 +71,7 @@ impl Session<'_> {
         // An error here is the server's own bad request or early end, which it knows of.
         let _ = builder.serve_connection(TokioIo::new(inner), service_fn(|it| self.answer(it))).with_upgrades().await;
         if let Some(upgrade) = self.upgrade.take() {
-            let _ = upgrade.relay().await;
+            let _ = upgrade.forward().await;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Relays a WebSocket. What the server sends goes as it is, and the host's frames are scrubbed one by one.
+//! Forwards a WebSocket. What the server sends goes as it is, and the host's frames are scrubbed one by one.
 
 use std::io;
 
@@ -17,7 +17,7 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    pub async fn relay(self) -> io::Result<()> {
+    pub async fn forward(self) -> io::Result<()> {
         let (inner, outer) = tokio::try_join!(self.inner, self.outer).map_err(io::Error::other)?;
         let (mut from_server, to_server) = tokio::io::split(TokioIo::new(inner));
         let (from_host, mut to_host) = tokio::io::split(TokioIo::new(outer));

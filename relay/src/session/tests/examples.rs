@@ -165,3 +165,58 @@ fn a_probe_is_told_only_if_a_call_fails_and_nothing_else_explains_that() {
     );
     assert_eq!(bench.session.host.announcements, 0);
 }
+
+#[test]
+fn a_list_that_changes_soon_after_a_late_start_is_recorded_anew_by_the_next_session() {
+    let mut bench = Bench::asleep(true, None);
+    let has_list = |bench: &Bench| bench.session.host.manifest.keys().any(|it| it.method == "tools/list");
+    bench.client_asks(3, CALL, json!({}));
+    let discover = bench.server_reads().remove(0);
+    bench.server_sends(&json!({ "id": discover["id"], "result": {} }));
+    let list = bench.server_reads().remove(0);
+    bench.server_sends(&json!({ "id": list["id"], "result": { "tools": [{ "name": "early" }] } }));
+    assert!(has_list(&bench));
+    bench.server_sends(&json!({ "method": "notifications/tools/list_changed" }));
+    assert!(!has_list(&bench));
+}
+
+#[test]
+fn a_call_that_fails_on_a_grant_which_waits_for_a_restart_is_told_so_and_not_asked_again() {
+    let mut bench = Bench::asleep(false, None);
+    bench.client_asks(3, CALL, json!({}));
+    bench.serve();
+    bench.session.host.standings.insert("allow /notes".into(), Standing::Allowed);
+    bench.session.approvals_have_changed(true, false);
+    bench.wait(10);
+    let [answer] = &refused_call(&mut bench, 4, "/notes", failure())[..] else { panic!() };
+    assert!(answer["id"] == 4 && answer.to_string().contains("applies only once the server's other calls have ended"));
+}
+
+#[test]
+fn a_refusal_that_has_failed_a_list_is_told_with_the_next_call_too() {
+    let mut bench = Bench::asleep(false, None);
+    bench.session.terms.may_ask = false;
+    bench.client_asks(3, CALL, json!({}));
+    bench.serve();
+    bench.server_sends(&json!({ "id": 3, "result": { "content": [] } }));
+    bench.client_asks(4, "resources/list", json!({}));
+    bench.server_reads();
+    bench.session.host.refusals.push(refusal("host"));
+    bench.server_sends(&json!({ "id": 4, "error": { "code": -32603, "message": "fetch failed" } }));
+    bench.client_asks(5, CALL, json!({}));
+    bench.server_sends(&json!({ "id": 5, "result": { "content": [] } }));
+    let has_note: Vec<bool> = bench.client_reads().iter().map(|it| it.to_string().contains("use host")).collect();
+    assert_eq!(has_note, [false, true, true]);
+}
+
+#[test]
+fn a_refusal_that_a_success_hides_is_told_again_after_a_revocation() {
+    let mut bench = Bench::asleep(false, None);
+    bench.session.terms.may_ask = false;
+    let is_told = |bench: &mut Bench, id| {
+        refused_call(bench, id, "host", json!({ "content": [] }))[0].to_string().contains("use host")
+    };
+    assert!(is_told(&mut bench, 3) && !is_told(&mut bench, 4));
+    bench.session.approvals_have_changed(false, true);
+    assert!(is_told(&mut bench, 5));
+}

@@ -21,7 +21,7 @@ const COPY_BYTES: usize = 64 * 1024;
 /// The server's own keep-alive probes end at the gate.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
-/// The connection that a server's connection is relayed to.
+/// The connection that a server's connection is joined to.
 pub struct Onward {
     pub stream: TcpStream,
     /// How many bytes may be passed to it. Any more are dropped.
