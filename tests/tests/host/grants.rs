@@ -66,6 +66,13 @@ fn an_untrusted_entry_reads_no_other_project() {
     outcome.refused(125, &["is a link to"]);
     let fix = advice::flags(&outcome.stderr, "is a link to");
     assert_eq!(run(&format!("--user-level {fix}"), ".venv/bin/python s.py").ok(), "canary");
+
+    let foreign = || run("--untrusted", "../other/.venv/bin/python s.py");
+    let refused = foreign();
+    for _ in 0..2 {
+        world.sh(advice::command(&refused.stderr, "if you wrote it")).ok();
+    }
+    assert_eq!(foreign().ok(), "canary");
 }
 
 #[test]

@@ -87,6 +87,15 @@ fn a_refused_file_folder_or_socket_is_told_and_its_command_works_in_the_same_ses
 }
 
 #[test]
+fn on_any_kernel_a_refused_file_is_told_from_the_start_after_a_failed_call() {
+    let world = World::with("mkdir notes; echo text > notes/a");
+    open(&world, "").sh("cat ~/notes/a").has(true, &[]);
+    let mut client = open(&world, "");
+    world.sh(&client.sh("cat ~/notes/a").command()).ok();
+    client.sh("cat ~/notes/a").has(false, &["text"]);
+}
+
+#[test]
 fn where_the_client_works_in_home_the_subfolder_is_offered() {
     let world = World::with("mkdir -p content/2026/may; echo text > content/2026/may/a");
     let mut client = open(&world, "--project write");
