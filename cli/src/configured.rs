@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use bulkhead_clients::{Finding, Format, Rewritten, Site, WrappedEntry, file, places};
 use bulkhead_policy::ServerName;
-use bulkhead_profiles::Dirs;
+use bulkhead_profiles::{Dirs, EntryLimits};
 use bulkhead_shim::program::own_path;
 use bulkhead_supervisor::stderr;
 
@@ -20,16 +20,22 @@ pub fn rewriter(
     launcher_path: Option<String>,
     dirs: &Dirs,
 ) -> Result<impl Fn(&Path, &str, Format) -> Result<Rewritten>> {
-    let forbidden = bulkhead_profiles::never_granted(dirs)?;
+    let site_of = sites(launcher_path, dirs)?;
+    // No server starts with a policy that cannot be read, and its start says why.
+    let limits = EntryLimits::load(dirs).unwrap_or_default();
     Ok(move |path: &Path, text: &str, format| {
-        let site = Site {
-            home: dirs.home.clone(),
-            project: places::project_of(path, &dirs.home),
-            policy: Some(dirs.default_policy()).filter(|path| path.exists()),
-            launcher_path: launcher_path.clone(),
-            forbidden: forbidden.clone(),
-        };
-        bulkhead_clients::wrap(text, format, &launcher, &site)
+        bulkhead_clients::wrap_within(text, format, &launcher, &site_of(path), &limits)
+    })
+}
+
+fn sites(launcher_path: Option<String>, dirs: &Dirs) -> Result<impl Fn(&Path) -> Site> {
+    let forbidden = bulkhead_profiles::never_granted(dirs)?;
+    Ok(move |config: &Path| Site {
+        home: dirs.home.clone(),
+        project: places::project_of(config, &dirs.home),
+        policy: Some(dirs.default_policy()).filter(|path| path.exists()),
+        launcher_path: launcher_path.clone(),
+        forbidden: forbidden.clone(),
     })
 }
 
@@ -37,7 +43,7 @@ pub struct Configured {
     pub client: &'static str,
     pub config: PathBuf,
     pub is_projects: bool,
-    /// What `wrap` would make of it.
+    /// What `wrap` would make of it. If it is wrapped already, its start is as the config has it.
     pub finding: Finding,
 }
 
@@ -52,12 +58,22 @@ impl Configured {
 /// The user's own first. A config that cannot be read is reported, and left out.
 pub fn all(dirs: &Dirs) -> Result<Vec<Configured>> {
     let (rewrite, mut all) = (rewriter("bulkhead".into(), None, dirs)?, Vec::<Configured>::new());
+    let site_of = sites(None, dirs)?;
+    let read_findings = |path: &Path| -> Result<Vec<Finding>> {
+        let (text, format) = (file::read(path)?, Format::of(path));
+        let mut findings = rewrite(path, &text, format)?.findings;
+        let starts = bulkhead_clients::starts_as_written(&text, format, &site_of(path))?;
+        for (finding, start) in findings.iter_mut().zip(starts).filter(|(_, start)| start.is_some()) {
+            finding.start = start;
+        }
+        Ok(findings)
+    };
     for place in places::find(&dirs.home, &std::env::current_dir()?) {
         if all.iter().any(|known| known.config == place.path) {
             continue;
         }
-        match file::read(&place.path).and_then(|text| rewrite(&place.path, &text, Format::of(&place.path))) {
-            Ok(read) => all.extend(read.findings.into_iter().map(|finding| Configured {
+        match read_findings(&place.path) {
+            Ok(findings) => all.extend(findings.into_iter().map(|finding| Configured {
                 client: place.client,
                 config: place.path.clone(),
                 is_projects: place.is_for_project,
@@ -79,13 +95,7 @@ pub fn find(name: &ServerName, dirs: &Dirs) -> Result<Option<(WrappedEntry, Conf
     });
     let Some(mut configured) = named.into_iter().next() else { return Ok(None) };
     let Some(mut entry) = configured.finding.start.take() else { return Ok(None) };
-    let as_written = file::read(&configured.config).ok().and_then(|text| {
-        bulkhead_clients::wrapped_entry(&text, Format::of(&configured.config), &name.to_string(), &here)
-    });
-    // An older entry gets no flag that its client would not give it.
-    let lacks = |flag: &str| as_written.as_ref().is_some_and(|it| !it.arguments.iter().any(|word| word == flag));
     let command = entry.arguments.split_off(entry.arguments.iter().position(|word| word == "--").unwrap_or(0));
-    entry.arguments.retain(|word| !(["--mcp", "--user-level"].contains(&word.as_str()) && lacks(word)));
     if let Some(at) = entry.arguments.iter().position(|word| word == "--name") {
         entry.arguments.drain(at..(at + 2).min(entry.arguments.len()));
     }

@@ -29,6 +29,9 @@ pub struct ServerFlags {
     /// The entry serves every project, so it never runs a project's copy of its package; `wrap` and `agent` pass this
     #[arg(long)]
     user_level: bool,
+    /// Has no effect on a start: `wrap` notes here what it has granted once, so as not to grant it again
+    #[arg(long = "seen", value_name = "DIGESTS", hide = true)]
+    _seen: Option<String>,
     /// The command is that of an entry whose author is not trusted; `agent` and `wrap -` pass this
     #[arg(long, requires = "name")]
     untrusted: bool,

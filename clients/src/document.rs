@@ -24,6 +24,8 @@ pub enum Kind {
     Text(String),
     List(Vec<Node>),
     Table(Vec<Field>),
+    /// As it is written.
+    Number(String),
     Null,
     Other,
 }
@@ -87,7 +89,8 @@ fn from_json(value: ast::Value) -> Node {
         ast::Value::Array(list) => Kind::List(list.elements.into_iter().map(from_json).collect()),
         ast::Value::Object(table) => Kind::Table(table.properties.into_iter().map(field).collect()),
         ast::Value::NullKeyword(_) => Kind::Null,
-        ast::Value::NumberLit(_) | ast::Value::BooleanLit(_) => Kind::Other,
+        ast::Value::NumberLit(number) => Kind::Number(number.value.to_owned()),
+        ast::Value::BooleanLit(_) => Kind::Other,
     };
     Node { span, kind }
 }
@@ -107,6 +110,7 @@ fn from_toml(value: Spanned<DeValue>) -> Node {
             fields.sort_by_key(|field| field.key_start);
             Kind::Table(fields)
         }
+        DeValue::Integer(number) => Kind::Number(number.as_str().to_owned()),
         _ => Kind::Other,
     };
     Node { span, kind }

@@ -147,7 +147,7 @@ pub fn grants_among<'a>(flags: &[&'a str]) -> Vec<&'a str> {
     let names = flags.iter().filter(|flag| flag.starts_with("--")).filter_map(|flag| flag.split('=').next());
     names
         .filter(|name| {
-            !["--mcp", "--name", "--env", "--split", "--untrusted", "--entry-env", "--uses", "--user-level"]
+            !["--mcp", "--name", "--env", "--split", "--untrusted", "--entry-env", "--uses", "--user-level", "--seen"]
                 .contains(name)
         })
         .collect()

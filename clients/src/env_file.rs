@@ -1,4 +1,6 @@
-//! The names in an entry's `envFile`. The client reads the values, and gives them to Bulkhead as variables.
+//! An entry's `envFile`. The client reads it too, and gives the values to Bulkhead as variables.
+
+use crate::grants::Variable;
 
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
@@ -6,9 +8,9 @@ const QUOTES: [char; 3] = ['"', '\'', '`'];
 ///
 /// The further lines of a value, such as a private key's, can look like `NAME=`. They are passed over, since a name goes
 /// on a command line.
-pub fn names(text: &str) -> Vec<String> {
+pub fn variables(text: &str) -> Vec<Variable> {
     let lines: Vec<&str> = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).collect();
-    let (mut names, mut rest) = (Vec::new(), lines.as_slice());
+    let (mut variables, mut rest) = (Vec::new(), lines.as_slice());
     while let Some(line) = rest.split_off_first() {
         if line.starts_with('#') {
             continue;
@@ -17,12 +19,20 @@ pub fn names(text: &str) -> Vec<String> {
         let (name, value) = line.split_once(['=', ':']).map_or(("", line), |(name, value)| (name.trim(), value.trim()));
         let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
         // Base64 can end in `==`, which no assignment does.
+        let further = further_lines(value, rest);
         if is_name && value != "=" {
-            names.push(name.to_owned());
+            variables
+                .push(Variable { name: name.to_owned(), value: (further == 0).then(|| unquoted(value).to_owned()) });
         }
-        rest = &rest[further_lines(value, rest)..];
+        rest = &rest[further..];
     }
-    names
+    variables
+}
+
+/// It leaves out a comment after the value too.
+fn unquoted(value: &str) -> &str {
+    let quoted = QUOTES.into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0));
+    quoted.unwrap_or_else(|| value.split(" #").next().unwrap_or_default().trim_end())
 }
 
 /// How many of `following` belong to the value that starts with `value`.
@@ -46,7 +56,18 @@ fn further_lines(value: &str, following: &[&str]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::names;
+    use super::variables;
+
+    fn names(text: &str) -> Vec<String> {
+        variables(text).into_iter().map(|variable| variable.name).collect()
+    }
+
+    #[test]
+    fn a_value_comes_without_its_quotes_and_its_comment() {
+        for line in ["A=http://a/#b", "A = 'http://a/#b' # c", "A: \"http://a/#b\"", "export A=http://a/#b  # c"] {
+            assert_eq!(variables(line)[0].value.as_deref(), Some("http://a/#b"), "{line}");
+        }
+    }
 
     #[test]
     fn every_line_end_and_an_empty_value_count() {

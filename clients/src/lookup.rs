@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
+
 use crate::Site;
 use crate::document::{Format, Node};
 use crate::entry::{self, Entry, Stdio, Transport, start_of_wrapped};
@@ -33,6 +35,12 @@ pub fn wrapped_entry(text: &str, format: Format, name: &str, here: &Path) -> Opt
     })
 }
 
+/// For each entry, in the order of [`wrap`](crate::wrap)'s findings: how the client starts it, if it is wrapped.
+pub fn starts_as_written(text: &str, format: Format, site: &Site) -> Result<Vec<Option<WrappedEntry>>> {
+    let root = format.parse(text.trim_start_matches('\u{feff}'))?;
+    Ok(entry::entries(&root).iter().map(|entry| expected_start(entry, site)).collect())
+}
+
 /// How the client will start an entry, as far as `site` tells. Its arguments include `--name`.
 pub(crate) fn expected_start(entry: &Entry, site: &Site) -> Option<WrappedEntry> {
     let Transport::Stdio(stdio) = &entry.transport else { return None };
@@ -42,11 +50,10 @@ pub(crate) fn expected_start(entry: &Entry, site: &Site) -> Option<WrappedEntry>
         Some(Ok(path)) if text.starts_with(['$', '{']) => path.display().to_string(),
         _ => text.to_owned(),
     };
-    let cwd = stdio.table.get("cwd").and_then(Node::text).and_then(|cwd| site.resolve(cwd, None)?.ok());
     Some(WrappedEntry {
         arguments: words[2..].iter().map(|word| filled_in(word)).collect(),
         variables: variables(stdio, filled_in),
-        directory: cwd.or(site.project.clone()),
+        directory: site.working_folder(stdio).or(site.project.clone()),
     })
 }
 

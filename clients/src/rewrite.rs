@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use bulkhead_profiles::check_engine_command;
+use bulkhead_profiles::{EntryLimits, check_engine_command};
 
 use crate::document::{Format, Node};
 use crate::entry::{self, Stdio, Transport, is_bulkhead, start_of_wrapped};
@@ -47,17 +47,22 @@ pub type Edit = (Range<usize>, String);
 
 /// `launcher` is the command by which the client is to find Bulkhead.
 pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<Rewritten> {
+    wrap_within(text, format, launcher, site, &EntryLimits::default())
+}
+
+/// As [`wrap`], but it grants nothing that conflicts with `limits`.
+pub fn wrap_within(text: &str, format: Format, launcher: &str, site: &Site, limits: &EntryLimits) -> Result<Rewritten> {
     let mut wrapped = rewrite(text, format, |body, name, project, stdio, warnings| {
         let texts = stdio.texts();
         let site = site.for_project(project);
         if let Some(start) = start_of_wrapped(&texts) {
-            return Ok(extension(stdio, start, &site, warnings));
+            return Ok(extension(stdio, start, &site, limits, warnings));
         }
         if is_bulkhead(texts[0]) {
             return Err("it starts Bulkhead, but not as `bulkhead run ... -- COMMAND`".into());
         }
         // Wrapped, it would not start at all.
-        if let Some(Err(refusal)) = grants::engine_arguments(&grants::words(stdio)).map(check_engine_command) {
+        if let Some(Err(refusal)) = grants::engine_arguments(&grants::words(&texts)).map(check_engine_command) {
             return Err(format!("{refusal:#}").lines().next().unwrap_or_default().to_owned());
         }
         if stdio.table.get("sandboxEnabled").is_some_and(|it| &body[it.span.clone()] == "true") {
@@ -65,9 +70,10 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
                 "Bulkhead cannot run inside VS Code's own sandbox; remove `sandboxEnabled`, and wrap again".into()
             );
         }
-        let flags = grants::flags(name, stdio, &site, warnings);
+        let flags = grants::flags(name, stdio, &site, limits, warnings);
         let launcher = full_path(&flags, &site).unwrap_or(launcher);
-        let granted = flags[2..].iter().filter(|flag| *flag != grants::USER_LEVEL).cloned().collect();
+        let granted =
+            flags[2..].iter().filter(|flag| *flag != grants::USER_LEVEL && !is_record(flag)).cloned().collect();
         Ok(Some((wrapping(body, format, stdio, launcher, &flags), State::Wrapped(granted))))
     })?;
     let is_reversible = unwrap(&wrapped.text, format).ok().map(|it| it.text) == Some(unwrap(text, format)?.text);
@@ -80,17 +86,27 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
 }
 
 /// What an entry has come to need since it was wrapped. Its own command begins at `start`.
-fn extension(stdio: &Stdio, start: usize, site: &Site, warnings: &mut Vec<String>) -> Option<(Vec<Edit>, State)> {
+fn extension(
+    stdio: &Stdio,
+    start: usize,
+    site: &Site,
+    limits: &EntryLimits,
+    warnings: &mut Vec<String>,
+) -> Option<(Vec<Edit>, State)> {
     let own = &stdio.texts()[..start];
-    let declared = grants::variables(stdio, site, warnings);
     let (mut edits, mut added) = (Vec::new(), Vec::new());
     if !own.contains(&grants::MCP) {
         let after_run = stdio.words[2].span.start;
         added.push(grants::MCP.to_owned());
         edits.push((after_run..after_run, listed(&added)));
     }
-    let flags =
-        if own.contains(&"--untrusted") { Vec::new() } else { missing_flags(stdio, start, declared, site, warnings) };
+    let is_trusted = !own.contains(&"--untrusted");
+    let mut flags = if is_trusted { grants::missing_flags(stdio, start, site, limits, warnings) } else { Vec::new() };
+    if let Some(old) = own.iter().position(|word| is_record(word))
+        && let Some(new) = flags.pop_if(|flag| is_record(flag))
+    {
+        edits.push((stdio.words[old].span.clone(), Format::quote(&new)));
+    }
     let at = stdio.words[start - 1].span.start;
     edits.push((at..at, listed(&flags)));
     if let Some(path) = full_path(&flags, site)
@@ -98,28 +114,12 @@ fn extension(stdio: &Stdio, start: usize, site: &Site, warnings: &mut Vec<String
     {
         edits.push((stdio.words[0].span.clone(), Format::quote(path)));
     }
-    added.extend(flags);
+    added.extend(flags.into_iter().filter(|flag| !is_record(flag)));
     if added.is_empty() { None } else { Some((edits, State::Extended(added))) }
 }
 
-/// For a trusted entry that declares these variables.
-fn missing_flags(
-    stdio: &Stdio,
-    start: usize,
-    declared: Vec<String>,
-    site: &Site,
-    warnings: &mut Vec<String>,
-) -> Vec<String> {
-    let own = &stdio.texts()[..start];
-    let has_policy = own.iter().any(|word| word.split('=').next() == Some("--policy"));
-    let mut flags = if has_policy { Vec::new() } else { grants::policy_flag(&declared, site, warnings) };
-    let is_named = |name: &String| own.windows(2).any(|pair| pair[1] == name && pair[0].ends_with("env"));
-    flags.extend(declared.into_iter().filter(|name| !is_named(name)).flat_map(|name| ["--env".into(), name]));
-    let command: Vec<String> = stdio.texts()[start..].iter().map(|&word| word.to_owned()).collect();
-    if grants::is_user_level(stdio, &command, site) && !own.contains(&grants::USER_LEVEL) {
-        flags.push(grants::USER_LEVEL.into());
-    }
-    flags
+fn is_record(flag: &str) -> bool {
+    flag.starts_with(grants::SEEN)
 }
 
 /// Most clients look for the command on the entry's own PATH, if it has one.
@@ -135,9 +135,11 @@ pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
         if texts[..start].contains(&"--untrusted") {
             edits.extend(without_prefixes(body, stdio));
         }
-        let lost =
-            entry::grants_among(&texts[2..start - 1]).into_iter().filter(|flag| !["--read", "--write"].contains(flag));
-        let lost: Vec<&str> = lost.collect();
+        let mut lost = entry::grants_among(&texts[2..start - 1]);
+        lost.retain(|flag| !grants::INFERRED.contains(flag));
+        if grants::names_each_allowed_host(&texts[..start]) {
+            lost.retain(|flag| *flag != "--allow");
+        }
         if !lost.is_empty() {
             warnings.push(format!("it had flags that `wrap` will not give it again: {}", lost.join(" ")));
         }

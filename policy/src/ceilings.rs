@@ -88,7 +88,7 @@ impl Ceilings {
     }
 
     /// What may be written may also be read.
-    pub(crate) fn check_path(&self, path: &Path, writable: bool) -> Result<(), Refusal> {
+    pub fn check_path(&self, path: &Path, writable: bool) -> Result<(), Refusal> {
         let within = |folders: &Option<Vec<PathBuf>>| folders.iter().flatten().any(|folder| path.starts_with(folder));
         let is_readable = self.read.is_none() || within(&self.read) || within(&self.write);
         if is_readable && (!writable || self.write.is_none() || within(&self.write)) {
@@ -110,7 +110,7 @@ impl Ceilings {
     }
 
     /// As much of a rule that nobody asked for as there is room for.
-    pub(crate) fn lower(&self, rule: &Rule) -> Option<Rule> {
+    pub fn lower(&self, rule: &Rule) -> Option<Rule> {
         [rule.clone(), rule.clone().public_only()].into_iter().find(|rule| self.check_rule(rule).is_ok())
     }
 

@@ -78,6 +78,12 @@ keys! {
     /// Let the server read and write a file or folder
     #[serde(deserialize_with = "anchored_paths")]
     write: Vec<PathBuf> = With("PATH"),
+    /// Let the server read and write a folder, which is made at its start if it is missing
+    #[serde(deserialize_with = "anchored_paths")]
+    create_folder: Vec<PathBuf> = With("PATH"),
+    /// Let the server read and write a file, which is made empty at its start if it is missing
+    #[serde(deserialize_with = "anchored_paths")]
+    create_file: Vec<PathBuf> = With("PATH"),
     /// Grant the client's working folder, in whichever project the client is
     project: Option<ProjectAccess> = With("read|write"),
     /// Let the server connect to a Unix socket

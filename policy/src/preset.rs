@@ -101,15 +101,35 @@ pub fn named_values(place: &str, args: &[String], variable: impl Fn(&str) -> Opt
 /// The rule for the host in a URL, which may be a database's, with credentials.
 pub fn rule_for(text: &str) -> Option<Rule> {
     let url = Url::parse(&Url::redact_all(text)).ok()?;
-    let port = match (url.port(), url.scheme()) {
-        (Some(port), _) => port,
-        (None, "postgres" | "postgresql") => 5432,
-        (None, "mysql") => 3306,
-        (None, "redis" | "rediss") => 6379,
-        (None, "mongodb") => 27017,
-        (None, _) => return None,
-    };
+    let port = url.port().or(usual_port(url.scheme()))?;
     Some(Rule::allowing(url.host()?.parse().ok()?, Some(port), false))
+}
+
+/// For a URL's scheme, or a word such as `mysql` in the name of a variable.
+pub fn usual_port(service: &str) -> Option<u16> {
+    Some(match service {
+        "http" | "ws" => 80,
+        "https" | "wss" => 443,
+        "ssh" | "sftp" => 22,
+        "ldap" => 389,
+        "smtps" => 465,
+        "ldaps" => 636,
+        "imaps" => 993,
+        "mssql" | "sqlserver" => 1433,
+        "oracle" => 1521,
+        "mqtt" => 1883,
+        "mysql" | "mariadb" => 3306,
+        "nats" => 4222,
+        "postgres" | "postgresql" | "pg" => 5432,
+        "amqps" => 5671,
+        "amqp" => 5672,
+        "redis" | "rediss" | "valkey" => 6379,
+        "bolt" | "neo4j" => 7687,
+        "mqtts" => 8883,
+        "memcached" => 11211,
+        "mongodb" | "mongo" => 27017,
+        _ => return None,
+    })
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use crate::environment::Environment;
 use crate::file::Policy;
 use crate::keys::Layer;
 use crate::names::ServerName;
+use crate::path::Kind;
 use crate::permission::Permission;
 use crate::proposals::Access;
 use crate::source::{Source, Sourced};
@@ -177,6 +178,14 @@ impl Settings {
             let source = Source::OtherTable(name.clone());
             paths.extend(table.hide.iter().map(|path| (Access::Hide, source.gives(path.clone()))));
         }
+        paths
+    }
+
+    /// What `create_folder` and `create_file` name, as it is typed.
+    pub fn paths_to_create(&self) -> Vec<(Kind, Sourced<PathBuf>)> {
+        let mut paths = Vec::new();
+        paths.extend(self.list(|layer| &layer.create_folder).into_iter().map(|path| (Kind::Directory, path)));
+        paths.extend(self.list(|layer| &layer.create_file).into_iter().map(|path| (Kind::File, path)));
         paths
     }
 

@@ -18,6 +18,8 @@ mod compile;
 mod deprecated;
 mod dirs;
 mod discover;
+mod entry_command;
+mod entry_limits;
 mod entry_rules;
 mod facts;
 mod git;
@@ -42,6 +44,8 @@ pub use self::approving::{check_approval, settings, stored_form};
 #[expect(deprecated)]
 pub use self::deprecated::{Borrowing, Errand, Lack, errand};
 pub use self::dirs::Dirs;
+pub use self::entry_command::{ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command};
+pub use self::entry_limits::EntryLimits;
 pub use self::entry_rules::EntryRules;
 pub use self::guards::{Guards, Survey, Surveyor};
 pub use self::identity::Identity;
@@ -53,6 +57,5 @@ pub use self::learning::{
 pub use self::plan::{Confinement, InjectedSecrets, Network, Package, Plan, Sandbox, TRUST_FILES};
 pub use self::planning::{InstalledByHand, grantee, install_request, never_granted, plan, plan_step, preview};
 pub use self::private_home::{PrivateHome, Redirect};
-pub use self::profile::check_engine_command;
 pub use self::request::Request;
 pub use self::write_advice::{Missing, is_database};

@@ -17,6 +17,7 @@ use crate::identity::Identity;
 use crate::install::InstallRequest;
 use crate::layout::{Exposure, Watch};
 use crate::private_home::{PrivateHome, Redirect};
+use crate::write_advice::Missing;
 
 #[derive(Serialize)]
 pub struct Plan {
@@ -79,6 +80,9 @@ pub struct Sandbox {
     pub home: PathBuf,
     /// Further ones that Bulkhead has to make: one that it shares with its caller, and an image's named volumes.
     pub own_folders: Vec<PathBuf>,
+    /// The granted paths that have to be made first.
+    #[serde(skip)]
+    pub to_create: Vec<Missing>,
     /// For an image: the caller's paths, and where each is inside.
     pub mounts: Vec<(PathBuf, PathBuf)>,
     /// The spec's mounts and masks once more, with the reason for each.

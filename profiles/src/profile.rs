@@ -104,9 +104,17 @@ pub struct Profiles {
     pub files: Vec<PathBuf>,
 }
 
+fn built_in_by_name() -> BTreeMap<String, Profile> {
+    BTreeMap::from(BUILT_IN.map(|(name, data)| (name.to_owned(), builtin::parse::<Profile>(data))))
+}
+
 impl Profiles {
+    pub fn built_in() -> Result<Self> {
+        Self::of(&built_in_by_name(), Vec::new())
+    }
+
     pub fn load(folder: &Path) -> Result<Self> {
-        let mut all = BTreeMap::from(BUILT_IN.map(|(name, data)| (name.to_owned(), builtin::parse::<Profile>(data))));
+        let mut all = built_in_by_name();
         // A user's file may deny system calls, so a folder that cannot be listed must not count as an empty one.
         let paths: Vec<PathBuf> = match folder.read_dir().and_then(|all| all.map(|entry| Ok(entry?.path())).collect()) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -122,9 +130,13 @@ impl Profiles {
             profile.check().with_context(|| path.display().to_string())?;
             all.entry(name.to_owned()).or_default().extend(profile);
         }
-        let mut profiles = all.keys().map(|name| flatten(name, &all, 0).map(Arc::new)).collect::<Result<Vec<_>>>()?;
+        Self::of(&all, paths)
+    }
+
+    fn of(all: &BTreeMap<String, Profile>, files: Vec<PathBuf>) -> Result<Self> {
+        let mut profiles = all.keys().map(|name| flatten(name, all, 0).map(Arc::new)).collect::<Result<Vec<_>>>()?;
         profiles.sort_by_key(|profile| BUILT_IN.iter().any(|(name, _)| *name == profile.name));
-        Ok(Self { all: profiles, files: paths })
+        Ok(Self { all: profiles, files })
     }
 
     pub fn named(&self, wanted: &str) -> Result<Arc<Profile>> {
@@ -139,12 +151,6 @@ impl Profiles {
         let name = unversioned_name(program);
         self.all.iter().find(|profile| profile.programs.iter().any(|program| program == name)).cloned()
     }
-}
-
-/// Fails if these arguments of `docker` or `podman` ask for what no sandbox can do.
-pub fn check_engine_command(args: &[String]) -> Result<()> {
-    let engine = builtin::parse::<Profile>(data!("docker")).engine.context("the docker profile has no `engine`")?;
-    bulkhead_launchers::docker::check(&engine, args)
 }
 
 /// The profile with all that it extends, apart from their programs.
@@ -164,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_program_is_claimed_whatever_its_version() {
-        let profiles = Profiles::load(Path::new("")).unwrap();
+        let profiles = Profiles::built_in().unwrap();
         let claimed = |program| profiles.claiming(Path::new(program)).map(|it| it.name.clone()).unwrap_or_default();
         let programs = ["/usr/bin/python3.12", "nodejs", "node-22", "nodemon", "npm", "bunx"];
         assert_eq!(programs.map(claimed), ["python", "node", "node", "", "npx", "bun"]);

@@ -6,8 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use bulkhead_profiles::{Dirs, Exposure, Sandbox};
+use bulkhead_profiles::{Dirs, Exposure, Missing, Sandbox};
 use bulkhead_shim::program::is_replaced;
+use rustix::fs::{FileType, Mode, OFlags, mkdirat, mknodat, open, openat};
+use rustix::io::Errno;
 
 use crate::space;
 
@@ -49,6 +51,12 @@ pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
     for folder in [&sandbox.home].into_iter().chain(&sandbox.own_folders) {
         create_private(folder)?;
     }
+    for missing in &sandbox.to_create {
+        let (Missing::File(path) | Missing::Folder(path)) = missing;
+        create_granted(path, matches!(missing, Missing::File(_))).with_context(|| {
+            format!("cannot create {}\n  create it yourself, or take it out of the server's grants", path.display())
+        })?;
+    }
     for (old, new) in sandbox.to_take_along.iter().filter(|(_, new)| !new.exists()) {
         let copy = || -> Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(&sandbox.home)?;
@@ -61,6 +69,22 @@ pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
     }
     for path in sandbox.paths(Exposure::Write) {
         remember_writable(path, dirs)?;
+    }
+    Ok(())
+}
+
+/// `path` had no link when it was granted. None is followed, since a running server could have put one there since.
+fn create_granted(path: &Path, is_file: bool) -> rustix::io::Result<()> {
+    let allow_existing = |outcome| if outcome == Err(Errno::EXIST) { Ok(()) } else { outcome };
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let mut folder = open("/", flags, Mode::empty())?;
+    let mut names = path.iter().skip(1).peekable();
+    while let Some(name) = names.next() {
+        if is_file && names.peek().is_none() {
+            return allow_existing(mknodat(&folder, name, FileType::RegularFile, Mode::from_raw_mode(0o666), 0));
+        }
+        allow_existing(mkdirat(&folder, name, Mode::from_raw_mode(0o777)))?;
+        folder = openat(&folder, name, flags, Mode::empty())?;
     }
     Ok(())
 }

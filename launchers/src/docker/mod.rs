@@ -66,8 +66,8 @@ pub fn parse(engine: &Engine, args: &[String]) -> Result<(Reference, DockerRun)>
 }
 
 /// For a command in a client's config, where a value may yet be filled in.
-pub fn check(engine: &Engine, args: &[String]) -> Result<()> {
-    read_flags(engine, args, |value| value.contains(['$', '{'])).map(drop)
+pub fn parse_unfilled(engine: &Engine, args: &[String]) -> Result<DockerRun> {
+    Ok(read_flags(engine, args, |value| value.contains(['$', '{']))?.1)
 }
 
 fn read_flags<'a>(engine: &Engine, args: &'a [String], is_unknown: fn(&str) -> bool) -> Result<(&'a str, DockerRun)> {

@@ -63,6 +63,7 @@ pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
             .chain(kept.filter_map(|(at, _)| files.view.sources.get(at)))
             .cloned()
             .collect(),
+        to_create: Vec::new(),
         is_image: facts.image.is_some(),
         hidden: facts.hidden.iter().map(|found| found.path.clone()).collect(),
         home: facts.server_home.clone(),

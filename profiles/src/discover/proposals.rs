@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bulkhead_policy::proposals::{Access, PathProposal, PresetProposal, Proposals, RealLauncher, Subject};
-use bulkhead_policy::{Preset, Settings, Source, Variable};
+use bulkhead_policy::{Preset, Settings, Source, Sourced, Variable};
 use bulkhead_store::Ecosystem;
 
 use super::caller::Caller;
@@ -16,8 +16,9 @@ use super::presets::{self, propose_if_present};
 use super::target::Target;
 use super::{certificates, code, places};
 use crate::catalog;
-use crate::paths::{Found, Kind, existing};
+use crate::paths::{Found, Kind, existing, resolve};
 use crate::profile::Profile;
+use crate::write_advice::Missing;
 
 /// Proposals while they are being put together.
 pub struct Proposer<'a> {
@@ -26,6 +27,8 @@ pub struct Proposer<'a> {
     pub proposals: Proposals,
     /// What the code refers to in a way that is not to be believed, with the reason why it seems wanted.
     pub doubted: Vec<(PathBuf, String)>,
+    /// What is proposed as if it were there already.
+    pub to_create: Vec<Missing>,
 }
 
 impl<'a> Proposer<'a> {
@@ -33,7 +36,7 @@ impl<'a> Proposer<'a> {
         let places = places::find(&settings.policy().as_typed, is_image, settings.environment(), caller)?;
         let client_project = caller.client_project().map(Found::directory);
         let proposals = Proposals { subject, client_project, ..Proposals::new(places) };
-        Ok(Self { settings, caller, proposals, doubted: Vec::new() })
+        Ok(Self { settings, caller, proposals, doubted: Vec::new(), to_create: Vec::new() })
     }
 
     /// What `read`, `write` and `hide` name. It must exist, unless it is another table's, or an approval's.
@@ -49,6 +52,24 @@ impl<'a> Proposer<'a> {
                 self.proposals.paths.extend(proposal);
             } else {
                 let proposal = self.required_path(path.value, access, path.source)?;
+                self.proposals.paths.push(proposal);
+            }
+        }
+        Ok(())
+    }
+
+    /// What `create_folder` and `create_file` name. It is made only once all has been granted, and a server starts.
+    pub fn add_paths_to_create(&mut self) -> Result<()> {
+        for (kind, Sourced { value: path, source }) in self.settings.paths_to_create() {
+            let typed = self.caller.locate(&path);
+            let mut found = resolve(&typed).with_context(|| format!("cannot write {}", path.display()))?;
+            if found.kind == Kind::Absent {
+                let missing = if kind == Kind::File { Missing::File } else { Missing::Folder };
+                self.to_create.push(missing(found.path.clone()));
+                found.kind = kind;
+                self.proposals.paths.push(PathProposal { typed, found, access: Access::Write, source });
+            } else {
+                let proposal = self.required_path(path, Access::Write, source)?;
                 self.proposals.paths.push(proposal);
             }
         }

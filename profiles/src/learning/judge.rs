@@ -11,6 +11,7 @@ use super::finding::{Finding, Offer, Weight};
 use super::lack::{Circumstances, MissingPermission};
 use super::paths::PathJudge;
 use super::ports::is_listened_on;
+use super::ways_out::{ENGINE_PORT, SPECIAL_ADDRESS, is_metadata_service};
 use crate::builtin::{LEARNING, SYSCALLS};
 use crate::dirs::Dirs;
 use crate::plan::Sandbox;
@@ -119,9 +120,9 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
     if is_metadata_service(rule) {
         // Cloud libraries try it before they look elsewhere for credentials.
         weight = Weight::Probe;
-        offer = Err("is a special address, such as those where clouds hand out credentials".into());
+        offer = Err(SPECIAL_ADDRESS.into());
     } else if LEARNING.engine_ports.contains(&rule.allowed_port()) {
-        offer = Err("is a container engine's port, which leads out of any sandbox".into());
+        offer = Err(ENGINE_PORT.into());
     } else if is_among(&LEARNING.update_hosts) {
         weight = Weight::ProbeAtStart;
     } else if rule.is_for_localhost() && !is_listened_on("self", rule.allowed_port()) {
@@ -129,10 +130,6 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
         weight = Weight::Probe;
     }
     Some(Finding { attempt: format!("reach {}", inert::quoted(&rule.to_string())), weight, offer })
-}
-
-pub(super) fn is_metadata_service(rule: &Rule) -> bool {
-    rule.is_for_a_special_address() || rule.domain().is_some_and(|name| name.to_string() == "metadata.google.internal")
 }
 
 fn system_call(name: &String) -> Option<Finding> {

@@ -12,6 +12,7 @@ use bulkhead_settings::inert;
 
 use super::finding::{Finding, Offer, Weight};
 use super::lack::{Circumstances, LostWrite, MissingPermission};
+use super::ways_out::{ENGINE_SOCKET, is_engine_socket};
 use crate::builtin::{LEARNING, SYSTEM};
 use crate::dirs::Dirs;
 use crate::layout::Exposure;
@@ -288,10 +289,8 @@ impl<'a> PathJudge<'a> {
     }
 
     fn offer_socket(&self, path: &Path) -> Result<Offer, String> {
-        let text = path.to_string_lossy().to_lowercase();
-        let below_home = text.strip_prefix(&*self.home.to_string_lossy().to_lowercase()).unwrap_or(&text);
-        if LEARNING.engine_names.iter().any(|name| below_home.contains(name)) {
-            return Err("may be a container engine's or an agent's socket, which leads out of any sandbox".into());
+        if is_engine_socket(path, &self.home) {
+            return Err(ENGINE_SOCKET.into());
         }
         match self.objection(path) {
             Some(why) if why != SECRET || is_secret(path) => Err(why.into()),

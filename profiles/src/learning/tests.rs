@@ -1,4 +1,4 @@
-use super::judge::is_metadata_service;
+use super::ways_out::is_metadata_service;
 
 #[test]
 fn a_link_local_address_is_never_offered() {

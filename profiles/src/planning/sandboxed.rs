@@ -29,7 +29,7 @@ impl Server {
         let stored = self.find_in_store()?;
         let installed = stored.as_ref().and_then(|stored| stored.installed.as_ref());
         let (invocation, image) = self.invocation(stored.as_ref())?;
-        let Proposer { proposals, doubted, .. } = self.propose(&invocation, stored.as_ref())?;
+        let Proposer { proposals, doubted, to_create, .. } = self.propose(&invocation, stored.as_ref())?;
 
         let decision = decide(&self.settings, &proposals).with_context(|| self.name.to_string())?;
 
@@ -41,7 +41,7 @@ impl Server {
         self.add_own_folders(&mut facts, stored.as_ref(), image, &proposals)?;
         data::find(&mut facts, self, installed, is_preview);
 
-        let sandbox = compile::sandbox(&facts, &self.caller.dirs.staging())?;
+        let sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
         let Some(Stored { want, package_dir, installed }) = stored else { return Ok((sandbox, None)) };
         let (label, mut install_request) = (want.order.label(), None);
         if let (None, Some(grants)) = (&installed, &facts.decision.install) {
@@ -111,6 +111,7 @@ impl Server {
         let is_image = matches!(self.target, Target::Image(_));
         let mut proposer = Proposer::new(&self.settings, &self.caller, self.subject(), is_image)?;
         proposer.add_asked_paths()?;
+        proposer.add_paths_to_create()?;
         proposer.add_target(&self.target, invocation)?;
         proposer.add_syscalls(&self.profile(invocation));
         match (&self.target, stored.map(|stored| &stored.installed), &mut proposer.proposals.image) {
