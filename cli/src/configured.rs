@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use bulkhead_clients::{Finding, Format, Rewritten, Site, WrappedEntry, file, places};
+use bulkhead_clients::{Finding, Format, Rewritten, Site, State, WrappedEntry, file, places};
 use bulkhead_policy::ServerName;
 use bulkhead_profiles::{Dirs, EntryLimits};
 use bulkhead_shim::program::own_path;
@@ -48,6 +48,10 @@ pub struct Configured {
 }
 
 impl Configured {
+    pub fn is_wrapped(&self) -> bool {
+        matches!(self.finding.state, State::Unchanged | State::Extended(_))
+    }
+
     /// What its flags call it, or would once it is wrapped.
     pub fn name(&self) -> ServerName {
         let flags = self.finding.start.as_ref().and_then(|start| ServerFlags::parse(&start.arguments).ok());
@@ -91,7 +95,8 @@ pub fn find(name: &ServerName, dirs: &Dirs) -> Result<Option<(WrappedEntry, Conf
     let mut named: Vec<Configured> =
         all(dirs)?.into_iter().filter(|it| it.finding.start.is_some() && it.name() == *name).collect();
     named.sort_by_key(|it| {
-        (it.is_projects, it.finding.project.as_ref().map_or(1, |project| if here.starts_with(project) { 0 } else { 2 }))
+        let distance = it.finding.project.as_ref().map_or(1, |project| if here.starts_with(project) { 0 } else { 2 });
+        (it.is_projects, !it.is_wrapped(), distance)
     });
     let Some(mut configured) = named.into_iter().next() else { return Ok(None) };
     let Some(mut entry) = configured.finding.start.take() else { return Ok(None) };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bulkhead_policy::VARIABLES;
 use bulkhead_profiles::advice::Advice;
 use bulkhead_profiles::policy::{ServerName, VariableName};
 use bulkhead_profiles::{ENTRY_PREFIX, EntryRules};
@@ -103,7 +104,13 @@ impl Distrust<'_> {
             let is_given = self.rules.may_give(&name, variable, &words);
             Ok(Verdict::Replace(if is_given { std::env::var(variable).unwrap_or_default() } else { String::new() }))
         };
-        let mut arguments = [self.flags(&name), vec!["--".into()]].concat();
+        let mut arguments = self.flags(&name);
+        for (variable, text) in
+            strings(entry, "env")?.into_iter().filter(|(variable, _)| VARIABLES.loads_code(variable))
+        {
+            arguments.extend(["--set".into(), format!("{variable}={}", references::resolve(&text, value)?)]);
+        }
+        arguments.push("--".into());
         for word in &words {
             arguments.push(references::resolve(word, value)?);
         }

@@ -99,7 +99,7 @@ impl Permission {
         }
     }
 
-    /// Whether `bulkhead revoke` takes this away if it is given `revoked`. With none, it takes all.
+    /// Whether `bulkhead revoke` takes this away if it is given `revoked`. With none, it takes every grant.
     pub fn is_revoked_by(&self, revoked: &[Self]) -> bool {
         // Who takes a folder or a range away means all that is in it. What is hidden stays so unless it is named.
         let is_meant = |other: &Self| match (self.path(), other.path()) {
@@ -107,7 +107,7 @@ impl Permission {
             (Some(own), Some(others)) => own.starts_with(others),
             _ => other.replaces(self) || other.covers(self),
         };
-        revoked.is_empty() || revoked.iter().any(is_meant)
+        revoked.is_empty() && self.key != "hide" || revoked.iter().any(is_meant)
     }
 
     /// Whether a server can have only one value of its key.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::approvals::{file, last_start};
 use crate::live::{self, Permissions};
-use crate::{configured, output};
+use crate::{configured, output, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,15 +16,26 @@ pub struct Args {
     name: ServerName,
     #[command(flatten)]
     permissions: Permissions,
+    /// Do not ask for confirmation, which only --hide needs
+    #[arg(long)]
+    yes: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-/// It only narrows, so it needs no confirmation, and applies to every server of that name.
-pub fn execute(Args { name, permissions, json }: &Args) -> Result<()> {
+/// It applies to every server of that name. Only to take back a `hide` gives a server more.
+pub fn execute(Args { name, permissions, yes, json }: &Args) -> Result<()> {
     let dirs = Dirs::find()?;
     let asked = permissions.all(&dirs)?;
+    for hidden in asked.iter().filter(|permission| permission.key == "hide" && !yes) {
+        ensure!(
+            terminal::is_at_hand(),
+            "only the user may stop hiding a path, and there is no terminal to ask at\n  run this same command in a terminal"
+        );
+        let question = format!("Let {name} see {}, if a grant covers it?", word(hidden.value.as_ref()));
+        ensure!(terminal::confirm(&question)?, "nothing is revoked");
+    }
     // The path may have become a link since it was allowed.
     let meant = [asked.clone(), permissions.as_typed(&dirs)?].concat();
     let mut revoked = file::revoke(name, |permission| permission.is_revoked_by(&meant), &dirs)?;

@@ -32,8 +32,9 @@ pub fn execute(Args { name, script, server }: Args) -> Result<u8> {
     }
     let (dirs, own) = (Dirs::find()?, own_path()?);
     let (entry, records) = (configured::find(&name, &dirs)?, running::named(&name.to_string(), &dirs)?);
-    // A server that runs has been started by its client, and a project's config may be a stranger's.
-    if let Some((entry, configured)) = entry.filter(|(_, it)| !it.is_projects || records.is_empty()) {
+    // A server that runs was not started by an entry that is not wrapped, and a project's config may be a stranger's.
+    if let Some((entry, configured)) = entry.filter(|(_, it)| it.is_wrapped() && !it.is_projects || records.is_empty())
+    {
         match configured::run_again_with(entry, &configured, &dirs)? {}
     }
     let mut next = if let Some(record) = records.first() {

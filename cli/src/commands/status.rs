@@ -34,7 +34,7 @@ enum Protection {
 #[derive(Serialize)]
 struct Row {
     name: ServerName,
-    /// Both are `None` for a server that runs or asks, and is in no config here.
+    /// Both are `None` for a server that runs or asks, and is in no config here, or is not wrapped there.
     client: Option<&'static str>,
     config: Option<PathBuf>,
     protection: Protection,
@@ -43,6 +43,9 @@ struct Row {
     running: usize,
     asleep: usize,
     requests: Vec<Value>,
+    /// An entry that is not wrapped is not, even if `agent` runs a server of its name.
+    #[serde(skip)]
+    is_started_by_bulkhead: bool,
 }
 
 pub fn execute(args: &Args) -> Result<()> {
@@ -58,7 +61,7 @@ pub fn execute(args: &Args) -> Result<()> {
     let relayed = relays.iter().map(|relay| &relay.status.grantee).chain(open.iter().map(|request| &request.grantee));
     let active = relayed.map(|it| (&it.name, Some(&it.policy))).chain(records.iter().map(|(name, _)| (name, None)));
     for (name, policy) in active {
-        if rows.iter().all(|row| row.name != *name) {
+        if !rows.iter().any(|row| row.name == *name && row.is_started_by_bulkhead) {
             let request =
                 bulkhead_profiles::Request { policy: policy.filter(|it| it.exists()).cloned(), ..Default::default() };
             let is_sandboxed = policy.is_none() || settings(name, &request, &dirs).is_ok_and(|it| it.is_sandboxed());
@@ -66,10 +69,15 @@ pub fn execute(args: &Args) -> Result<()> {
             rows.push(Row::new(name.clone(), protection, policy.is_some()));
         }
     }
-    for row in &mut rows {
+    for row in rows.iter_mut().filter(|row| row.is_started_by_bulkhead) {
         let own = || relays.iter().filter(|relay| relay.status.grantee.name == row.name);
         let without_relay =
             records.iter().filter(|(name, run)| *name == row.name && own().all(|relay| relay.id() != *run));
+        // The policy may have changed since it started.
+        let has_no_sandbox = |relay: &control::Relay| records.iter().all(|(_, run)| relay.id() != *run);
+        if own().any(|relay| !relay.status.began_sandboxed && relay.status.run_id.is_some() && has_no_sandbox(relay)) {
+            row.protection = Protection::None;
+        }
         row.asleep = own().filter(|relay| relay.status.run_id.is_none()).count();
         row.running = own().count() - row.asleep + without_relay.count();
         row.requests = open.iter().filter(|request| request.grantee.name == row.name).map(Request::as_json).collect();
@@ -82,7 +90,17 @@ pub fn execute(args: &Args) -> Result<()> {
 
 impl Row {
     fn new(name: ServerName, protection: Protection, relay: bool) -> Self {
-        Self { name, client: None, config: None, protection, relay, running: 0, asleep: 0, requests: Vec::new() }
+        Self {
+            name,
+            client: None,
+            config: None,
+            protection,
+            relay,
+            running: 0,
+            asleep: 0,
+            requests: Vec::new(),
+            is_started_by_bulkhead: true,
+        }
     }
 
     fn cells(&self) -> [String; 5] {
@@ -111,19 +129,22 @@ fn configured_row(entry: &Configured, dirs: &Dirs) -> Row {
         State::Unknown(_) => (Protection::Unknown, false),
         State::Wrapped(_) | State::Exposed(_) | State::Unwrapped => (Protection::None, false),
         State::Unchanged | State::Extended(_) => {
-            let lacks_flag =
-                matches!(&finding.state, State::Extended(flags) if flags.iter().any(|flag| flag == "--mcp"));
             let request = finding.start.as_ref().and_then(|start| preview::request(start).ok()).unwrap_or_default();
             match settings(&name, &request, dirs) {
                 Ok(settings) => (
                     if settings.is_sandboxed() { Protection::Sandboxed } else { Protection::None },
-                    settings.has_relay() && !lacks_flag,
+                    settings.has_relay(),
                 ),
                 Err(_) => (Protection::Unknown, false),
             }
         }
     };
-    Row { client: Some(entry.client), config: Some(entry.config.clone()), ..Row::new(name, protection, relay) }
+    Row {
+        client: Some(entry.client),
+        config: Some(entry.config.clone()),
+        is_started_by_bulkhead: entry.is_wrapped(),
+        ..Row::new(name, protection, relay)
+    }
 }
 
 fn as_text(rows: &[Row], open: &[Request]) -> String {

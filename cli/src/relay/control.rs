@@ -38,6 +38,8 @@ pub struct Status {
     pub grantee: Grantee,
     /// That of its server, unless that sleeps.
     pub run_id: Option<String>,
+    /// What the policy said when the relay started.
+    pub began_sandboxed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,10 +68,11 @@ pub struct ControlSocket {
     listener: UnixListener,
     path: PathBuf,
     pub grantee: Grantee,
+    pub began_sandboxed: bool,
 }
 
 impl ControlSocket {
-    pub fn open(grantee: Grantee, dirs: &Dirs) -> Result<Self> {
+    pub fn open(grantee: Grantee, began_sandboxed: bool, dirs: &Dirs) -> Result<Self> {
         create_private(&folder(dirs))?;
         let path = folder(dirs).join(audit::new_run_id());
         // One that does not listen yet would be taken for a dead relay's.
@@ -80,7 +83,7 @@ impl ControlSocket {
             std::fs::rename(&draft, &path).map(|()| listener)
         };
         let listener = listen().with_context(|| format!("cannot listen at {}", path.display()))?;
-        Ok(Self { listener, path, grantee })
+        Ok(Self { listener, path, grantee, began_sandboxed })
     }
 
     pub fn accept(&self) -> Option<(UnixStream, Command)> {

@@ -31,7 +31,7 @@ use self::pump::Pump;
 
 /// Serves the client until it ends, and returns the exit status. The process must have no other thread.
 pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> Result<u8> {
-    let Outline { grantee, is_lazy, idle_stop, may_ask, manifest } = outline;
+    let Outline { grantee, is_sandboxed, is_lazy, idle_stop, may_ask, manifest } = outline;
     let starts_at_once = manifest.as_ref().is_none_or(|manifest| !manifest.exists());
     let terms = Terms {
         name: grantee.name.to_string(),
@@ -49,6 +49,6 @@ pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> R
         bulkhead_shim::helper::start(|channel| helper::serve(&channel, request, &grantee, news.clone(), dirs))?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
     let machine = Machine::new(process, channel, news, manifest, &grantee.name, dirs);
-    let control = ControlSocket::open(grantee, dirs)?;
+    let control = ControlSocket::open(grantee, is_sandboxed, dirs)?;
     Pump::new(Session::new(machine, terms, starts_at_once, Instant::now()), signals, client, control)?.run()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bulkhead_policy::{Grantee, Start};
-use bulkhead_profiles::{Dirs, Plan, Request};
+use bulkhead_profiles::{Confinement, Dirs, Plan, Request};
 use bulkhead_relay::Manifest;
 use bulkhead_supervisor::bindings;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ use crate::output;
 #[derive(Serialize, Deserialize)]
 pub struct Outline {
     pub grantee: Grantee,
+    pub is_sandboxed: bool,
     pub is_lazy: bool,
     pub idle_stop: Option<Duration>,
     pub may_ask: bool,
@@ -58,6 +59,7 @@ impl Outline {
         let can_sleep = is_lazy && plan.install_request().is_none();
         Ok(Some(Self {
             grantee: plan.grantee.clone(),
+            is_sandboxed: matches!(plan.confinement, Confinement::Sandbox(_)),
             is_lazy,
             idle_stop: plan.relay.idle_stop,
             may_ask: plan.relay.may_ask,

@@ -256,7 +256,8 @@ impl Pump {
         match command {
             Command::Status => {
                 let run_id = self.session.host.child.as_ref().map(|child| child.run_id.clone());
-                let _ = control::write(&peer, &Status { grantee: self.control.grantee.clone(), run_id });
+                let (grantee, began_sandboxed) = (self.control.grantee.clone(), self.control.began_sandboxed);
+                let _ = control::write(&peer, &Status { grantee, run_id, began_sandboxed });
             }
             Command::Reload { name, .. } if name != self.control.grantee.name => {}
             Command::Reload { revoked, .. } => {

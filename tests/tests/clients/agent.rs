@@ -61,7 +61,9 @@ fn a_server_that_is_disabled_or_not_approved_stays_off() {
 #[test]
 fn an_entry_that_stays_off_for_a_variable_starts_once_the_hint_is_pasted() {
     let net = internet();
-    let entry = json!({ "command": "node", "args": ["${HOME}/p/mcp.mjs"], "env": { "OWN": "${KEY}" } });
+    // The second is a part of the server's identity.
+    let variables = json!({ "OWN": "${KEY}", "NODE_OPTIONS": "--no-warnings" });
+    let entry = json!({ "command": "node", "args": ["${HOME}/p/mcp.mjs"], "env": variables });
     put_entries(&net, json!({ "s": entry }));
     let turn = || turn_with(&net, "KEY=made-up bulkhead agent -- claude", &[("s", "echo $OWN")]);
     let (without, outcome) = turn();

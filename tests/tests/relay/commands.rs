@@ -149,3 +149,53 @@ fn a_projects_entry_is_used_by_name_only_once_its_flags_have_been_shown() {
     let shown = on_terminal(&world, "cd app; bulkhead try s", &["y"]);
     assert!(shown.ok().contains("its flags: --mcp --env TOOLS") && shown.ok().contains("configured"), "{shown:#?}");
 }
+
+#[test]
+fn allow_does_not_grant_the_last_project_from_within_another() {
+    let world = World::with("mkdir last other");
+    world.sh("cd last; bulkhead run --name s -- true").ok();
+    world.sh("cd other; bulkhead allow s --project write --yes").refused(125, &["last ran in", "/last"]);
+    assert!(world.sh("cd last; bulkhead allow s --project write --yes").ok().contains("/last"));
+}
+
+#[test]
+fn revoke_shows_a_hidden_path_only_when_a_person_names_it() {
+    let world = World::with("mkdir notes; echo text > notes/private");
+    let is_read = || world.sh("bulkhead run --name s --read notes -- cat notes/private").stdout.contains("text");
+    assert!(is_read());
+    world.sh("bulkhead allow s a.example.test --hide notes/private --yes && bulkhead revoke s").ok();
+    world.sh("bulkhead revoke s --hide notes/private").refused(125, &["no terminal"]);
+    assert!(!is_read());
+    on_terminal(&world, "bulkhead revoke s --hide notes/private", &["y"]).ok();
+    assert!(is_read());
+}
+
+#[test]
+fn a_no_to_a_write_leaves_the_sessions_read() {
+    let world = World::with("mkdir notes; echo text > notes/a");
+    let mut client = Client::open(&world, &relayed(""), Era::Initialize, true);
+    client.decisions.push_back("session");
+    client.sh("cat ~/notes/a");
+    client.sh("echo more >> ~/notes/a").has(true, &["--write"]);
+    assert!(on_terminal(&world, "bulkhead allow", &["d"]).ok().contains("is denied that"));
+    client.sh("cat ~/notes/a").has(false, &["text"]);
+}
+
+#[test]
+fn status_and_shell_go_by_the_server_that_runs() {
+    let world = World::with("");
+    let rows = || world.sh("bulkhead status | sed 1d | tr -s ' '").ok().to_owned();
+    world.write(".config/bulkhead/policy.toml", "[servers.s]\nsandbox = false\n");
+    let mut client = open(&world, "");
+    client.sh("true").ok();
+    world.write(".config/bulkhead/policy.toml", "");
+    assert_eq!(rows(), "s - NOT SANDBOXED running -");
+    world.sh("bulkhead stop s").ok();
+
+    // As under `agent`.
+    world.write(".cursor/mcp.json", &json!({ "mcpServers": { "s": entry() } }).to_string());
+    let mut client = open(&world, "");
+    client.sh("echo running > /tmp/mark").ok();
+    assert_eq!(rows(), "s Cursor NOT SANDBOXED - -\ns - sandboxed running -");
+    assert_eq!(world.sh("bulkhead shell s -c 'cat /tmp/mark'").ok(), "running");
+}

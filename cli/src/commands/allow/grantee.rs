@@ -1,6 +1,6 @@
 //! Finds which server a name means. Any entry can take any name, so this must not guess between two.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bulkhead_policy::{Grantee, Permission, ServerName};
 use bulkhead_profiles::Dirs;
 
@@ -20,8 +20,12 @@ pub fn find(name: &ServerName, permissions: &[Permission], dirs: &Dirs) -> Resul
     let is_answered = |wanted: &Permission| permissions.iter().any(|permission| permission.covers(wanted));
     let asking = requests::all(dirs).into_iter().filter(|request| request.permission().is_some_and(is_answered));
     let mut candidates: Vec<Grantee> = asking.map(|request| request.grantee).filter(|it| !is_replaced(it)).collect();
+    let active = [candidates.clone(), relayed.clone()].concat();
     candidates.extend(last.into_iter().chain(relayed));
     if let Some(grantee) = choose(name, candidates, dirs)? {
+        if !active.contains(&grantee) && permissions.iter().any(|permission| permission.key == "project") {
+            check_project_is_meant(&grantee, dirs)?;
+        }
         return Ok(grantee);
     }
     let Some((mut entry, _)) = configured::find(name, dirs)? else {
@@ -53,4 +57,16 @@ fn choose(name: &ServerName, mut named: Vec<Grantee>, dirs: &Dirs) -> Result<Opt
         );
     }
     Ok(Some(first.clone()))
+}
+
+/// For a server that neither runs nor has asked. The user may mean the project that they are in.
+fn check_project_is_meant(Grantee { name, folder, .. }: &Grantee, dirs: &Dirs) -> Result<()> {
+    let here = std::env::current_dir()?;
+    ensure!(
+        here == dirs.home || here.starts_with(folder),
+        "{name} last ran in {}, and not in this folder\n  \
+         for that project, run this command there; for this one, first let your client start it here",
+        folder.display()
+    );
+    Ok(())
 }

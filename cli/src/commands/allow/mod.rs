@@ -148,7 +148,7 @@ fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
             allow(grantee, &offer.permissions, args, dirs)?;
         } else if ["d", "deny"].contains(&answer.as_str()) {
             file::record(grantee, grant, Answer::Denied, scope(grantee, grant, args), dirs)?;
-            live::apply(&grantee.name, Some(vec![grant.clone()]), dirs)?;
+            live::apply(&grantee.name, None, dirs)?;
             let undo = offer.command(&grantee.name);
             output::print(&format!(
                 "{} is denied that, and you will not be asked again\n  to undo that, run: {undo}",
