@@ -95,7 +95,7 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
             stderr::say(&format!("nothing was changed\n  to do this, run `bulkhead {verb} --all`, or name the files"))
         }
         (Mode::Wrap, false) => stderr::say(
-            "restart the client\n  a server that the catalog does not know has no network until you allow a host; the agent is told what it lacks\n  \
+            "restart the client\n  a server that the catalog does not know reaches only the hosts that its entry names; the agent is told what it lacks\n  \
              each has a private home, and does not see what it has saved in yours unless that is granted",
         ),
         (Mode::Unwrap, false) => {}

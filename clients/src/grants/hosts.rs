@@ -17,7 +17,8 @@ const DATABASE_PORTS: [u16; 6] = [1433, 1521, 3306, 5432, 6379, 27017];
 impl Reader<'_> {
     pub fn read_hosts(&self, values: &[Value], found: &mut Findings) {
         for value in values {
-            if value.role() != Role::ForServer || value.label.is_for_a_secret() || value.label.is_inbound() {
+            let is_servers = [Role::First, Role::ForServer].contains(&value.role());
+            if !is_servers || value.label.is_for_a_secret() || value.label.is_inbound() {
                 continue;
             }
             let mut named = addresses::named_in(&value.text);

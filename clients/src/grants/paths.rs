@@ -83,7 +83,8 @@ impl Reader<'_> {
     fn judge(&self, typed: &str, value: &Value) -> Option<Verdict> {
         let Some(resolved) = self.resolve(typed) else {
             let folder = self.working_folder.as_ref().or(self.site.project.as_ref())?;
-            let is_later_argument = value.place != Place::Variable && value.role() != Role::First;
+            let is_later_argument =
+                value.place != Place::Variable && ![Role::Launched, Role::First].contains(&value.role());
             let is_in_doubt = is_later_argument && !typed.is_empty() && folder.join(typed).exists();
             return is_in_doubt.then_some(Err("may be a word or a path; for a path, start it with ./"));
         };
@@ -144,7 +145,7 @@ impl Reader<'_> {
         let is_code = match role {
             Role::ForServer | Role::ShellLine => label.is_for_programs() && !label.is_for_data(),
             _ if CODE_FLAGS.contains(&label.typed.as_str()) => true,
-            Role::First => CODE_MARKS.iter().any(|mark| real.join(mark).exists()),
+            Role::Launched | Role::First => CODE_MARKS.iter().any(|mark| real.join(mark).exists()),
             Role::ForLauncher => false,
         };
         let (may_write, on_path) = self.most_access(real, real.is_dir() && !is_code && !is_servers_own(label))?;

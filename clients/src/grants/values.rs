@@ -35,7 +35,9 @@ pub enum Place {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     ForLauncher,
-    /// The first that is no flag, as a script or a package is.
+    /// The launcher's first that is no flag, as a script or a package is.
+    Launched,
+    /// The same for a program that is no known launcher. It may be a script, or a server's own argument.
     First,
     ForServer,
     ShellLine,
@@ -56,19 +58,17 @@ pub fn of_command(words: &[String], variables: &[Variable]) -> Vec<Value> {
     let mut values = Vec::new();
     for number in 1..words.len() {
         let before = &words[number - 1];
+        let (label, text) = labelled(before, &words[number]);
+        let is_first = words[1..number].iter().all(|word| word.starts_with('-') || word == "run");
         let role = if is_shell && before.starts_with('-') && before.ends_with('c') {
             Role::ShellLine
-        } else if words[1..number].iter().all(|word| word.starts_with('-') || word == "run") {
-            Role::First
         } else if number < server_start {
-            Role::ForLauncher
+            if is_first { Role::Launched } else { Role::ForLauncher }
+        } else if is_first && label.is_empty() {
+            Role::First
         } else {
             Role::ForServer
         };
-        let (label, text) = labelled(before, &words[number]);
-        // A program of its own has no launcher, so even its first argument is the server's.
-        let is_servers = number >= server_start && !label.is_empty() && role != Role::ShellLine;
-        let role = if is_servers { Role::ForServer } else { role };
         add(&mut values, Label::new(label), text, Place::Argument { number, role });
     }
     for Variable { name, value } in variables {

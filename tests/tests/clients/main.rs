@@ -4,6 +4,7 @@
 mod agent;
 mod filter;
 mod hostile_entries;
+mod own_words;
 mod quirks;
 mod wrap;
 

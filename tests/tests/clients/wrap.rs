@@ -125,12 +125,12 @@ fn paths_become_the_narrowest_grant_that_fits_and_home_none() {
     ]);
     world.write("p/.vscode/mcp.json", &json!({ "servers": { "s": { "command": "uv", "args": args } } }).to_string());
     let outcome = world.sh("bulkhead wrap p/.vscode/mcp.json");
-    let granted = "with --read ~/code --write ./data --write ${workspaceFolder}/db --read ./conf.json\n";
+    let granted =
+        "with --read ~/code --write ./data --write ${workspaceFolder}/db --read ./conf.json --create-folder ./absent\n";
     for phrase in [
         granted,
         "~ is not granted: it is HOME",
         "/ is not granted",
-        "./absent is not",
         "${DATA}/x is not",
         "/proc is not",
         "~/b.db is not",
