@@ -15,7 +15,7 @@ mod traffic;
 
 pub use self::deprecated::lending;
 pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, RefusalObserver, Sockets, Update};
-pub use self::proxy::{PROXY_VARIABLES, Proxies};
+pub use self::proxy::{FALLBACK_PROXY_VARIABLE, PROXY_VARIABLES, Proxies};
 pub use self::report::{Refusal, Report};
 #[cfg(fuzzing)]
 pub use self::rules::fuzz;

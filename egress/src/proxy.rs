@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use base64::Engine;
 use bulkhead_settings::Url;
 use ipnet::IpNet;
+use percent_encoding::percent_decode_str;
 
 use crate::rules::{HTTP, split_port};
 use crate::{Host, Hostname};
@@ -13,12 +14,22 @@ use crate::{Host, Hostname};
 /// The variables that may hold a proxy's password. Each is also read in lower case, which wins.
 pub const PROXY_VARIABLES: [&str; 2] = ["HTTPS_PROXY", "HTTP_PROXY"];
 
+/// It counts where one of those is not set.
+pub const FALLBACK_PROXY_VARIABLE: &str = "ALL_PROXY";
+const SOCKS_PORT: u16 = 1080;
+
 /// Has no `Debug`: it holds a password.
 pub(crate) struct Proxy {
     pub host: Host,
     pub port: u16,
-    /// A whole header line, or nothing.
-    pub authorization: String,
+    pub protocol: Protocol,
+}
+
+pub(crate) enum Protocol {
+    /// With a whole header line for its login, or nothing.
+    Http { authorization: String },
+    /// With its user and password.
+    Socks { login: Option<(String, String)> },
 }
 
 #[derive(Default)]
@@ -41,7 +52,9 @@ impl Proxies {
             [&name.to_lowercase(), name].into_iter().filter_map(&variable).find(|it| !it.trim().is_empty())
         };
         let [https, http] = PROXY_VARIABLES.map(|name| {
-            let advice = || format!("{name} cannot be used. Write it as http://[USER:PASSWORD@]HOST:PORT");
+            let name = if read(name).is_some() { name } else { FALLBACK_PROXY_VARIABLE };
+            let advice =
+                || format!("{name} cannot be used. Write it as http://[USER:PASSWORD@]HOST:PORT, or with socks5h://");
             let Some(url) = read(name) else { return Ok(None) };
             Proxy::parse(url.trim()).with_context(advice).map(Some)
         });
@@ -66,21 +79,31 @@ impl Proxy {
         // Leniently, since no other program reads this URL from here: a password may have any character.
         let url = Url::parse_lenient(text).or_else(|| Url::parse_lenient(&format!("http://{text}")));
         let url = url.context("it is not a URL")?;
-        ensure!(url.scheme() == "http", "only a plain HTTP proxy is supported");
-        let (host, port) = split_port(url.without_scheme().trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
-        let header = |credentials: &str| {
-            let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(credentials).collect();
-            if !credentials.contains(':') {
-                bytes.push(b':');
+        let login =
+            url.expose_credentials().map(|credentials| credentials.split_once(':').unwrap_or((credentials, "")));
+        let (protocol, usual_port) = match url.scheme() {
+            "http" => (Protocol::Http { authorization: login.map(basic_header).unwrap_or_default() }, HTTP),
+            "socks" | "socks5" | "socks5h" => {
+                let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+                (
+                    Protocol::Socks { login: login.map(|(user, password)| (decoded(user), decoded(password))) },
+                    SOCKS_PORT,
+                )
             }
-            format!("Proxy-Authorization: Basic {}\r\n", base64::engine::general_purpose::STANDARD.encode(bytes))
+            _ => bail!("the proxy must speak plain HTTP or SOCKS 5"),
         };
+        let (host, port) = split_port(url.without_scheme().trim_end_matches('/')).map_err(|advice| anyhow!(advice))?;
         Ok(Self {
             host: host.parse().map_err(|advice: &str| anyhow!(advice))?,
-            port: port.unwrap_or(HTTP),
-            authorization: url.expose_credentials().map(header).unwrap_or_default(),
+            port: port.unwrap_or(usual_port),
+            protocol,
         })
     }
+}
+
+fn basic_header((user, password): (&str, &str)) -> String {
+    let bytes: Vec<u8> = percent_decode_str(&format!("{user}:{password}")).collect();
+    format!("Proxy-Authorization: Basic {}\r\n", base64::engine::general_purpose::STANDARD.encode(bytes))
 }
 
 impl Exception {
@@ -133,11 +156,17 @@ mod tests {
 
     #[test]
     fn credentials_are_decoded_and_never_repeated() {
-        let proxy = proxies(&[("https_proxy", "http://me:p%40ss@[::1]:8080/")]).unwrap().https.unwrap();
-        assert_eq!((proxy.port, proxy.authorization.as_str()), (8080, "Proxy-Authorization: Basic bWU6cEBzcw==\r\n"));
-        let proxy = proxies(&[("https_proxy", "me:1/2@p:8080")]).unwrap().https.unwrap();
-        assert_eq!((proxy.port, proxy.authorization.as_str()), (8080, "Proxy-Authorization: Basic bWU6MS8y\r\n"));
-        for url in ["socks5://me:hunter2@p:1", "http://me:hunter2", "http://me:hunter2@p:port"] {
+        let login = |url| {
+            let proxy = proxies(&[("https_proxy", url)]).unwrap().https.unwrap();
+            match proxy.protocol {
+                Protocol::Http { authorization } => format!("{} {authorization}", proxy.port),
+                Protocol::Socks { login } => format!("{} {login:?}", proxy.port),
+            }
+        };
+        assert_eq!(login("http://me:p%40ss@[::1]:8080/"), "8080 Proxy-Authorization: Basic bWU6cEBzcw==\r\n");
+        assert_eq!(login("me:1/2@p:8080"), "8080 Proxy-Authorization: Basic bWU6MS8y\r\n");
+        assert_eq!(login("socks5h://me:p%40ss@p"), r#"1080 Some(("me", "p@ss"))"#);
+        for url in ["socks4://me:hunter2@p:1", "http://me:hunter2", "http://me:hunter2@p:port"] {
             let error = format!("{:#}", proxies(&[("HTTP_PROXY", url)]).err().unwrap());
             assert!(error.contains("HTTP_PROXY cannot be used") && !error.contains("hunter2"), "{error}");
         }

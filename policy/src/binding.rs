@@ -26,6 +26,9 @@ impl FromStr for Binding {
                 "a secret goes only to a name, and only over TLS, which `{host}` is not\n  name its host"
             ));
         }
+        if host.has_port_range() {
+            return Err(format!("a secret goes to one port, and `{host}` has a range\n  name its port"));
+        }
         Ok(Self { variable: variable.parse().map_err(|_| advice)?, host })
     }
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-pub use bulkhead_launchers::docker::HOST_ALIAS as ENGINE_HOST_ALIAS;
-use bulkhead_launchers::docker::{self, DockerRun};
+use bulkhead_launchers::docker;
+pub use bulkhead_launchers::docker::{DockerRun, HOST_ALIAS as ENGINE_HOST_ALIAS};
 
 use crate::builtin::unversioned_name;
 use crate::profile::Profiles;

@@ -44,7 +44,9 @@ pub use self::approving::{check_approval, settings, stored_form};
 #[expect(deprecated)]
 pub use self::deprecated::{Borrowing, Errand, Lack, errand};
 pub use self::dirs::Dirs;
-pub use self::entry_command::{ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command};
+pub use self::entry_command::{
+    DockerRun, ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command,
+};
 pub use self::entry_limits::EntryLimits;
 pub use self::entry_rules::EntryRules;
 pub use self::guards::{Guards, Survey, Surveyor};

@@ -48,7 +48,14 @@ pub struct Step {
     pub proxy: Option<String>,
 }
 
+pub(crate) const NO_PROXY: &str = "no_proxy";
+
 impl Step {
+    /// The hosts that the installer's settings keep from the proxy, with commas between them.
+    pub fn hosts_without_proxy(&self) -> Option<&str> {
+        self.set.get(NO_PROXY).map(String::as_str)
+    }
+
     /// Whether the puller runs. If it fails, its stdout is a [`Diagnostic`] in JSON.
     pub fn is_pull(&self) -> bool {
         self.runtime.ends_with(crate::image::PULLER)

@@ -135,6 +135,10 @@ impl Steps<'_> {
         for name in PROXY_VARIABLES.iter().filter(|name| std::env::var_os(name).is_none()) {
             command.envs(step.proxy.iter().map(|proxy| (name, proxy)));
         }
+        if let Some(hosts) = step.hosts_without_proxy() {
+            let callers = std::env::var("no_proxy").or_else(|_| std::env::var("NO_PROXY")).unwrap_or_default();
+            command.env("no_proxy", format!("{callers},{hosts}"));
+        }
         let child = command.spawn()?;
         // It holds a copy of the child's end, with which a write to a child that has died could wait for ever.
         drop(command);

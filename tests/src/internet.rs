@@ -8,7 +8,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
 
 use nix::sched::{CloneFlags, setns, unshare};
-use simple_dns::rdata::{CNAME, RData};
+use simple_dns::rdata::{CNAME, RData, SRV, TXT};
 use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 use crate::catalog;
@@ -33,7 +33,7 @@ fn real_names() -> impl Iterator<Item = String> {
 
 #[derive(Default)]
 struct Zone {
-    /// Addresses, or one name that this is an alias of.
+    /// Addresses, or one name that this is an alias of. A record can also be `SRV HOST PORT`, or `TXT TEXT`.
     records: HashMap<String, Vec<String>>,
     queries: Vec<String>,
 }
@@ -85,6 +85,7 @@ impl Internet {
         Host.sh(&format!(
             "set -e; echo 0 > /proc/sys/net/ipv6/conf/lo/disable_ipv6
              ip link set lo up; ip route add local 44.128.200.0/24 dev lo; ip route add local 10.200.0.0/24 dev lo
+             ip route add local 198.18.0.0/24 dev lo
              ip address add {PUBLIC_V6} dev lo nodad; ip address add {OWN} dev lo
              ip link add near type veth peer far; ip link set near up; ip link set far up
              ip route add {SILENT} dev near; ip neighbour add {SILENT} lladdr 02:00:00:00:00:01 dev near
@@ -161,6 +162,17 @@ fn serve_dns(socket: &UdpSocket, zone: &Mutex<Zone>) {
                 (Ok(IpAddr::V4(address)), QTYPE::TYPE(TYPE::A)) => RData::A(address.into()),
                 (Ok(IpAddr::V6(address)), QTYPE::TYPE(TYPE::AAAA)) => RData::AAAA(address.into()),
                 (Ok(_), _) => continue,
+                (Err(_), asked) if target.contains(' ') => {
+                    match (target.split(' ').collect::<Vec<_>>().as_slice(), asked) {
+                        (["SRV", host, port], QTYPE::TYPE(TYPE::SRV)) => {
+                            RData::SRV(SRV { priority: 0, weight: 0, port: port.parse().unwrap(), target: owned(host) })
+                        }
+                        (["TXT", text], QTYPE::TYPE(TYPE::TXT)) => {
+                            RData::TXT(TXT::try_from(*text).unwrap().into_owned())
+                        }
+                        _ => continue,
+                    }
+                }
                 (Err(_), _) => {
                     (pending, name) = (zone.records[&target].clone(), target);
                     RData::CNAME(CNAME(owned(&name)))

@@ -125,8 +125,23 @@ proxy.on("connect", (request, client) => {
   ignoreErrors(client).pipe(ignoreErrors(onward)).pipe(client);
 });
 
+// SOCKS 5, with the same login. Its clients send each message whole, and wait for the answer.
+const socks = net.createServer(async (client) => {
+  const next = () => once(client, "data").then(([bytes]) => bytes, () => Buffer.alloc(0));
+  ignoreErrors(client);
+  await next();
+  client.write(Buffer.of(5, 2));
+  if (!(await next()).includes("\x02me\x10made-up@password")) return client.end(Buffer.of(1, 1));
+  client.write(Buffer.of(1, 0));
+  const request = await next();
+  const port = request.readUInt16BE(request.length - 2);
+  seen("socks", `${request.subarray(5, -2)}:${port}`);
+  const onward = net.connect({ host: BEHIND_PROXY, port }, () => client.write(Buffer.of(5, 0, 0, 1, 0, 0, 0, 0, 0, 0)));
+  client.pipe(ignoreErrors(onward)).pipe(client);
+});
+
 const servers = [[secure, 443], [http.createServer(serve), 80], [counter, 7000], [echo, 7001], [slow, 7003], [proxy, 3128]];
-servers.push([tls.createServer(identity, (socket) => careless(socket, seen)), 7443]);
+servers.push([socks, 1080], [tls.createServer(identity, (socket) => careless(socket, seen)), 7443]);
 await Promise.all(servers.map(([server, port]) => once(server.listen({ port, backlog: 4096 }), "listening")));
 console.log("ready");
 process.stdin.resume().on("end", () => process.exit());

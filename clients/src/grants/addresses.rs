@@ -12,7 +12,7 @@ const SOCKET_OPTIONS: [&str; 4] = ["host", "socket", "socketPath", "unix_socket"
 #[derive(Debug, PartialEq)]
 pub enum Address {
     Host(String, u16),
-    /// A name whose SRV records say where the service is.
+    /// A name whose SRV records list the hosts of a MongoDB cluster.
     Service(String),
     Socket(String),
 }
@@ -98,7 +98,9 @@ fn in_url(text: &str) -> Vec<Address> {
         }
         Some(path) => vec![Address::Socket(path)],
         None if schemes.contains(&"unix") => vec![Address::Socket(url.without_scheme().to_owned())],
-        None if schemes.contains(&"srv") => url.host().map(|name| Address::Service(name.into())).into_iter().collect(),
+        None if url.scheme() == "mongodb+srv" => {
+            url.host().map(|name| Address::Service(name.into())).into_iter().collect()
+        }
         None => in_host_list(url.authority(), port),
     }
 }

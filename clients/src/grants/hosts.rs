@@ -10,9 +10,10 @@ use super::named::{Findings, Named, Reader};
 use super::values::{Role, Value};
 
 const HTTPS: u16 = 443;
+const MONGODB_PORT: u16 = 27017;
 /// With only these before `HOST` and `PORT`, the pair may be where the server itself listens.
 const OWN_ADDRESS: [&str; 9] = ["mcp", "fastmcp", "server", "http", "sse", "web", "dashboard", "oauth", "auth"];
-const DATABASE_PORTS: [u16; 6] = [1433, 1521, 3306, 5432, 6379, 27017];
+const DATABASE_PORTS: [u16; 6] = [1433, 1521, 3306, 5432, 6379, MONGODB_PORT];
 
 impl Reader<'_> {
     pub fn read_hosts(&self, values: &[Value], found: &mut Findings) {
@@ -28,10 +29,7 @@ impl Reader<'_> {
             for address in named {
                 match address {
                     Address::Host(host, port) => self.add_host(&host, port, found),
-                    Address::Service(name) => found.refusals.push(format!(
-                        "{name} is found through SRV records, which a sandbox cannot look up\n  \
-                         list its hosts in the connection string"
-                    )),
+                    Address::Service(name) => self.add_cluster(&name, found),
                     Address::Socket(path) if !self.is_image => self.add_socket(&path, found),
                     Address::Socket(_) => {}
                 }
@@ -74,14 +72,28 @@ impl Reader<'_> {
     }
 
     fn add_host(&self, typed: &str, port: u16, found: &mut Findings) {
-        // In a container, localhost is the container, and the alias is this machine.
-        if self.is_image && is_local(typed) {
+        if self.has_own_loopback && is_local(typed) {
             return;
         }
         let typed = if is_local(typed) || self.is_image && typed == ENGINE_HOST_ALIAS { "localhost" } else { typed };
         let Ok(host) = typed.parse::<Host>() else { return };
         // Only the parser refuses an address that no host has.
         let Ok(rule) = Rule::allowing(host, Some(port), false).or_private().to_string().parse::<Rule>() else { return };
+        self.add_rule(rule, found);
+    }
+
+    /// MongoDB's drivers take from the SRV records of `cluster.example.net` only hosts below `example.net`.
+    fn add_cluster(&self, name: &str, found: &mut Findings) {
+        let parent = name.split_once('.').map(|(_, parent)| parent).filter(|parent| parent.contains('.'));
+        if parent.is_none() {
+            self.add_host(name, MONGODB_PORT, found);
+        }
+        if let Ok(rule) = format!("private:*.{}:{MONGODB_PORT}", parent.unwrap_or(name)).parse() {
+            self.add_rule(rule, found);
+        }
+    }
+
+    fn add_rule(&self, rule: Rule, found: &mut Findings) {
         match self.limits.lower_rule(&self.name, &rule) {
             Ok(rule) => found.add(Named::host(&rule)),
             Err(why) => found.refusals.push(format!("{} is not allowed: it {why}", rule.public_only())),

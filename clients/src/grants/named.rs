@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bulkhead_egress::Rule;
 use bulkhead_policy::ServerName;
-use bulkhead_profiles::EntryLimits;
+use bulkhead_profiles::{EntryLimits, read_engine_command};
 use sha2::{Digest, Sha256};
 
 use super::variables::Variable;
@@ -61,6 +61,8 @@ pub struct Reader<'a> {
     pub limits: &'a EntryLimits,
     pub working_folder: Option<PathBuf>,
     pub is_image: bool,
+    /// Whether `localhost` in the entry means a container, and not this machine.
+    pub has_own_loopback: bool,
     /// The command without the server's arguments.
     pub launch: String,
 }
@@ -74,15 +76,21 @@ pub fn read(
     site: &Site,
     limits: &EntryLimits,
 ) -> Findings {
-    let engine_arguments = engine_arguments(words);
-    let is_image = engine_arguments.is_some();
-    let launch = if is_image { words } else { &words[..values::start_of_server_arguments(words)] };
-    let launch = launch.iter().filter(|word| !word.contains('=')).cloned().collect::<Vec<_>>().join(" ");
-    let reader = Reader { name, site, limits, working_folder: site.working_folder(stdio), is_image, launch };
+    let run = engine_arguments(words).map(|args| read_engine_command(args).unwrap_or_default());
+    let launch = if run.is_some() { words } else { &words[..values::start_of_server_arguments(words)] };
+    let reader = Reader {
+        name,
+        site,
+        limits,
+        working_folder: site.working_folder(stdio),
+        is_image: run.is_some(),
+        has_own_loopback: run.as_ref().is_some_and(|run| !run.wants_callers_network),
+        launch: launch.iter().filter(|word| !word.contains('=')).cloned().collect::<Vec<_>>().join(" "),
+    };
     let mut found = Findings::default();
-    match engine_arguments {
+    match run {
         // Its paths are the image's, and it says itself what to mount.
-        Some(args) => reader.read_hosts(&values::of_engine_command(args, variables), &mut found),
+        Some(run) => reader.read_hosts(&values::of_engine_command(run, variables), &mut found),
         None => {
             let values = values::of_command(words, variables);
             reader.read_paths(&values, &mut found);

@@ -51,6 +51,7 @@ fn the_hosts_in_arguments_are_allowed() {
         ("npx -y mcp-remote https://mcp.example.com/mcp", "--allow private:mcp.example.com"),
         ("npx -y p --dsn=postgres://me:made-up@localhost:5432/app", "--allow localhost:5432"),
         ("server http://127.0.0.1:3000", "--allow localhost:3000"),
+        ("server mongodb+srv://me:made-up@c0.ab1.example.net/app", "--allow private:*.ab1.example.net:27017"),
         ("server localhost:6379", "--allow localhost:6379"),
         ("uvx p --host db.example --port 9000", "--allow private:db.example:9000"),
         ("uvx mysql-server --host 127.0.0.1", "--allow localhost:3306"),
@@ -94,6 +95,10 @@ fn an_image_gets_the_hosts_that_reach_it_and_its_own_localhost_is_not_the_machin
     let variables = json!({ "A_URL": "https://a.example", "UNUSED_URL": "https://b.example" });
     let command = "docker run -i -e A_URL -e B_URL=http://localhost:81 image postgres://host.docker.internal/app /usr";
     assert_eq!(Home::with(&[]).grants(command, variables), "--allow localhost:5432 --allow private:a.example");
+    assert_eq!(
+        Home::with(&[]).grants("docker run --net=host image http://localhost:81", json!({})),
+        "--allow localhost:81"
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use bulkhead_profiles::{count_server_arguments, read_engine_command};
+use bulkhead_profiles::{DockerRun, count_server_arguments};
 use serde_json::Value as Json;
 
 use super::label::Label;
@@ -77,9 +77,8 @@ pub fn of_command(words: &[String], variables: &[Variable]) -> Vec<Value> {
     values
 }
 
-/// What the server in the image gets. `args` follow `docker`.
-pub fn of_engine_command(args: &[String], variables: &[Variable]) -> Vec<Value> {
-    let Ok(run) = read_engine_command(args) else { return Vec::new() };
+/// What the server in the image gets.
+pub fn of_engine_command(run: DockerRun, variables: &[Variable]) -> Vec<Value> {
     if run.has_no_network {
         return Vec::new();
     }

@@ -32,6 +32,10 @@ pub const LOOKUPS: usize = 32;
 pub const LOOKUP_TIME: Duration = Duration::from_secs(8);
 /// Behind a proxy the resolver often never answers, and the name can go on without it.
 pub const LOOKUP_TIME_BEHIND_PROXY: Duration = Duration::from_secs(2);
+/// For SRV and TXT: how many of the caller's name servers are asked, how long each, and how many records are passed on.
+pub const NAME_SERVERS: usize = 3;
+pub const RECORD_TIME: Duration = Duration::from_secs(3);
+pub const RECORDS: usize = 64;
 /// Names that a wildcard matched. Those that a rule spells out are never forgotten.
 pub const NAMES: usize = 1024;
 /// In one answer, of each family. As many fit a plain DNS packet with the longest name.

@@ -95,23 +95,30 @@ async fn current_addresses(
         Err(Failure::Busy) => return Err(Cause::TooMany("lookups at once")),
         Err(Failure::NoSuchName | Failure::NoAnswer) => return Ok(Vec::new()),
     };
-    let mut addresses = state.vetted(name, &found, &[dialled.port()])?;
+    let mut addresses = state.vetted(name, &found, &[dialled.port()]).await?;
     addresses.sort_by_key(|address| *address != dialled.ip());
     Ok(addresses)
 }
 
 impl State {
     /// Those of `found` that `name` may lead to on any of `ports`. If there is none, the reason for the last.
-    pub(super) fn vetted(&self, name: &Hostname, found: &[IpAddr], ports: &[u16]) -> Result<Vec<IpAddr>, Cause> {
-        let mut objection = Cause::NoRule;
-        let mut passes = |address: &IpAddr| {
-            let mut verdicts = ports
-                .iter()
-                .rev()
-                .map(|port| self.routes().rules.vet(name, *address, *port, |it| self.names.is_own(it)));
-            verdicts.any(|verdict| verdict.map_err(|cause| objection = cause).is_ok())
-        };
-        let vetted: Vec<IpAddr> = found.iter().copied().filter(&mut passes).collect();
+    pub(super) async fn vetted(&self, name: &Hostname, found: &[IpAddr], ports: &[u16]) -> Result<Vec<IpAddr>, Cause> {
+        let (routes, mut vetted, mut objection) = (self.routes(), Vec::new(), Cause::NoRule);
+        for &address in found {
+            for &port in ports.iter().rev() {
+                match routes.rules.vet(name, address, port, |it| self.names.is_own(it)) {
+                    Ok(()) => {}
+                    // Under `*`, which would otherwise let a server's own domain lead into a local network there.
+                    Err(Cause::PrivateAddress(_)) if self.names.is_a_vpns_stand_in(address).await => {}
+                    Err(cause) => {
+                        objection = cause;
+                        continue;
+                    }
+                }
+                vetted.push(address);
+                break;
+            }
+        }
         if vetted.is_empty() { Err(objection) } else { Ok(vetted) }
     }
 }

@@ -9,6 +9,7 @@ mod inspect;
 mod intercept;
 mod inward;
 mod names;
+mod records;
 mod transfer;
 mod update;
 mod upstream;

@@ -11,6 +11,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 use super::bounds::{ADDRESSES, LOOKUP_TIME, LOOKUP_TIME_BEHIND_PROXY, LOOKUPS, NAMES, PAST_ADDRESSES};
+use crate::rules::VPN_STAND_INS;
 use crate::{Hostname, Rules};
 
 /// For how long a lookup's result is used again, by the gate and by the server.
@@ -21,6 +22,9 @@ const SILENCE_BEHIND_PROXY: Duration = Duration::from_secs(60);
 
 /// AMPRNet's block for tests: never routed, yet public to a server that checks what it fetches.
 const STAND_INS: Ipv4Addr = Ipv4Addr::new(44, 128, 0, 0);
+
+/// IANA keeps it, so no server's author decides where it leads.
+const PUBLIC_NAME: &str = "example.com";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Failure {
@@ -35,7 +39,7 @@ pub type Lookup = Result<Vec<IpAddr>, Failure>;
 #[derive(Default)]
 pub struct Names {
     entries: RefCell<HashMap<Hostname, Rc<Entry>>>,
-    proxies: RefCell<HashMap<Hostname, Rc<Entry>>>,
+    for_gate: RefCell<HashMap<Hostname, Rc<Entry>>>,
     stand_ins_made: Cell<u16>,
     own_addresses: RefCell<Option<(Instant, Vec<IpAddr>)>>,
 }
@@ -63,9 +67,18 @@ impl Names {
         entry.clone()
     }
 
-    /// Never waits behind the server's own lookups.
-    pub async fn of_proxy(&self, name: &Hostname) -> Lookup {
-        let entry = self.proxies.borrow_mut().entry(name.clone()).or_insert_with(|| Rc::new(Entry::new(name))).clone();
+    /// Whether the resolver has made it up, as it then does for a name that is known to be public.
+    pub async fn is_a_vpns_stand_in(&self, address: IpAddr) -> bool {
+        let Ok(public_name) = PUBLIC_NAME.parse() else { return false };
+        if !VPN_STAND_INS.contains(&address) || self.is_own(address) {
+            return false;
+        }
+        self.for_gate(&public_name).await.is_ok_and(|found| found.iter().any(|it| VPN_STAND_INS.contains(it)))
+    }
+
+    /// For the gate's own use. It never waits behind the server's lookups.
+    pub async fn for_gate(&self, name: &Hostname) -> Lookup {
+        let entry = self.for_gate.borrow_mut().entry(name.clone()).or_insert_with(|| Rc::new(Entry::new(name))).clone();
         entry.refresh(|_| FRESH, ask_on_a_thread(name, None, LOOKUP_TIME)).await
     }
 

@@ -23,6 +23,9 @@ const fn v6(first: u16, second: u16, last: u16, prefix: u8) -> IpNet {
     IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(first, second, 0, 0, 0, 0, 0, last), prefix))
 }
 
+/// RFC 2544's block. Some VPNs answer every lookup from it, and find out where the name leads once it is dialled.
+pub const VPN_STAND_INS: IpNet = v4(198, 18, 0, 0, 15);
+
 /// The first range that holds an address decides.
 const RANGES: [(IpNet, Class); 30] = [
     (v4(169, 254, 0, 0, 16), Class::LinkLocal),
@@ -40,7 +43,7 @@ const RANGES: [(IpNet, Class); 30] = [
     (v4(192, 0, 2, 0, 24), Class::Private),
     (v4(192, 88, 99, 0, 24), Class::Private),
     (v4(192, 168, 0, 0, 16), Class::Private),
-    (v4(198, 18, 0, 0, 15), Class::Private),
+    (VPN_STAND_INS, Class::Private),
     (v4(198, 51, 100, 0, 24), Class::Private),
     (v4(203, 0, 113, 0, 24), Class::Private),
     (v4(240, 0, 0, 0, 4), Class::Private),

@@ -13,7 +13,7 @@ pub fn check(bytes: &[u8]) {
     }
     for rule in &rules {
         assert_eq!(rule.to_string().parse().as_ref(), Ok(rule));
-        let port = rule.allowed_port();
+        let port = rule.allowed_ports().last;
         let allows = |allow: &Rule, deny: &[Rule], host: &Host| {
             let rules = Rules { allow: vec![allow.clone()], deny: deny.to_vec() };
             match host {

@@ -92,5 +92,5 @@ pub fn split_port(authority: &str) -> Result<(&str, Option<u16>), &'static str> 
         return Err("put an IPv6 address in brackets, such as [2001:db8::1]:443 or [2001:db8::]/32:443");
     }
     let number = port.parse().ok().filter(|number| *number != 0 && port.bytes().all(|it| it.is_ascii_digit()));
-    Ok((host, Some(number.ok_or("a port is one number from 1 to 65535, such as db.example.com:5432")?)))
+    Ok((host, Some(number.ok_or("a port is a number from 1 to 65535, such as db.example.com:5432")?)))
 }

@@ -5,6 +5,7 @@ mod cause;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod host;
+mod ports;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::address::VPN_STAND_INS;
 pub use self::address::is_special;
 use self::address::{Class, classify, destination};
 pub use self::cause::Cause;
@@ -33,15 +35,15 @@ pub struct Rules {
 impl Rules {
     /// The ports that need a listener.
     pub fn ports(&self) -> BTreeSet<u16> {
-        self.allow.iter().map(Rule::allowed_port).collect()
+        self.allow.iter().flat_map(|rule| rule.allowed_ports().all()).collect()
     }
 
     fn allowing(&self, port: u16) -> impl Iterator<Item = &Rule> {
-        self.allow.iter().filter(move |rule| rule.allowed_port() == port)
+        self.allow.iter().filter(move |rule| rule.allowed_ports().has(port))
     }
 
     fn check_not_denied(&self, port: u16, matches: impl Fn(&Rule) -> bool) -> Result<(), Cause> {
-        let denying = self.deny.iter().find(|rule| rule.port.is_none_or(|own| own == port) && matches(rule));
+        let denying = self.deny.iter().find(|rule| rule.ports.is_none_or(|ports| ports.has(port)) && matches(rule));
         denying.map_or(Ok(()), |rule| Err(Cause::Denied(rule.clone())))
     }
 
@@ -52,7 +54,8 @@ impl Rules {
 
     /// The ports on which `name` is allowed. If there is none, it must not even be looked up.
     pub(crate) fn ports_of(&self, name: &Hostname) -> Result<Vec<u16>, Cause> {
-        let named: BTreeSet<u16> = self.allow.iter().filter(|rule| rule.names(name)).map(Rule::allowed_port).collect();
+        let named: BTreeSet<u16> =
+            self.allow.iter().filter(|rule| rule.names(name)).flat_map(|rule| rule.allowed_ports().all()).collect();
         let open: Vec<u16> = named.iter().copied().filter(|port| self.check_name(name, *port).is_ok()).collect();
         if open.is_empty() {
             self.check_name(name, named.first().copied().unwrap_or(HTTPS))?;
@@ -63,6 +66,11 @@ impl Rules {
     /// Whether a rule gives this very name, as opposed to a wildcard that matches it.
     pub(crate) fn spell_out(&self, name: &Hostname) -> bool {
         self.allow.iter().any(|rule| matches!(&rule.target, Target::Name(own) if own == name))
+    }
+
+    /// Whether a rule other than `*` allows it.
+    pub(crate) fn name_or_domain_is_given(&self, name: &Hostname) -> bool {
+        self.allow.iter().any(|rule| rule.target != Target::Public && rule.names(name))
     }
 
     /// How an address may be dialled with no name, if at all. `is_own` says whether it is one of the caller's.
@@ -96,6 +104,7 @@ impl Rules {
         is_own: impl Fn(IpAddr) -> bool,
     ) -> Result<(), Cause> {
         self.check_name(name, port)?;
+        let is_stand_in = VPN_STAND_INS.contains(&address) && !is_own(address);
         match self.check_address(address, port, is_own) {
             Err(Cause::NoRule) => {}
             other => return other.map(drop),
@@ -103,6 +112,7 @@ impl Rules {
         let mut naming = self.allowing(port).filter(|rule| rule.target != Target::Public && rule.names(name));
         match classify(address) {
             Class::Public if naming.next().is_some() => Ok(()),
+            Class::Private if is_stand_in && naming.next().is_some() => Ok(()),
             Class::Private if naming.any(Rule::admits_private) => Ok(()),
             Class::Public | Class::Private => Err(Cause::PrivateAddress(address)),
             Class::LinkLocal | Class::Unusable => Err(Cause::SpecialAddress(address)),

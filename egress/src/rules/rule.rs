@@ -9,7 +9,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::address::{Class, classify, destination, is_special};
-use super::host::{Host, Hostname, split_port};
+use super::host::{Host, Hostname};
+use super::ports::{Ports, split_ports};
 
 pub const HTTP: u16 = 80;
 pub const HTTPS: u16 = 443;
@@ -19,7 +20,7 @@ pub const HTTPS: u16 = 443;
 pub struct Rule {
     pub(super) target: Target,
     /// With none, an `allow` rule means 443, and a `deny` rule every port.
-    pub(super) port: Option<u16>,
+    pub(super) ports: Option<Ports>,
     pub(super) private: bool,
 }
 
@@ -36,7 +37,8 @@ impl Rule {
     /// The narrowest `allow` rule for a host.
     pub fn allowing(host: Host, port: Option<u16>, private: bool) -> Self {
         let target = Target::from(host);
-        Self { private: private && matches!(target, Target::Name(_)), port: port.filter(|port| *port != HTTPS), target }
+        let ports = port.filter(|port| *port != HTTPS).map(Ports::one);
+        Self { private: private && matches!(target, Target::Name(_)), ports, target }
     }
 
     /// The same rule, but its name may lead to a private address.
@@ -80,10 +82,10 @@ impl Rule {
             Target::Network(range) if self.target == Target::Public => classify(range.addr()) == Class::Public,
             Target::Network(range) => self.spans(range.network()) && self.spans(range.broadcast()),
             Target::Below(_) | Target::Public => {
-                Self { port: other.port, private: true, ..self.clone() }.includes(other)
+                Self { ports: other.ports, private: true, ..self.clone() }.includes(other)
             }
         };
-        covers && self.port.is_none_or(|port| port == other.allowed_port())
+        covers && self.ports.is_none_or(|ports| ports.includes(other.allowed_ports()))
     }
 
     /// The name that it is for, or below which.
@@ -92,11 +94,20 @@ impl Rule {
     }
 
     pub(crate) fn is_for(&self, name: &Hostname, port: u16) -> bool {
-        self.names(name) && self.allowed_port() == port
+        self.names(name) && self.allowed_ports().has(port)
     }
 
+    /// The first, if it has a range.
     pub fn allowed_port(&self) -> u16 {
-        self.port.unwrap_or(HTTPS)
+        self.allowed_ports().first
+    }
+
+    pub fn has_port_range(&self) -> bool {
+        self.ports.is_some_and(|ports| ports.first != ports.last)
+    }
+
+    pub(super) fn allowed_ports(&self) -> Ports {
+        self.ports.unwrap_or(Ports::one(HTTPS))
     }
 
     pub(super) fn names(&self, name: &Hostname) -> bool {
@@ -146,7 +157,9 @@ impl Rule {
             (Target::Network(own), Target::Network(range)) => own.contains(range),
             _ => false,
         };
-        covers && self.allowed_port() == other.allowed_port() && (self.admits_private() || !other.admits_private())
+        covers
+            && self.allowed_ports().includes(other.allowed_ports())
+            && (self.admits_private() || !other.admits_private())
     }
 
     fn parse(text: &str) -> Result<Self, &'static str> {
@@ -160,15 +173,15 @@ impl Rule {
         if url.as_ref().is_some_and(Url::has_credentials) {
             return Err("leave out the user and password: db.example.com:5432");
         }
-        let (target, mut port) = split_port(url.as_ref().map_or(text, Url::authority))?;
-        if let (None, Some(url)) = (port, &url) {
-            port = Some(port_of_scheme(url.scheme())?);
+        let (target, mut ports) = split_ports(url.as_ref().map_or(text, Url::authority))?;
+        if let (None, Some(url)) = (ports, &url) {
+            ports = Some(Ports::one(port_of_scheme(url.scheme())?));
         }
         let target = target.parse()?;
         if private && !matches!(target, Target::Name(_) | Target::Below(_)) {
             return Err("`private:` goes before a name, such as private:db.corp.example:5432; an address needs none");
         }
-        Ok(Self { target, port, private })
+        Ok(Self { target, ports, private })
     }
 }
 
@@ -248,7 +261,7 @@ impl Display for Rule {
             }
             Target::Network(range) => write!(formatter, "{}/{}", Host::Address(range.addr()), range.prefix_len()),
         }?;
-        self.port.map_or(Ok(()), |port| write!(formatter, ":{port}"))
+        self.ports.map_or(Ok(()), |ports| write!(formatter, ":{ports}"))
     }
 }
 

@@ -36,6 +36,9 @@ fn rules_are_read_as_people_write_them() {
         ("[fd00::]/8:22", "[fd00::]/8:22"),
         ("private:*.corp.example", "private:*.corp.example"),
         ("private:5432", "private:5432"),
+        ("localhost:3000-3010", "localhost:3000-3010"),
+        ("private:my-db.example:1-1", "private:my-db.example:1"),
+        ("http://[::1]:80-81/", "[::1]:80-81"),
     ] {
         assert_eq!(written.parse::<Rule>().unwrap().to_string(), meant);
     }
@@ -53,6 +56,8 @@ fn a_bad_rule_is_told_how_to_write_itself() {
         ("example.com:0", "1 to 65535"),
         ("example.com:*", "1 to 65535"),
         ("example.com:+80", "1 to 65535"),
+        ("localhost:3010-3000", "its first and its last"),
+        ("localhost:3000-", "its first and its last"),
         ("::1", "in brackets"),
         ("[fe80::1%eth0]:80", "no zone"),
         ("127.1", "four decimal numbers"),
@@ -265,4 +270,22 @@ fn the_star_reaches_public_addresses_that_are_not_the_callers_own() {
         .map(|it| dials(&star, it, 443));
     assert_eq!(reached, [true, true, false, false, false, false, false]);
     assert!(!dials(&star, "11.0.0.1", 80) && !dials(&Rules::default(), "11.0.0.1", 443));
+}
+
+#[test]
+fn a_range_of_ports_holds_exactly_its_ports() {
+    let rules = rules(&["localhost:3000-3004"], &["localhost:3001-3002"]);
+    let open: Vec<u16> = (2990..3010).filter(|port| dials(&rules, "127.0.0.1", *port)).collect();
+    assert_eq!(open, [3000, 3003, 3004]);
+    let (allow, deny) = (&rules.allow[0], &rules.deny[0]);
+    assert_eq!([allow.includes(deny), deny.includes(allow), deny.denies(allow)], [true, false, false]);
+}
+
+#[test]
+fn only_a_name_that_a_rule_gives_leads_to_a_vpns_stand_in_address() {
+    let rules = rules(&["a.example", "*.b.example", "*"], &["198.19.0.0/16"]);
+    let leads_there = |name| vet(&rules, name, "198.18.0.5", 443).is_ok();
+    assert_eq!(["a.example", "x.b.example", "other.example"].map(leads_there), [true, true, false]);
+    assert!(vet(&rules, "a.example", "198.19.0.5", 443).is_err() && !dials(&rules, "198.18.0.5", 443));
+    assert!(rules.vet(&"a.example".parse().unwrap(), "198.18.0.1".parse().unwrap(), 443, |_| true).is_err());
 }

@@ -1,6 +1,7 @@
 //! Reads a `docker run` command line. What a sandbox cannot or must not do is refused by name.
 
 mod mount;
+mod ulimit;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use bulkhead_store::image::{ARCHITECTURE, Reference};
 use serde::Deserialize;
 
 pub use self::mount::{Mount, MountSource, refuse_daemon_socket};
+pub use self::ulimit::Ulimit;
 
 /// A profile's description of a container engine's command line.
 #[derive(Clone, Default, Deserialize)]
@@ -24,7 +26,7 @@ pub struct Engine {
 /// Those with a meaning of their own here. Each takes a value.
 const MAPPED: &str = "-e --env --env-file -v --volume --mount --tmpfs -w --workdir --entrypoint -u --user -m --memory \
                       --cpus --pids-limit -p --publish --network --net --platform --security-opt --pid --ipc --uts \
-                      --userns --cgroupns --add-host --pull";
+                      --userns --cgroupns --add-host --pull --ulimit --restart";
 /// Docker's name for the caller's loopback.
 pub const HOST_ALIAS: &str = "host.docker.internal";
 const ESCAPE_HATCH: &str = "remove it; or, to run the server unconfined, set `sandbox = false` in its policy table";
@@ -45,6 +47,10 @@ pub struct DockerRun {
     pub pids: Option<Tasks>,
     pub ports: Vec<Port>,
     pub has_no_network: bool,
+    /// With `--network host`. Its loopback is the caller's all the same, on the ports that a rule allows.
+    pub wants_callers_network: bool,
+    pub ulimits: Vec<Ulimit>,
+    pub wants_restarts: bool,
     pub always_pulls: bool,
     pub never_pulls: bool,
 }
@@ -155,7 +161,13 @@ impl DockerRun {
                 self.ports.push(parsed(flag, port)?);
             }
             ("--network" | "--net", "none") => self.has_no_network = true,
+            ("--network" | "--net", "host") => self.wants_callers_network = true,
             ("--network" | "--net", "bridge" | "default") | ("--ipc" | "--cgroupns", "private") => {}
+            // People pass these so that a mount's files are their own, as they always are here.
+            ("--userns", _)
+                if ["host", "keep-id", "auto", "private"].contains(&value.split(':').next().unwrap_or(value)) => {}
+            ("--restart", _) => self.wants_restarts = value != "no",
+            ("--ulimit", _) => self.ulimits.push(parsed(flag, value)?),
             ("--network" | "--net", _) => bail!(
                 "`docker run {flag} {value}` would share a network that is not the server's own\n  \
                  remove it, and allow what the server needs, as in allow = [\"localhost:5432\"]"

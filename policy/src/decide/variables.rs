@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use bulkhead_egress::PROXY_VARIABLES;
+use bulkhead_egress::{FALLBACK_PROXY_VARIABLE, PROXY_VARIABLES};
 use tracing::debug;
 
 use crate::builtin::VARIABLES;
@@ -158,7 +158,8 @@ pub fn finish(mut variables: Variables, warnings: &mut Vec<String>) -> BTreeMap<
         if variables.value(name).is_none() {
             warnings.push(format!("{name} is not set, so the server does not get it"));
             left_out.push(name.clone());
-        } else if PROXY_VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)) {
+        } else if PROXY_VARIABLES.iter().chain(&[FALLBACK_PROXY_VARIABLE]).any(|proxy| proxy.eq_ignore_ascii_case(name))
+        {
             warnings.push(format!("{name} is not passed on: the gate uses that proxy for the server"));
             left_out.push(name.clone());
         }

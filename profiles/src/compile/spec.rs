@@ -65,7 +65,7 @@ pub fn spec(
         .set_cwd(text(facts.start_in())?.into())
         .set_user(UserBuilder::default().uid(uid).gid(gid).build()?)
         .set_capabilities(Some(capabilities))
-        .set_rlimits(None)
+        .set_rlimits(facts.image.as_ref().map(|image| image.rlimits.clone()).filter(|limits| !limits.is_empty()))
         .set_no_new_privileges(Some(true));
     let mut spec = Spec::default();
     spec.set_version("1.0.2".into())

@@ -131,6 +131,9 @@ fn propose(run: &DockerRun, caller: &Caller) -> Result<(ImageRun, Vec<String>)> 
         in_files + proposal.variables.len() <= MAX_VARIABLES,
         "`docker run` has more than {MAX_VARIABLES} variables\n  give it fewer"
     );
+    if run.wants_restarts {
+        warnings.push("`--restart` does not apply: it is the client that starts a server again".into());
+    }
     if run.always_pulls {
         warnings.push("`--pull always` does not apply: the image stays pinned until `bulkhead update`".into());
     }

@@ -22,6 +22,7 @@ mod proposals;
 mod runtimes;
 mod sources;
 mod target;
+mod ulimits;
 mod version_managers;
 
 pub use self::caller::Caller;

@@ -175,6 +175,7 @@ impl<'a> Job<'a> {
             step.read.extend_from_slice(&registry.local_sources);
             step.files = registry.files.clone();
         }
+        step.set.extend(registry.no_proxy.clone().map(|hosts| (crate::step::NO_PROXY.into(), hosts)));
         if phase == Phase::Fetching {
             let order = &self.want.order;
             step.logins = if order.ecosystem == Ecosystem::Oci && !registry.is_anonymous {

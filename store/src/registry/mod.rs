@@ -59,6 +59,8 @@ pub struct Registry {
     pub(crate) credential_files: Vec<PathBuf>,
     /// For the gate, if the caller's variables name none.
     pub(crate) proxy: Option<String>,
+    /// The hosts that the gate reaches with no proxy, beside those of the caller's `NO_PROXY`.
+    pub(crate) no_proxy: Option<String>,
     /// The user's files and variables that all this was read from.
     pub(crate) read_files: Vec<PathBuf>,
     pub(crate) read_variables: Variables,

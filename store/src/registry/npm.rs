@@ -129,6 +129,8 @@ fn sort(registry: &mut Registry, key: &str, value: String, surroundings: &Surrou
         registry.trust_files.push(file);
     } else if ["https-proxy", "proxy"].contains(&key) && Url::parse_lenient(&value).is_some() {
         registry.proxy.get_or_insert(value);
+    } else if key == "noproxy" {
+        registry.no_proxy = Some(value.split_whitespace().collect::<Vec<_>>().join(","));
     } else if CARRIED.contains(&key) || ASKED.contains(&key) {
         registry.settings.insert(variable.replace('-', "_"), value);
     }

@@ -74,6 +74,16 @@ fn it_has_the_walls_and_limits_of_any_server() {
     let run = |flags: &str, own: &str| site.sh(&format!("bulkhead run {flags} -- docker run {own} {fetch}"));
     let allow = format!("--allow {}", site.registry.host);
     assert_eq!([run("", "").status, run(&allow, "--network none").status, run(&allow, "").status], [1, 1, 0]);
+    assert_eq!([run("", "--network host").status, run(&allow, "--network host").status], [1, 0]);
+}
+
+#[test]
+fn ulimits_apply_and_the_flags_for_the_engine_alone_are_accepted() {
+    let site = Site::plain();
+    let flags = "--ulimit nofile=77:99 --ulimit memlock=-1 --userns host --restart no";
+    assert_eq!(site.run(flags, "ulimit -n; ulimit -Hn").ok(), "77\n99");
+    site.run("--restart always", "true").says(0, &["`--restart` does not apply"]);
+    site.run("--ulimit nofile", "true").refused(125, &["NAME=SOFT"]);
 }
 
 #[test]
@@ -82,7 +92,7 @@ fn what_cannot_be_done_is_refused_by_name_and_the_escape_hatch_still_works() {
     for (flags, phrase) in [
         ("--privileged", "`docker run --privileged`"),
         ("-v /var/run/docker.sock:/var/run/docker.sock", "is a daemon's socket"),
-        ("--network host", "`docker run --network host`"),
+        ("--network shared", "`docker run --network shared`"),
         ("--made-up", "`docker run --made-up`"),
         ("", "switches users with gosu"),
     ] {
@@ -108,11 +118,11 @@ fn wrap_takes_a_docker_entry_as_it_is() {
     assert_eq!(site.world.sh(start).ok(), "k\n0");
 
     let entry = |flags: &str| json!({ "command": "docker", "args": format!("run {flags} image").split(' ').collect::<Vec<_>>() });
-    let entries = json!({ "a": entry("--network host"), "b": entry("-v ${workspaceFolder}:/w") });
+    let entries = json!({ "a": entry("--pid host"), "b": entry("-v ${workspaceFolder}:/w") });
     site.world.write("mcp.json", &json!({ "mcpServers": entries }).to_string());
     let said = site.world.sh("bulkhead wrap mcp.json");
     assert!(
-        said.ok().contains("a: NOT SANDBOXED: `docker run --network host`") && said.ok().contains("b: wrapped"),
+        said.ok().contains("a: NOT SANDBOXED: `docker run --pid host`") && said.ok().contains("b: wrapped"),
         "{said:?}"
     );
 }

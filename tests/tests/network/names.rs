@@ -117,3 +117,34 @@ fn a_name_that_resolves_or_re_resolves_to_a_private_address_is_refused() {
         PUBLIC
     );
 }
+
+#[test]
+fn srv_and_txt_records_are_looked_up_only_for_a_name_that_a_rule_gives() {
+    let net = internet();
+    // So many do not fit a UDP answer.
+    let hosts: Vec<String> = (0..20).map(|number| format!("SRV node-{number}.db.example.test 27017")).collect();
+    net.point("_mongodb._tcp.db.example.test", &hosts.iter().map(String::as_str).collect::<Vec<_>>());
+    net.point("db.example.test", &["TXT replicaSet=rs"]);
+    let look_up = "node -e 'Promise.all([dns.promises.resolveSrv(\"_mongodb._tcp.db.example.test\"), \
+                   dns.promises.resolveTxt(\"db.example.test\")]).then(([srv, txt]) => console.log(srv.length, srv[0].port, txt[0][0]))'";
+    for rules in ["", "--allow '*'", "--allow '*.example.test' --deny db.example.test"] {
+        net.run(rules, look_up).says(1, &["blocked db.example.test"]);
+    }
+    assert_eq!(net.queries(), [""; 0]);
+    for rule in ["db.example.test", "'*.example.test:27017'"] {
+        assert_eq!(net.run(&format!("--allow {rule}"), look_up).ok(), "20 27017 replicaSet=rs");
+    }
+}
+
+#[test]
+fn behind_a_vpn_that_makes_addresses_up() {
+    let net = internet();
+    net.point("api.example.test", &["198.18.0.5"]);
+    net.point("example.com", &[PUBLIC]);
+    let get = format!("{GET} https://api.example.test");
+    assert!(net.run("--allow api.example.test", &get).ok().contains("198.18.0.5"));
+    net.run("--allow '*'", &get).says(6, &["at the private address 198.18.0.5"]);
+    net.point("example.com", &["198.18.0.6"]);
+    assert!(net.run("--allow '*'", &get).ok().contains("198.18.0.5"));
+    net.world.assert_wall("--allow '*'", &format!("{GET} -k https://198.18.0.5"));
+}

@@ -90,9 +90,9 @@ fn a_bad_proxy_is_named() {
     through("me:wrong@proxy.corp.test:3128")
         .says(35, &["the proxy proxy.corp.test:3128: it wants another user and password"]);
     through("gone.corp.test:3128").says(35, &["the proxy gone.corp.test:3128: its name does not resolve"]);
-    through("socks5://proxy.corp.test:1080")
+    through("socks4://proxy.corp.test:1080")
         .refused(125, &["HTTPS_PROXY cannot be used", "http://[USER:PASSWORD@]HOST:PORT"]);
-    assert_eq!(with(&net, "HTTPS_PROXY=socks5://x:1", "", "echo ran").ok(), "ran", "with no rules, no proxy is needed");
+    assert_eq!(with(&net, "HTTPS_PROXY=socks4://x:1", "", "echo ran").ok(), "ran", "with no rules, no proxy is needed");
 }
 
 #[test]
@@ -122,4 +122,26 @@ fn a_flood_of_lookups_gets_no_private_name_past_the_check() {
     assert_eq!(outcome.ok(), "held");
     assert!(!net.seen().contains("private.example.test"));
     net.world.sh(&target).ok();
+}
+
+#[test]
+fn a_socks_proxy_serves_allowed_hosts_alone_and_its_password_stays_outside() {
+    let net = internet();
+    let proxy = format!("ALL_PROXY=socks5h://me:made-up%40password@{PRIVATE}");
+    let flags = "--env ALL_PROXY --allow unknown.example.test --allow unknown.example.test:80";
+    let script = format!("sh -c '{GET} https://unknown.example.test http://unknown.example.test; env'");
+    let outcome = with(&net, &proxy, flags, &script);
+    assert!(outcome.ok().matches(PROXIED).count() == 2 && !outcome.ok().contains("made-up"), "{outcome:?}");
+    assert!(net.seen().contains("socks unknown.example.test:443\n"));
+    let other = format!("{GET} https://other.example.test");
+    assert_eq!(with(&net, &proxy, flags, &other).status, 6);
+    assert!(net.world.sh(&format!("{proxy} {other}")).ok().starts_with(PROXIED));
+    with(&net, &proxy.replace("made-up", "wrong"), flags, &script).says(0, &["the proxy 10.200.0.1:1080"]);
+}
+
+#[test]
+fn a_client_that_waits_to_be_told_to_continue_is_told() {
+    let net = behind_proxy();
+    let post = format!("{GET} -H 'Expect: 100-continue' --expect100-timeout 100 -d body http://api.example.test/echo");
+    assert_eq!(net.run("--allow api.example.test:80", &post).ok(), "body");
 }

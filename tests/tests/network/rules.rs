@@ -208,3 +208,14 @@ fn a_denial_names_the_host_that_is_allowed_on_another_port() {
         "{denied:#?}"
     );
 }
+
+#[test]
+fn a_range_of_ports_opens_those_and_no_other() {
+    let net = internet();
+    let dial = |port: u16| python(&format!("socket.create_connection(('localhost', {port})).shutdown(1)"));
+    for port in [7000, 7001] {
+        net.run("--allow localhost:7000-7002", &dial(port)).ok();
+    }
+    net.world.assert_wall("--allow localhost:7000-7002", &dial(7003));
+    net.run("--allow localhost:3000-3999", "true").refused(125, &["name at most 200"]);
+}

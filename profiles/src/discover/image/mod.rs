@@ -13,9 +13,11 @@ use bulkhead_launchers::docker::DockerRun;
 use bulkhead_policy::Variables;
 use bulkhead_shim::accounts;
 use bulkhead_store::image::{Defaults, ROOTFS};
+use oci_spec::runtime::PosixRlimit;
 
 pub use self::volumes::{Content, Volume};
 use super::docker::WantedImage;
+use super::ulimits;
 use crate::dirs::Dirs;
 use crate::paths::{Kind, read_small, resolve, resolve_within};
 
@@ -39,6 +41,7 @@ pub struct Image {
     /// The image's folders that are rebuilt from their entries.
     pub opened: BTreeSet<PathBuf>,
     pub entries: BTreeMap<PathBuf, Entry>,
+    pub rlimits: Vec<PosixRlimit>,
     pub warnings: Vec<String>,
 }
 
@@ -78,6 +81,7 @@ impl Image {
                 image.volumes.push(Volume { at, content: Content::Scratch });
             }
         }
+        image.rlimits = ulimits::within_callers(&run.ulimits, &mut image.warnings)?;
         image.args = command(run, defaults);
         ensure!(installed.is_none() || !image.args.is_empty(), "the image has no command\n  give one after its name");
         image.check_user_switch()?;
