@@ -84,3 +84,20 @@ fn flag_with_value<'a>(grammar: &Grammar, arg: &'a str) -> Option<(String, Optio
     let (flag, value) = arg.split_once('=').map_or((arg, None), |(flag, value)| (flag, Some(value)));
     Some((flag.to_owned(), value)).filter(takes_value)
 }
+
+/// The archive after `-jar`, or the entries of the class path.
+pub fn java_code(mut args: &[String]) -> Vec<&str> {
+    let mut code = Vec::new();
+    while let Some(flag) = args.split_off_first().filter(|word| word.starts_with('-')) {
+        if flag == "-jar" {
+            return args.first().map(String::as_str).into_iter().collect();
+        }
+        if ["-cp", "-classpath", "--class-path"].contains(&flag.as_str()) {
+            let entries = args.split_off_first().into_iter().flat_map(|list| list.split(':'));
+            code = entries.map(|entry| entry.trim_end_matches("/*")).filter(|entry| !entry.is_empty()).collect();
+        } else if ["--add-opens", "--add-exports", "--add-modules"].contains(&flag.as_str()) {
+            args.split_off_first();
+        }
+    }
+    code
+}

@@ -3,7 +3,10 @@
 #![forbid(unsafe_code)]
 
 pub mod docker;
+pub mod equivalents;
 pub mod interpreter;
+pub mod package_script;
+pub mod wrappers;
 
 mod description;
 mod flags;

@@ -37,6 +37,8 @@ pub struct Settings {
     environment: Rc<Environment>,
     /// For each table that a server has used: what that server was.
     pub(crate) bound_tables: BTreeMap<ServerName, BoundTable>,
+    /// Those that the command itself sets, as `env A=b` does.
+    commands_variables: Vec<(String, String)>,
     variables: Variables,
 }
 
@@ -58,13 +60,26 @@ impl Settings {
         Self { name: Some(name.clone()), bound_tables, ..self.clone() }.with_variables()
     }
 
+    pub fn with_commands_variables(&self, commands_variables: Vec<(String, String)>) -> Self {
+        Self { commands_variables, ..self.clone() }.with_variables()
+    }
+
+    /// For a command that comes from a file which the entry only names. Its words then earn it nothing.
+    pub fn distrusting_command(&self) -> Self {
+        Self { trust: Trust { is_command_from_file: true, ..self.trust.clone() }, ..self.clone() }
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.trust.is_trusted()
+    }
+
     pub fn serving_mcp(self, serves_mcp: bool) -> Self {
         Self { serves_mcp, ..self }
     }
 
     /// `identity` is a digest, and `command` its summary.
     pub fn grantee(&self, name: &ServerName, identity: &str, command: &str, folder: &Path) -> Grantee {
-        let (name, trusted) = (name.clone(), self.trust.is_trusted());
+        let (name, trusted) = (name.clone(), self.trust.untrusted.is_none());
         Grantee {
             name,
             command: command.into(),
@@ -130,6 +145,11 @@ impl Settings {
             // What the policy sets, an entry that is not trusted cannot change.
             if !matches!(variables.get(&name), Some(Variable::Set(_))) {
                 variables.insert(&name, Source::Entry.gives(Variable::Carried), environment);
+            }
+        }
+        for (name, value) in &self.commands_variables {
+            if self.trust.is_trusted() || !matches!(variables.get(name), Some(Variable::Set(_))) {
+                variables.insert(name, Source::Entry.gives(Variable::Inline(value.clone())), environment);
             }
         }
         self.variables = variables;

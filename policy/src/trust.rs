@@ -8,6 +8,8 @@ pub struct Trust {
     pub(crate) untrusted: Option<Untrusted>,
     /// The entry serves every project, so its author has not seen the one that it is started in.
     pub(crate) is_user_level: bool,
+    /// The command comes from a script that the entry only names, so its words earn it nothing.
+    pub(crate) is_command_from_file: bool,
 }
 
 /// What is known of an entry whose author is not trusted.
@@ -21,10 +23,10 @@ pub struct Untrusted {
 
 impl Trust {
     pub fn new(untrusted: Option<Untrusted>, is_user_level: bool) -> Self {
-        Self { untrusted, is_user_level }
+        Self { untrusted, is_user_level, is_command_from_file: false }
     }
 
     pub(crate) fn is_trusted(&self) -> bool {
-        self.untrusted.is_none()
+        self.untrusted.is_none() && !self.is_command_from_file
     }
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use bulkhead_launchers::docker;
 pub use bulkhead_launchers::docker::{DockerRun, HOST_ALIAS as ENGINE_HOST_ALIAS};
+use bulkhead_launchers::wrappers::{Surroundings, Unwrapped};
+use bulkhead_launchers::{docker, equivalents};
 
 use crate::builtin::unversioned_name;
 use crate::profile::Profiles;
@@ -32,4 +33,18 @@ pub fn count_server_arguments(command: &[String]) -> Option<usize> {
         bulkhead_launchers::parse(launcher, grammar, unversioned_name(program), args)
     });
     Some(form?.args.len().min(args.len()))
+}
+
+/// The command behind `env`, a simple line for a shell and the like.
+pub fn unwrap_command(command: &[String], home: &Path) -> Unwrapped {
+    let variable = |name: &str| if name == "HOME" { home.to_str().map(str::to_owned) } else { None };
+    let surroundings = Surroundings { variable: &variable, chooses_code: &|_| false };
+    let mut found = Unwrapped::of(command);
+    while let Some(inner) = found.without_wrapper(&surroundings) {
+        found = inner;
+    }
+    if let Some((_, command)) = equivalents::translate(&found.command) {
+        found.command = command;
+    }
+    found
 }

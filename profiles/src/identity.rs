@@ -59,7 +59,7 @@ impl Identity {
     }
 }
 
-fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
+pub(crate) fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
     let granted = settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
     settings.asked_project().is_some()
         || granted

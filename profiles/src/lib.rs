@@ -45,7 +45,7 @@ pub use self::approving::{check_approval, settings, stored_form};
 pub use self::deprecated::{Borrowing, Errand, Lack, errand};
 pub use self::dirs::Dirs;
 pub use self::entry_command::{
-    DockerRun, ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command,
+    DockerRun, ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command, unwrap_command,
 };
 pub use self::entry_limits::EntryLimits;
 pub use self::entry_rules::EntryRules;

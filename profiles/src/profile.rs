@@ -14,11 +14,12 @@ use serde::Deserialize;
 
 use crate::builtin::{self, SYSCALLS, data, unversioned_name};
 
-const BUILT_IN: [(&str, &str); 8] = [
+const BUILT_IN: [(&str, &str); 9] = [
     ("base", data!("base")),
     ("bun", data!("bun")),
     ("deno", data!("deno")),
     ("docker", data!("docker")),
+    ("java", data!("java")),
     ("node", data!("node")),
     ("npx", data!("npx")),
     ("python", data!("python")),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bulkhead_egress::Rule;
 use bulkhead_policy::ServerName;
-use bulkhead_profiles::{EntryLimits, read_engine_command};
+use bulkhead_profiles::{EntryLimits, read_engine_command, unwrap_command};
 use sha2::{Digest, Sha256};
 
 use super::variables::Variable;
@@ -76,13 +76,21 @@ pub fn read(
     site: &Site,
     limits: &EntryLimits,
 ) -> Findings {
+    let inner = unwrap_command(words, &site.home);
+    let words = inner.command.as_slice();
+    let assigned = inner.variables.into_iter().map(|(name, value)| Variable { name, value: Some(value) });
+    let variables = &assigned.chain(variables.iter().cloned()).collect::<Vec<_>>();
+    let mut working_folder = site.working_folder(stdio);
+    if let Some(folder) = &inner.directory {
+        working_folder = site.resolve(folder, working_folder.as_deref()).and_then(Result::ok);
+    }
     let run = engine_arguments(words).map(|args| read_engine_command(args).unwrap_or_default());
     let launch = if run.is_some() { words } else { &words[..values::start_of_server_arguments(words)] };
     let reader = Reader {
         name,
         site,
         limits,
-        working_folder: site.working_folder(stdio),
+        working_folder,
         is_image: run.is_some(),
         has_own_loopback: run.as_ref().is_some_and(|run| !run.wants_callers_network),
         launch: launch.iter().filter(|word| !word.contains('=')).cloned().collect::<Vec<_>>().join(" "),
@@ -92,7 +100,12 @@ pub fn read(
         // Its paths are the image's, and it says itself what to mount.
         Some(run) => reader.read_hosts(&values::of_engine_command(run, variables), &mut found),
         None => {
-            let values = values::of_command(words, variables);
+            let mut values = values::of_command(words, variables);
+            if let Some(folder) = &inner.directory {
+                // A flag's relative path would not be taken from that folder.
+                values.retain(|value| !value.text.starts_with('.'));
+                values.extend(Some(folder).filter(|it| !it.starts_with('.')).map(|it| values::of_working_folder(it)));
+            }
             reader.read_paths(&values, &mut found);
             reader.read_hosts(&values, &mut found);
         }

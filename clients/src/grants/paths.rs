@@ -15,7 +15,7 @@ use super::values::{Place, Role, Value};
 /// The folder after one of these, among a launcher's flags, is the server's code.
 const CODE_FLAGS: [&str; 8] =
     ["--directory", "--project", "--from", "--with-editable", "--prefix", "--cwd", "-cp", "-jar"];
-const CODE_MARKS: [&str; 2] = ["package.json", "__main__.py"];
+const CODE_MARKS: [&str; 3] = ["package.json", "pyproject.toml", "__main__.py"];
 const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const DATABASE_URLS: [&str; 3] = ["sqlite:///", "sqlite+aiosqlite:///", "duckdb:///"];
 const ABSENT: &str = "does not exist";
@@ -36,7 +36,7 @@ impl Reader<'_> {
         for value in values {
             if value.role() == Role::ShellLine {
                 // A line may hold a token, so it is not repeated.
-                let refusal = "nothing inside a line for the shell is granted, so the server will have to ask for it";
+                let refusal = "nothing inside a line for the shell is granted unless the line is simple, so the server may have to ask";
                 found.refusals.push(refusal.into());
                 continue;
             }

@@ -151,6 +151,16 @@ fn a_flag_for_a_folder_of_code_counts_only_before_the_servers_own_arguments() {
 }
 
 #[test]
+fn what_is_behind_a_wrapper_counts() {
+    let home = Home::with(&["app/package.json", "work/"]);
+    let in_home = |name: &str| home.0.path().join(name).display().to_string();
+    assert_eq!(home.grants("env API_URL=http://a:81 pnpm dlx p http://b:82", json!({})), "--allow b:82 --allow a:81");
+    assert_eq!(home.grants("env -C ~/work uvx p", json!({})), "--write ~/work");
+    let expected = format!("--write {} --read {}", in_home("work"), in_home("app"));
+    assert_eq!(home.grants("sh -c 'cd ~/app && npm start -- --key $KEY --vault ~/work'", json!({})), expected);
+}
+
+#[test]
 fn a_socket_is_granted_unless_it_is_an_engines() {
     let home = Home::with(&["run/"]);
     let _sockets = ["db.sock", "docker.sock", ".s.PGSQL.5432"]

@@ -77,6 +77,11 @@ pub fn of_command(words: &[String], variables: &[Variable]) -> Vec<Value> {
     values
 }
 
+/// The folder that the command changes to is the server's code, or else what it works on.
+pub fn of_working_folder(folder: &str) -> Value {
+    Value { label: Label::default(), text: folder.to_owned(), place: Place::Argument { number: 1, role: Role::First } }
+}
+
 /// What the server in the image gets.
 pub fn of_engine_command(run: DockerRun, variables: &[Variable]) -> Vec<Value> {
     if run.has_no_network {

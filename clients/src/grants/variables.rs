@@ -10,7 +10,7 @@ use crate::document::{Kind, Node};
 use crate::entry::Stdio;
 use crate::env_file;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone)]
 pub struct Variable {
     pub name: String,
     /// `None` if the client takes it from its own environment, or it has several lines.

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use bulkhead_policy::Environment;
 use rustix::process::{getegid, geteuid};
 
+use super::version_managers::without_shells_link;
 use crate::account::account;
 use crate::builtin::SYSTEM_PATH;
 use crate::dirs::Dirs;
@@ -60,7 +61,7 @@ impl Caller {
             project: None,
             home: resolve(&dirs.home)?,
             home_as_typed: dirs.home.clone(),
-            search_path: std::env::split_paths(&search_path).collect(),
+            search_path: std::env::split_paths(&search_path).map(|folder| without_shells_link(&folder)).collect(),
             profiles: Arc::new(Profiles::load(&dirs.config.join("profiles"))?),
             dirs: dirs.clone(),
         };

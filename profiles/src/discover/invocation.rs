@@ -15,6 +15,7 @@ use super::image::Image;
 use super::manifests::{MODULES, Package, local_module};
 use super::program::{Chain, locate_program};
 use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
+use crate::identity::asks_for_working_folder;
 use crate::paths::{Found, existing};
 use crate::profile::Profile;
 
@@ -112,6 +113,7 @@ impl Invocation {
                 invocation.is_relative |= !script.starts_with('/');
                 invocation.add_script(&caller.cwd.join(script), caller)?;
             }
+            _ if profile.name == "java" => invocation.read_java_arguments(args, settings, caller)?,
             _ if is_among(&SYSTEM.interpreters) || is_among(&SYSTEM.launchers) => invocation.add_opaque(args),
             _ => {}
         }
@@ -240,6 +242,26 @@ impl Invocation {
         let preloads = parsed.preloads.iter().filter(|name| name.starts_with(['.', '/']));
         for path in preloads.map(|name| caller.cwd.join(name)).filter(|path| path.is_file()) {
             self.add_script(&path, caller)?;
+        }
+        Ok(())
+    }
+
+    /// All its arguments are a part of its identity, as they were before it got its archives unasked.
+    fn read_java_arguments(&mut self, args: &[String], settings: &Settings, caller: &Caller) -> Result<()> {
+        self.add_opaque(args);
+        self.named_after = Some("java".into());
+        for typed in interpreter::java_code(args) {
+            let Ok(found) = existing(&caller.cwd.join(typed)) else { continue };
+            let is_relative = !typed.starts_with('/');
+            if is_relative && !asks_for_working_folder(settings, caller) {
+                self.decisive.parts.push(stable_path(&found.path));
+            }
+            self.is_relative |= is_relative;
+            let is_folder_of_classes = found.path.is_dir() && !caller.is_too_wide(&found.path);
+            let package = is_folder_of_classes.then(|| Package::named_after(&found.path));
+            if package.is_some() || found.path.is_file() {
+                self.scripts.push(Script { found, package, is_on_path: false });
+            }
         }
         Ok(())
     }

@@ -1,17 +1,26 @@
 //! Finds on this machine what a profile or the catalog's entry names.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bulkhead_policy::proposals::{Access, PathProposal, PresetProposal};
 use bulkhead_policy::{Preset, Settings, Source, named_values, rule_for};
 
 use super::caller::Caller;
-use crate::paths::existing;
+use crate::paths::{existing, names_in};
 
 /// `None` if there is nothing at that path.
 pub fn propose_if_present(typed: &Path, access: Access, source: &Source, caller: &Caller) -> Option<PathProposal> {
     let typed = caller.locate(typed);
     Some(PathProposal { found: existing(&typed).ok()?, typed, access, source: source.clone() })
+}
+
+/// A final `*` stands for the rest of a name.
+fn matching(pattern: &Path, caller: &Caller) -> Vec<PathBuf> {
+    let start = pattern.file_name().and_then(|name| name.to_str()?.strip_suffix('*'));
+    let (Some(start), Some(folder)) = (start, pattern.parent()) else { return vec![pattern.to_owned()] };
+    let mut names: Vec<String> = names_in(&caller.locate(folder)).filter(|name| name.starts_with(start)).collect();
+    names.sort();
+    names.into_iter().map(|name| folder.join(name)).collect()
 }
 
 /// `args` are the server's own.
@@ -32,7 +41,12 @@ pub fn propose(
     for (listed, places, access) in
         [(&preset.write, &preset.write_named, Access::Write), (&preset.read, &preset.read_named, Access::Read)]
     {
-        paths.extend(listed.iter().filter_map(|path| propose_if_present(path, access, &source, caller)));
+        paths.extend(
+            listed
+                .iter()
+                .flat_map(|it| matching(it, caller))
+                .filter_map(|path| propose_if_present(&path, access, &source, caller)),
+        );
         for place in places {
             let values = named_values(place, args, variable);
             let found = values.iter().filter_map(|it| propose_if_present(it.as_ref(), access, &Source::Entry, caller));

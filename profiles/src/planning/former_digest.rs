@@ -1,5 +1,6 @@
-//! Format version 1 counted the arguments of a package such as `@maker/mcp` towards its identity. A server that has a
-//! binding or a home by such a digest keeps that digest, whatever its arguments become.
+//! Format version 1 counted the arguments of a package such as `@maker/mcp` towards its identity, and took a command
+//! behind a wrapper such as `env` for the wrapper's. A server that has a binding or a home by such a digest keeps that
+//! digest, whatever its arguments become.
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,28 @@ pub struct KeptDigest {
 
 /// `former` is the identity that version 1 gives this command, and `identity` the one that it has otherwise.
 pub fn find(
+    name: &ServerName,
+    identity: &Identity,
+    former: &Identity,
+    policy: &Path,
+    dirs: &Dirs,
+) -> Option<KeptDigest> {
+    find_by(is_same_code, name, identity, former, policy, dirs)
+}
+
+/// For a wrapper, whose summary does not tell what it runs.
+pub fn find_exactly(
+    name: &ServerName,
+    identity: &Identity,
+    former: &Identity,
+    policy: &Path,
+    dirs: &Dirs,
+) -> Option<KeptDigest> {
+    find_by(|bound, former| bound.digest == former.digest, name, identity, former, policy, dirs)
+}
+
+fn find_by(
+    is_same_code: fn(&Identity, &Identity) -> bool,
     name: &ServerName,
     identity: &Identity,
     former: &Identity,

@@ -62,7 +62,7 @@ impl Server {
     /// What the sandbox runs, and the image that it runs in.
     fn invocation(&self, stored: Option<&Stored>) -> Result<(Invocation, Option<Image>)> {
         let installed: Option<&Installed> = stored.and_then(|stored| stored.installed.as_ref());
-        let (invocation, image) = match &self.target {
+        let (mut invocation, image) = match &self.target {
             Target::Program(invocation) | Target::Launcher(invocation, _) => ((**invocation).clone(), None),
             Target::Package(package) => {
                 let mut invocation = match &package.own_copy {
@@ -95,6 +95,7 @@ impl Server {
                 (invocation, Some(image))
             }
         };
+        self.remainder.apply_to(&mut invocation)?;
         debug!("the profile {} runs {}", invocation.profile.name, invocation.binary.path.display());
         Ok((invocation, image))
     }

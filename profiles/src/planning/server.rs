@@ -5,15 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bulkhead_policy::proposals::Subject;
-use bulkhead_policy::{BoundTable, Environment, Grantee, ServerName, Settings, Trust, Variables, image_variables};
+use bulkhead_policy::{
+    BoundTable, Environment, Grantee, ServerName, Settings, Trust, VARIABLES, Variables, image_variables,
+};
 use bulkhead_store::digest;
 use tracing::debug;
 
-use super::former_digest;
+use super::former_digest::{self, KeptDigest};
 use crate::dirs::Dirs;
 use crate::discover::docker::engine_command;
-use crate::discover::{Caller, Target};
-use crate::identity::Identity;
+use crate::discover::{Caller, Remainder, Target, Wrapped, chooses_code};
+use crate::identity::{Identity, asks_for_working_folder};
 use crate::policy;
 use crate::request::Request;
 
@@ -26,6 +28,7 @@ pub struct Server {
     pub identity: Identity,
     pub digest_record: Option<PathBuf>,
     pub grantee: Grantee,
+    pub remainder: Remainder,
 }
 
 impl Server {
@@ -46,11 +49,24 @@ impl Server {
             Some(target) if !settings.has_table() && settings.tables_with_restrictions().next().is_none() => target,
             _ => Target::find(&request.command, &settings, &caller)?,
         };
-        let (approvals, mut server) = (policy::load_approvals(dirs)?, Self::running(target, name, settings, caller));
+        let mut server = Self::running(target, name, settings, caller);
+        let mut wrapped = None;
+        if server.settings.is_sandboxed()
+            && matches!(server.target, Target::Program(_))
+            && let Some((inner, target)) = Wrapped::find(&request.command, &server.settings, &server.caller)?
+        {
+            server = server.behind_wrappers(&inner, target);
+            wrapped = Some(inner);
+        }
+        let approvals = policy::load_approvals(&server.caller.dirs)?;
         let approved = |server: &Self| server.settings.approved(&server.grantee, &approvals, &request.for_session);
         if let Some(settings) = server.settings.with_project_code_from(&approved(&server)) {
-            let target = Target::find(&request.command, &settings, &server.caller)?;
-            server = Self::running(target, server.name, settings, server.caller);
+            let target = match &wrapped {
+                Some(inner) => inner.target(&settings)?,
+                None => Target::find(&request.command, &settings, &server.caller)?,
+            };
+            server =
+                Self { remainder: server.remainder, ..Self::running(target, server.name, settings, server.caller) };
         }
         debug!("its identity is {}: {}", server.identity.digest, server.identity.summary);
         Ok(Self { settings: approved(&server), name_record, ..server })
@@ -59,15 +75,49 @@ impl Server {
     /// The server that runs `target`, before any approval.
     fn running(target: Target, name: ServerName, settings: Settings, caller: Caller) -> Self {
         let identity_of = |decisive| Identity::of(decisive, &settings, &variables(&target, &settings), &caller);
-        let (mut identity, mut digest_record) = (identity_of(target.decisive()), None);
-        if let Some(former) = &target.decisive().former
-            && let Some(kept) =
-                former_digest::find(&name, &identity, &identity_of(former), &settings.policy().path, &caller.dirs)
-        {
-            (identity.digest, digest_record) = (kept.digest, Some(kept.record));
-        }
+        let identity = identity_of(target.decisive());
+        let kept = target.decisive().former.as_ref().and_then(|former| {
+            former_digest::find(&name, &identity, &identity_of(former), &settings.policy().path, &caller.dirs)
+        });
         let grantee = settings.grantee(&name, &identity.digest, &identity.summary, &caller.client_folder);
-        Self { caller, name, name_record: None, settings, target, identity, digest_record, grantee }
+        let (name_record, digest_record, remainder) = (None, None, Remainder::default());
+        Self { caller, name, name_record, settings, target, identity, digest_record, grantee, remainder }.keeping(kept)
+    }
+
+    fn keeping(mut self, kept: Option<KeptDigest>) -> Self {
+        if let Some(KeptDigest { digest, record }) = kept {
+            (self.identity.digest, self.grantee.identity, self.digest_record) = (digest.clone(), digest, Some(record));
+        }
+        self
+    }
+
+    /// This server is the outermost wrapper. Format version 1 gave the whole command that one's identity.
+    fn behind_wrappers(self, inner: &Wrapped, target: Target) -> Self {
+        let mut server = Self::running(target, self.name, inner.settings.clone(), inner.caller.clone());
+        server.remainder = inner.remainder.clone();
+        // That identity does not cover what now has a say in the code, and had none then.
+        let is_covered = match &server.target {
+            Target::Package(package) => {
+                package.own_copy.is_none()
+                    && !self
+                        .settings
+                        .variables()
+                        .iter()
+                        .any(|(name, _)| chooses_code(name) && !VARIABLES.loads_code(name))
+            }
+            Target::Program(invocation) | Target::Launcher(invocation, _) => {
+                let is_projects =
+                    invocation.scripts.iter().any(|script| server.caller.is_in_project(&script.found.path));
+                !is_projects || !invocation.is_relative || asks_for_working_folder(&self.settings, &self.caller)
+            }
+            Target::Image(_) => false,
+        };
+        if !is_covered {
+            return server;
+        }
+        let (policy, dirs) = (&server.settings.policy().path, &server.caller.dirs);
+        let kept = former_digest::find_exactly(&server.name, &server.identity, &self.identity, policy, dirs);
+        server.keeping(kept)
     }
 
     pub fn subject(&self) -> Subject {

@@ -12,6 +12,8 @@ mod npm_sources;
 mod pins;
 mod python;
 mod uv_sources;
+mod version_managers;
+mod wrappers;
 
 use bulkhead_tests::internet::Internet;
 use bulkhead_tests::{Outcome, Shell};

@@ -19,7 +19,7 @@ use crate::builtin::{SYSTEM, unversioned_name};
 use crate::paths::{Found, Kind, read_small};
 use crate::profile::Ecosystem;
 
-const OTHER_SCRIPT_SUFFIXES: [&str; 5] = [".sh", ".rb", ".pl", ".php", ".lua"];
+const OTHER_SCRIPT_SUFFIXES: [&str; 6] = [".jar", ".sh", ".rb", ".pl", ".php", ".lua"];
 
 /// Also returns what the code refers to in a way that is not to be believed, with the reason why it seems wanted.
 pub fn propose(invocation: &Invocation, caller: &Caller) -> Result<(Code, Vec<(PathBuf, String)>)> {

@@ -1,10 +1,16 @@
-//! Sees through the shims of pyenv, nodenv, rbenv and asdf, by reading the files that they would read.
+//! Finds the program that a version manager would run, by reading the files that it would read. None is run, since a
+//! project's files can make one run a project's code.
+
+mod mise;
+mod node;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use bulkhead_launchers::wrappers::{Manager, Tool};
 use bulkhead_shim::program::{CannotRun, is_executable};
 
+pub use self::node::without_shells_link;
 use super::caller::Caller;
 use crate::builtin::unversioned_name;
 use crate::paths::{names_in, read_small};
@@ -18,10 +24,17 @@ const PYENV_FAMILY: [(&str, &str, &str); 3] = [
 
 /// The program that `candidate` would run: itself, unless it is a shim. `None` means the next one on PATH.
 pub fn see_through(candidate: &Path, caller: &Caller) -> Result<Option<PathBuf>> {
+    if let Some(root) = node::volta_root(candidate) {
+        return node::behind_volta_shim(&root, candidate, caller);
+    }
     let shims = candidate.parent().filter(|parent| parent.ends_with("shims"));
     let (Some(root), Some(name)) = (shims.and_then(Path::parent), candidate.file_name()) else {
-        return Ok(Some(candidate.to_owned()));
+        return Ok(Some(without_shells_link(candidate)));
     };
+    if root.ends_with("mise") || candidate.canonicalize().is_ok_and(|real| real.ends_with("mise")) {
+        let mut programs = mise::folders(root, None, caller)?.into_iter().map(|folder| folder.join(name));
+        return Ok(programs.find(|program| is_executable(program)));
+    }
     let shim = read_small(candidate).unwrap_or_default();
     let installations = if shim.contains("asdf") {
         asdf_choices(root, &shim, caller)
@@ -32,7 +45,7 @@ pub fn see_through(candidate: &Path, caller: &Caller) -> Result<Option<PathBuf>>
     } else {
         bail!(
             "{} is a version manager's shim, which picks a program only when it is run\n  \
-             name the real {} by its path (`mise which` prints it, for one)",
+             name the real {} by its path",
             candidate.display(),
             unversioned_name(candidate)
         );
@@ -46,6 +59,35 @@ pub fn see_through(candidate: &Path, caller: &Caller) -> Result<Option<PathBuf>>
     // pyenv also falls back to the system's program, but another version is rarely what was meant.
     let message = format!("{} selects no installed version that has this program\n  install one", candidate.display());
     Err(CannotRun::NotFound(message).into())
+}
+
+/// The folders that the manager would put first on PATH. `nvm_folder` is what the command has set `NVM_DIR` to.
+pub fn folders_of(tool: &Tool, nvm_folder: Option<&str>, caller: &Caller) -> Result<Vec<PathBuf>> {
+    let choice = tool.choice.as_deref();
+    let installation = match tool.manager {
+        Manager::Mise => return mise::folders(&mise::usual_root(caller), choice, caller),
+        Manager::Fnm => node::of_fnm(choice, caller),
+        Manager::Nvm => node::of_nvm(choice, nvm_folder, caller),
+        Manager::Volta => node::of_volta(&folder_in("VOLTA_HOME", ".volta", caller), choice, caller),
+    };
+    match (installation, choice) {
+        (Some(installation), _) => Ok(vec![installation.join("bin")]),
+        (None, Some("default")) => Ok(Vec::new()),
+        (None, _) => Err(not_installed("node", choice.unwrap_or("as its files choose it"))),
+    }
+}
+
+fn not_installed(tool: &str, version: &str) -> anyhow::Error {
+    let (tool, version) = (tool.escape_debug(), version.escape_debug());
+    CannotRun::NotFound(format!("the version manager has no {tool} {version}\n  install that with it")).into()
+}
+
+/// What `variable` names, or else a folder in HOME.
+fn folder_in(variable: &str, usual: &str, caller: &Caller) -> PathBuf {
+    selected_by(variable)
+        .map(PathBuf::from)
+        .filter(|it| it.is_absolute())
+        .unwrap_or_else(|| caller.home.path.join(usual))
 }
 
 /// It may be a link, and a stranger's.
@@ -79,7 +121,7 @@ fn choices(versions: &Path, text: &str) -> Vec<Option<PathBuf>> {
     let uncommented = text.lines().filter_map(|line| line.split('#').next());
     let words = uncommented.flat_map(|line| line.split([':', ' ', '\t', '\u{feff}'])).filter(|word| !word.is_empty());
     let installed = |wanted: &str| {
-        let rank = |name: &str| match name.strip_prefix(wanted)? {
+        let rank = |name: &str| match name.trim_start_matches('v').strip_prefix(wanted.trim_start_matches('v'))? {
             "" => Some(vec![u64::MAX]),
             rest => rest.strip_prefix('.')?.split('.').map(|number| number.parse().ok()).collect(),
         };
