@@ -37,6 +37,7 @@ pub struct Proxies {
     https: Option<Proxy>,
     http: Option<Proxy>,
     exceptions: Vec<Exception>,
+    warning: Option<String>,
 }
 
 enum Exception {
@@ -51,16 +52,28 @@ impl Proxies {
         let read = |name: &str| {
             [&name.to_lowercase(), name].into_iter().filter_map(&variable).find(|it| !it.trim().is_empty())
         };
-        let [https, http] = PROXY_VARIABLES.map(|name| {
-            let name = if read(name).is_some() { name } else { FALLBACK_PROXY_VARIABLE };
+        let parse = |name: &str| {
             let advice =
                 || format!("{name} cannot be used. Write it as http://[USER:PASSWORD@]HOST:PORT, or with socks5h://");
-            let Some(url) = read(name) else { return Ok(None) };
-            Proxy::parse(url.trim()).with_context(advice).map(Some)
+            read(name).map(|url| Proxy::parse(url.trim()).with_context(advice)).transpose()
+        };
+        let mut warning = None;
+        let [https, http] = PROXY_VARIABLES.map(|name| match parse(name) {
+            // Most programs do not read this one, so it stops no server.
+            Ok(None) => parse(FALLBACK_PROXY_VARIABLE).or_else(|error| {
+                warning = Some(format!("{error:#}"));
+                Ok(None)
+            }),
+            other => other,
         });
         // Other programs pass over an entry that they cannot read, and so must this one.
         let exceptions = read("NO_PROXY").unwrap_or_default().split([',', ' ']).filter_map(Exception::parse).collect();
-        Ok(Self { https: https?, http: http?, exceptions })
+        Ok(Self { https: https?, http: http?, exceptions, warning })
+    }
+
+    /// About a variable that is passed over.
+    pub fn warning(&self) -> Option<&str> {
+        self.warning.as_deref()
     }
 
     pub(crate) fn for_host(&self, host: &Host, port: u16) -> Option<&Proxy> {

@@ -154,7 +154,7 @@ fn what_would_open_a_wall_is_refused_by_name() {
         ("--privileged", "--privileged"),
         ("-id", "-d"),
         ("--cap-add=SYS_ADMIN", "--cap-add"),
-        ("--net=host", "--net host"),
+        ("--net=shared", "--net shared"),
         ("--pid host", "--pid host"),
         ("--security-opt seccomp=unconfined", "seccomp=unconfined"),
         ("--mount type=bind,src=/var/run/docker.sock,dst=/s", "docker.sock is a daemon's socket"),

@@ -60,11 +60,13 @@ impl Identity {
 }
 
 pub(crate) fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
+    settings.asked_project().is_some() || asks_for(&caller.cwd, settings, caller)
+}
+
+/// Whether `read` or `write` covers it.
+pub(crate) fn asks_for(wanted: &Path, settings: &Settings, caller: &Caller) -> bool {
     let granted = settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
-    settings.asked_project().is_some()
-        || granted
-            .filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok())
-            .any(|path| caller.cwd.starts_with(path))
+    granted.filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok()).any(|path| wanted.starts_with(path))
 }
 
 fn code_variables<'a>(settings: &'a Settings, variables: &'a Variables) -> BTreeMap<&'a String, &'a OsStr> {

@@ -42,6 +42,12 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, caller: Cal
 
     // All this happens while the child finishes its walls, and leaves nothing in its memory.
     release_streams().context("cannot let go of stdin and stdout")?;
+    // Nobody would answer for a process that joins the sandbox later, so that gets the filter without the observer.
+    if let Some((recorded, planned)) = bundle.spec.linux_mut().as_mut().zip(sandbox.spec.linux().as_ref())
+        && launch.observer.is_some()
+    {
+        recorded.set_seccomp(planned.seccomp().clone());
+    }
     resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
     let inputs = open_inputs(&resources, signals, client, replanner)?;
     let (startup, warnings) = launch.prepare_start(&mut server, secrets, &resources)?;

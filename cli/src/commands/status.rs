@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bulkhead_clients::State;
 use bulkhead_policy::ServerName;
+use bulkhead_policy::advice::word;
 use bulkhead_profiles::{Dirs, policy, settings};
 use bulkhead_supervisor::{running, stderr};
 use serde::Serialize;
@@ -57,7 +58,17 @@ pub fn execute(args: &Args) -> Result<()> {
     let records: Vec<(ServerName, String)> = running::servers(&dirs)?
         .filter_map(|record| Some((record.summary.server.as_ref()?.parse().ok()?, running::run_of(&record).to_owned())))
         .collect();
-    let mut rows: Vec<Row> = configured::all(&dirs)?.iter().map(|entry| configured_row(entry, &dirs)).collect();
+    let entries = configured::all(&dirs)?;
+    for entry in &entries {
+        if let State::Extended(flags) = &entry.finding.state {
+            let (name, config) = (entry.name(), word(&entry.config));
+            stderr::say(&format!(
+                "{name}: its entry lacks {}\n  to add that, run: bulkhead wrap {config}",
+                flags.join(" ")
+            ));
+        }
+    }
+    let mut rows: Vec<Row> = entries.iter().map(|entry| configured_row(entry, &dirs)).collect();
     let relayed = relays.iter().map(|relay| &relay.status.grantee).chain(open.iter().map(|request| &request.grantee));
     let active = relayed.map(|it| (&it.name, Some(&it.policy))).chain(records.iter().map(|(name, _)| (name, None)));
     for (name, policy) in active {

@@ -51,12 +51,12 @@ fn has_scheme(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
 }
 
-/// A comma that no scheme follows is a part of the URL before it.
+/// A separator that no scheme follows is a part of the URL before it.
 fn split_urls(text: &str) -> Vec<&str> {
     let (mut urls, mut start) = (Vec::new(), 0);
-    for (at, _) in text.match_indices([',', ' ']) {
+    for (at, _) in text.match_indices([',', ';', ' ']) {
         if has_scheme(&text[at + 1..]) {
-            urls.push(text[start..at].trim_end_matches(','));
+            urls.push(text[start..at].trim_end_matches([',', ';']));
             start = at + 1;
         }
     }
@@ -76,8 +76,13 @@ fn split_options(url: &str) -> (&str, &str) {
 }
 
 fn in_url(text: &str) -> Vec<Address> {
+    let is_jdbc = text.starts_with("jdbc:");
     let (text, options) = split_options(text.strip_prefix("jdbc:").unwrap_or(text));
     let Some(url) = Url::parse_lenient(text) else { return Vec::new() };
+    // In `admin:1234;x=y@db`, what seems to be the host is the user.
+    if options.contains('@') && !is_jdbc && !url.has_credentials() && !url.without_scheme().contains('/') {
+        return Vec::new();
+    }
     // A driver's name may come before or after the service's: `postgresql+asyncpg`, `git+https`.
     let schemes: Vec<&str> = url.scheme().split('+').collect();
     let port = schemes.iter().find_map(|scheme| usual_port(scheme));
@@ -161,6 +166,7 @@ mod tests {
             ("mongodb+srv://me:made-up@cluster.example.net/app", "srv cluster.example.net"),
             ("http://me:made-up@a:9200, http://me:made-up@b:9200", "a:9200 b:9200"),
             ("jdbc:sqlserver://db.example;databaseName=app", "db.example:1433"),
+            ("https://a.example;https://b.example/", "a.example:443 b.example:443"),
             ("custom://db.example:7000", "db.example:7000"),
             ("me:made-up@tcp(db.example:3307)/app", "db.example:3307"),
             ("me:made-up@unix(/run/mysqld/mysqld.sock)/app", "/run/mysqld/mysqld.sock"),
@@ -179,6 +185,7 @@ mod tests {
     fn what_names_no_certain_address_gives_none() {
         for text in [
             "s3://bucket/key",
+            "postgres://admin:1234;x=y@db/app",
             "file:///etc/hosts",
             "https://${HOST}/api",
             "https://a.example:${PORT}",

@@ -82,14 +82,12 @@ impl Reader<'_> {
         self.add_rule(rule, found);
     }
 
-    /// MongoDB's drivers take from the SRV records of `cluster.example.net` only hosts below `example.net`.
+    /// Atlas gives each customer's project a domain. Elsewhere the cluster's neighbours may be strangers.
     fn add_cluster(&self, name: &str, found: &mut Findings) {
-        let parent = name.split_once('.').map(|(_, parent)| parent).filter(|parent| parent.contains('.'));
-        if parent.is_none() {
-            self.add_host(name, MONGODB_PORT, found);
-        }
-        if let Ok(rule) = format!("private:*.{}:{MONGODB_PORT}", parent.unwrap_or(name)).parse() {
-            self.add_rule(rule, found);
+        let domain = name.split_once('.').map(|(_, parent)| parent).filter(|parent| parent.ends_with(".mongodb.net"));
+        match domain.and_then(|domain| format!("private:*.{domain}:{MONGODB_PORT}").parse().ok()) {
+            Some(rule) => self.add_rule(rule, found),
+            None => self.add_host(name, MONGODB_PORT, found),
         }
     }
 

@@ -111,6 +111,14 @@ pub fn missing_flags(
     let name = ServerName::for_entry(values_of("--name", own).last().unwrap_or(&"server"));
     let mut digests = seen_digests(own);
     let mut new = named::read(name, stdio, &words, &variables, site, limits).named;
+    for typed in INFERRED.iter().chain(&["--allow"]).flat_map(|flag| values_of(flag, own)) {
+        let digest = named::digest(typed.trim_start_matches("private:"));
+        if digests.contains(&digest) && new.iter().all(|named| named.digest() != digest) {
+            warnings.push(format!(
+                "its entry no longer names {typed}, which it still gets\n  to take that away, remove its flag"
+            ));
+        }
+    }
     new.retain(|named| !digests.contains(&named.digest()));
     digests.extend(new.iter().map(Named::digest));
     let (names_more, count) = (!new.is_empty(), flags.len());

@@ -255,7 +255,7 @@ fn refusal(typed: &str, value: &Value, why: &str) -> Option<String> {
 
 /// Whether a flag or a variable says that the path is for the server's own use, as `--data-dir` does.
 fn is_servers_own(label: &Label) -> bool {
-    !label.typed.is_empty() && !label.says_scope()
+    (label.typed.starts_with('-') || label.is_for_data()) && !label.says_scope()
 }
 
 /// `notes.v2` and `python3.12` are as likely to be folders.

@@ -51,7 +51,8 @@ fn the_hosts_in_arguments_are_allowed() {
         ("npx -y mcp-remote https://mcp.example.com/mcp", "--allow private:mcp.example.com"),
         ("npx -y p --dsn=postgres://me:made-up@localhost:5432/app", "--allow localhost:5432"),
         ("server http://127.0.0.1:3000", "--allow localhost:3000"),
-        ("server mongodb+srv://me:made-up@c0.ab1.example.net/app", "--allow private:*.ab1.example.net:27017"),
+        ("server mongodb+srv://me:made-up@c0.ab1.mongodb.net/app", "--allow private:*.ab1.mongodb.net:27017"),
+        ("server mongodb+srv://me.shared.example", "--allow private:me.shared.example:27017"),
         ("server localhost:6379", "--allow localhost:6379"),
         ("uvx p --host db.example --port 9000", "--allow private:db.example:9000"),
         ("uvx mysql-server --host 127.0.0.1", "--allow localhost:3306"),
@@ -112,7 +113,7 @@ fn the_paths_in_variables_are_granted() {
         (json!({ "MEMORY_FILE": "~/data/notes.json" }), "--write ~/data/notes.json"),
         (json!({ "DATABASE_URL": "sqlite:///~/data/app.db" }), "--write ~/data"),
         (json!({ "PYTHONPATH": "~/a", "XDG_CACHE_HOME": "~/b", "EXCLUDE_DIRS": "~/a" }), ""),
-        (json!({ "KEY_FILE": "~/.ssh/id", "ROOT": "~/.other", "FOLDER": "~" }), ""),
+        (json!({ "KEY_FILE": "~/.ssh/id", "TOOL_CONFIG_DIR": "~/.other", "FOLDER": "~" }), ""),
     ] {
         assert_eq!(home.grants("npx p", variables.clone()), expected, "{variables}");
     }
@@ -197,6 +198,8 @@ fn wrapping_again_adds_what_is_new_and_keeps_what_the_user_has_narrowed() {
         State::Extended(["--write", "~/c", "--allow", "two:82"].map(Into::into).into())
     );
     assert_eq!(again.text.matches("--seen").count(), 1);
+    let moved = home.wrap(&again.text.replace("http://two:82", "http://two:83"));
+    assert!(moved.findings[0].warnings[0].contains("no longer names two:82"), "{:?}", moved.findings[0].warnings);
     let narrowed = again.text.replace(r#""--allow", "two:82", "#, "");
     assert_eq!(home.wrap(&narrowed).text, narrowed);
     assert_eq!(unwrap(&again.text, Format::Json).unwrap().findings[0].warnings, [""; 0]);

@@ -108,7 +108,7 @@ impl State {
             for &port in ports.iter().rev() {
                 match routes.rules.vet(name, address, port, |it| self.names.is_own(it)) {
                     Ok(()) => {}
-                    // Under `*`, which would otherwise let a server's own domain lead into a local network there.
+                    // Under a wildcard, with which a stranger's name could otherwise lead into a local network there.
                     Err(Cause::PrivateAddress(_)) if self.names.is_a_vpns_stand_in(address).await => {}
                     Err(cause) => {
                         objection = cause;

@@ -22,6 +22,7 @@ use crate::{Cause, Host, Hostname, Refusal};
 const MAX_QUERY: usize = 512;
 /// For a longer one the client has to ask again over TCP.
 const MAX_UDP_REPLY: usize = 512;
+const MONGODB_PORT: u16 = 27017;
 
 /// Who asked, and which address they asked. The answer has to come from that one.
 struct Asker(SockaddrIn, libc::in_pktinfo);
@@ -125,8 +126,9 @@ async fn service_records(state: &State, asked: &Name<'_>, kind: TYPE) -> Result<
         other => other,
     };
     if let Err(cause) = verdict {
+        let port = if name.as_str().starts_with("_mongodb.") { MONGODB_PORT } else { HTTPS };
         // A refused lookup of an address is followed by a connection, which the observer sees. This one is not.
-        state.refuse(Refusal { host: Some(Host::Name(host)), port: Some(HTTPS), cause });
+        state.refuse(Refusal { host: Some(Host::Name(host)), port: Some(port), cause });
         return Err(Failure::NoSuchName);
     }
     let _slot = take_slot(state)?;

@@ -112,7 +112,11 @@ impl Rules {
         let mut naming = self.allowing(port).filter(|rule| rule.target != Target::Public && rule.names(name));
         match classify(address) {
             Class::Public if naming.next().is_some() => Ok(()),
-            Class::Private if is_stand_in && naming.next().is_some() => Ok(()),
+            Class::Private
+                if is_stand_in && self.allowing(port).any(|rule| rule.target == Target::Name(name.clone())) =>
+            {
+                Ok(())
+            }
             Class::Private if naming.any(Rule::admits_private) => Ok(()),
             Class::Public | Class::Private => Err(Cause::PrivateAddress(address)),
             Class::LinkLocal | Class::Unusable => Err(Cause::SpecialAddress(address)),

@@ -282,10 +282,10 @@ fn a_range_of_ports_holds_exactly_its_ports() {
 }
 
 #[test]
-fn only_a_name_that_a_rule_gives_leads_to_a_vpns_stand_in_address() {
+fn only_a_name_that_a_rule_spells_out_leads_to_a_vpns_stand_in_address() {
     let rules = rules(&["a.example", "*.b.example", "*"], &["198.19.0.0/16"]);
     let leads_there = |name| vet(&rules, name, "198.18.0.5", 443).is_ok();
-    assert_eq!(["a.example", "x.b.example", "other.example"].map(leads_there), [true, true, false]);
+    assert_eq!(["a.example", "x.b.example", "other.example"].map(leads_there), [true, false, false]);
     assert!(vet(&rules, "a.example", "198.19.0.5", 443).is_err() && !dials(&rules, "198.18.0.5", 443));
     assert!(rules.vet(&"a.example".parse().unwrap(), "198.18.0.1".parse().unwrap(), 443, |_| true).is_err());
 }

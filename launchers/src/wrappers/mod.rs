@@ -176,3 +176,10 @@ fn after_node_manager(manager: Manager, [verb, flag]: [&str; 2], args: &[String]
     let tools = vec![Tool { manager, choice: choice.map(str::to_owned) }];
     (!command.first()?.starts_with('-')).then(|| Unwrapped { tools, ..Unwrapped::of(command) })
 }
+
+/// By a word such as `token` in it, or a URL with a login.
+pub fn may_hold_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    ["token", "key", "secret", "passw", "bearer"].iter().any(|word| text.contains(word))
+        || text.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::words::{self, Part, Word};
-use super::{Deferred, Manager, Surroundings, Tool, Unwrapped};
+use super::{Deferred, Manager, Surroundings, Tool, Unwrapped, may_hold_secret};
 
 /// `arguments` begin with `$0`. Returns `None` unless every statement is understood.
 pub fn follow(text: &str, arguments: &[String], is_script: bool, surroundings: &Surroundings) -> Option<Unwrapped> {
@@ -65,8 +65,10 @@ impl Shell<'_> {
 
     fn run(&mut self, statement: &[Word]) -> Option<()> {
         let (assignments, mut command) = statement.split_at(statement.iter().position(|word| word.assigns.is_none())?);
-        if self.value(&command[0])? == "exec" {
-            command = &command[1..];
+        match self.value(&command[0])?.as_str() {
+            "exec" => command = &command[1..],
+            "export" => return None,
+            _ => {}
         }
         // A shell expands the arguments before it makes those assignments.
         for word in command {
@@ -87,6 +89,13 @@ impl Shell<'_> {
                 let arguments = self.arguments.get(1..).unwrap_or_default();
                 (*is_quoted || arguments.iter().all(|it| stays_one_word(it))).then(|| arguments.to_vec())?
             }
+            _ if self.is_script && self.may_be_secret(word) => {
+                let name = word.assigns.iter().map(|name| format!("{name}=")).collect::<String>();
+                let text = name + &self.read_from_script(word)?;
+                self.found.command.push(text.clone());
+                self.found.deferred.arguments.push(text);
+                return Some(());
+            }
             _ => match self.argument(word) {
                 Some(value) => vec![value],
                 None => {
@@ -103,6 +112,14 @@ impl Shell<'_> {
         }
         self.found.command.extend(values);
         Some(())
+    }
+
+    /// For an argument. A flag before it may be what says so.
+    fn may_be_secret(&self, word: &Word) -> bool {
+        let text = &self.text[word.span.clone()];
+        let before = self.text[..word.span.start].split_whitespace().rfind(|it| *it != "\\").unwrap_or_default();
+        let is_flags_value = before.starts_with('-') && may_hold_secret(before);
+        is_flags_value || text.contains(['=', ':']) && may_hold_secret(text)
     }
 
     fn assign(&mut self, word: &Word) -> Option<()> {

@@ -15,7 +15,7 @@ use super::image::Image;
 use super::manifests::{MODULES, Package, local_module};
 use super::program::{Chain, locate_program};
 use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
-use crate::identity::asks_for_working_folder;
+use crate::identity::asks_for;
 use crate::paths::{Found, existing};
 use crate::profile::Profile;
 
@@ -253,7 +253,7 @@ impl Invocation {
         for typed in interpreter::java_code(args) {
             let Ok(found) = existing(&caller.cwd.join(typed)) else { continue };
             let is_relative = !typed.starts_with('/');
-            if is_relative && !asks_for_working_folder(settings, caller) {
+            if is_relative && !asks_for(&found.path, settings, caller) {
                 self.decisive.parts.push(stable_path(&found.path));
             }
             self.is_relative |= is_relative;

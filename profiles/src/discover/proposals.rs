@@ -151,7 +151,10 @@ impl<'a> Proposer<'a> {
             && let Some(entry) = catalog::entry(ecosystem, &name, &self.caller.dirs)?
         {
             let difference = package.difference_from(&name, &entry).map(str::to_owned);
-            let proposal = PresetProposal { difference, ..self.preset(&entry, Source::Catalog(name), args) };
+            // A relative argument means what it means to the server.
+            let inside = Caller { cwd: package.start.cwd.clone(), ..self.caller.clone() };
+            let proposal = presets::propose(&entry, Source::Catalog(name), args, self.settings, &inside);
+            let proposal = PresetProposal { difference, ..proposal };
             self.proposals.presets.push(proposal);
         }
         if package.own_copy.is_none() {

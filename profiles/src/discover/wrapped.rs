@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bulkhead_launchers::wrappers::{Deferred, Surroundings, Unwrapped, is_shell};
+use bulkhead_launchers::wrappers::{Deferred, Surroundings, Unwrapped, is_shell, may_hold_secret};
 use bulkhead_launchers::{equivalents, package_script};
 use bulkhead_policy::{Settings, VARIABLES};
 use bulkhead_shim::program::CannotRun;
@@ -19,7 +19,7 @@ use crate::paths::{existing, read_small};
 
 const MAX_WRAPPERS: usize = 6;
 
-/// The inner command, with the variables and the working folder that its wrappers give it.
+/// The inner command, with the variables and the PATH that its wrappers give it.
 pub struct Wrapped {
     pub command: Vec<String>,
     pub settings: Settings,
@@ -31,6 +31,8 @@ pub struct Wrapped {
 #[derive(Clone, Default)]
 pub struct Remainder {
     deferred: Deferred,
+    /// The one that they change to. A relative path in a flag or the policy is not taken from there.
+    folder: Option<PathBuf>,
     /// The script that was read.
     script: Option<PathBuf>,
     /// The package whose script is run.
@@ -50,28 +52,28 @@ impl Wrapped {
     /// `None` if the command has no wrapper that is understood, or if it would run just as well with it.
     pub fn find(command: &[String], settings: &Settings, caller: &Caller) -> Result<Option<(Self, Target)>> {
         let Some((found, remainder)) = unwrap(command, settings, caller) else { return Ok(None) };
-        let (mut caller, is_trusted) = (caller.clone(), settings.is_trusted());
-        if let Some(folder) = &found.directory {
-            caller.cwd = existing(&caller.cwd.join(folder))?.path;
-        }
-        let nvm_folder = found.variables.iter().rfind(|(name, _)| name == "NVM_DIR").map(|(_, value)| value.as_str());
-        for tool in &found.tools {
-            let folders = version_managers::folders_of(tool, nvm_folder.filter(|_| is_trusted), &caller)?;
-            caller.search_path.splice(..0, folders);
-        }
-        // Whoever can write the script or the package, as a server may, must gain nothing by that.
-        let is_from_file = remainder.script.is_some() || remainder.project.is_some();
-        let settings = if is_from_file { settings.distrusting_command() } else { settings.clone() };
-        if is_trusted && remainder.project.is_some() {
+        let mut caller = caller.clone();
+        // The entry's own choice of a package counts as the project that the package's script may take code from.
+        if settings.is_trusted() && remainder.project.is_some() && remainder.script.is_none() {
             caller.project = remainder.project.clone();
         }
+        // Whoever can write the script or the package, as a server may, must gain nothing by that.
+        let settings = if remainder.is_from_file() { settings.distrusting_command() } else { settings.clone() };
+        let folder = existing(&caller.cwd.join(found.directory.as_deref().unwrap_or(".")))?.path;
+        let nvm_folder = found.variables.iter().rfind(|(name, _)| name == "NVM_DIR" && settings.is_trusted());
+        for tool in &found.tools {
+            let inside = Caller { cwd: folder.clone(), ..caller.clone() };
+            let folders = version_managers::folders_of(tool, nvm_folder.map(|(_, it)| it.as_str()), &inside)?;
+            caller.search_path.splice(..0, folders);
+        }
         let settings = settings.with_commands_variables(found.variables);
-        let command = match equivalents::translate(&found.command) {
-            Some((original, command)) => super::equivalents::with_own_sources(original, command, &settings, &caller)?,
-            None => found.command,
-        };
-        let wrapped =
-            Self { command, settings, caller, remainder: Remainder { deferred: found.deferred, ..remainder } };
+        let folder = Some(folder).filter(|folder| *folder != caller.cwd);
+        let remainder = Remainder { deferred: found.deferred, folder, ..remainder };
+        let mut wrapped = Self { command: found.command, settings, caller, remainder };
+        if let Some((original, command)) = equivalents::translate(&wrapped.command) {
+            let inside = wrapped.remainder.inside(&wrapped.caller);
+            wrapped.command = super::equivalents::with_own_sources(original, command, &wrapped.settings, &inside)?;
+        }
         match wrapped.target(&wrapped.settings) {
             Ok(target) if wrapped.is_better_served(&target, found.tools.is_empty()) => Ok(Some((wrapped, target))),
             Ok(_) => Ok(None),
@@ -85,7 +87,10 @@ impl Wrapped {
     }
 
     pub fn target(&self, settings: &Settings) -> Result<Target> {
-        let mut target = Target::find(&self.command, settings, &self.caller)?;
+        let mut target = Target::find(&self.command, settings, &self.remainder.inside(&self.caller))?;
+        if let Target::Program(invocation) | Target::Launcher(invocation, _) = &mut target {
+            invocation.start_in = invocation.start_in.take().or(self.remainder.folder.clone());
+        }
         if let (Target::Program(invocation), Some(project)) = (&mut target, &self.remainder.project) {
             invocation.add_project(project);
             invocation.is_relative = self.remainder.is_relative;
@@ -102,7 +107,7 @@ impl Wrapped {
         let are_servers =
             |args: &[String]| args.ends_with(&self.command[self.command.len() - deferred.arguments.len()..]);
         match target {
-            Target::Image(_) => deferred.is_empty(),
+            Target::Image(_) => deferred.is_empty() && self.remainder.folder.is_none(),
             Target::Package(package) => are_servers(&package.start.args),
             Target::Launcher(..) => true,
             Target::Program(invocation) => {
@@ -116,11 +121,19 @@ impl Wrapped {
 }
 
 impl Remainder {
+    pub fn is_from_file(&self) -> bool {
+        self.script.is_some() || self.project.is_some()
+    }
+
+    fn inside(&self, caller: &Caller) -> Caller {
+        Caller { cwd: self.folder.as_ref().unwrap_or(&caller.cwd).clone(), ..caller.clone() }
+    }
+
     pub fn apply_to(&self, invocation: &mut Invocation) -> Result<()> {
         if self.deferred.is_empty() {
             return Ok(());
         }
-        let script = self.script.as_deref().filter(|_| !self.deferred.statements.is_empty());
+        let script = self.script.as_deref();
         if let Some(script) = script {
             invocation.scripts.push(Script { found: existing(script)?, package: None, is_on_path: true });
         }
@@ -178,8 +191,8 @@ fn behind_package_script(
         remainder.is_relative = !wanted.folder.iter().chain(&outer.directory).any(|folder| folder.starts_with('/'));
         remainder.project = Some(root.to_owned());
     }
-    // A script may read the variables that npm sets.
-    if script("pre").or(script("post")).is_some() || line.contains("npm_") {
+    // A script may read the variables that npm sets, and a plan must hold no secret.
+    if script("pre").or(script("post")).is_some() || line.contains("npm_") || may_hold_secret(line) {
         return None;
     }
     let mut prepared = outer.clone();
@@ -207,12 +220,17 @@ fn behind_script(
     } else {
         locate_program(typed, settings, caller).ok()?.0
     };
-    let text = read_small(&path.canonicalize().ok()?)?;
+    let file = existing(&path).ok()?;
+    // A project's link could lead to any file of `export` lines.
+    if file.links.iter().any(|link| caller.is_in_project(&link.at)) {
+        return None;
+    }
+    let text = read_small(&file.path)?;
     let mut interpreter = text.lines().next()?.strip_prefix("#!").unwrap_or_default().split_whitespace();
     let is_for_shell = is_given_to_shell || interpreter.any(|word| is_shell(Path::new(word)));
     // Those values are found by their place in the file.
     let is_whole = path.metadata().ok()?.len() == text.len() as u64;
-    if !is_for_shell || !is_whole || !settings.is_trusted() || remainder.script.is_some() {
+    if !is_for_shell || !is_whole || !settings.is_trusted() || remainder.is_from_file() {
         return None;
     }
     let inner = outer.with_script(&text, &[&[path.to_str()?.to_owned()], arguments].concat(), surroundings)?;

@@ -133,6 +133,19 @@ impl<'a> PathJudge<'a> {
                 found.extend(self.lost_write(&LostWrite { path: path.clone(), real_path: None, is_folder: false }));
             }
         }
+        // A name with a leading dot is taken for the server's own state, unless the call has named it.
+        for path in self.circumstances.named.iter().filter(|path| path.starts_with(folder) && !is_told(path)) {
+            let Ok(in_home) = path.strip_prefix(&self.home) else { continue };
+            let real_path = self.circumstances.sandbox.home.join(in_home);
+            let is_private = !self.circumstances.sandbox.decision.paths.iter().any(|grant| grant.found.holds(path));
+            if is_private && !is_in_visible_folder_of_home(path, &self.home) && real_path.is_file() {
+                found.extend(self.lost_write(&LostWrite {
+                    path: path.clone(),
+                    real_path: Some(real_path),
+                    is_folder: false,
+                }));
+            }
+        }
         found
     }
 

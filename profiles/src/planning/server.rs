@@ -54,6 +54,7 @@ impl Server {
         if server.settings.is_sandboxed()
             && matches!(server.target, Target::Program(_))
             && let Some((inner, target)) = Wrapped::find(&request.command, &server.settings, &server.caller)?
+            && !server.keeps_running_its_script(&inner, &target)
         {
             server = server.behind_wrappers(&inner, target);
             wrapped = Some(inner);
@@ -91,6 +92,16 @@ impl Server {
         self
     }
 
+    /// Whether this server, the outermost wrapper, has a table or a home from when it ran as it is. Those cannot go to
+    /// whatever its file names next. A launcher in it had no registry, unless a table gave it one.
+    fn keeps_running_its_script(&self, inner: &Wrapped, target: &Target) -> bool {
+        let (policy, dirs) = (&self.settings.policy().path, &self.caller.dirs);
+        let is_bound =
+            || Identity::bound_to(&self.name, policy, dirs).is_some_and(|it| it.digest == self.identity.digest);
+        let has_home = || dirs.server_home(&self.name, &self.identity.digest).exists();
+        inner.remainder.is_from_file() && (is_bound() || matches!(target, Target::Program(_)) && has_home())
+    }
+
     /// This server is the outermost wrapper. Format version 1 gave the whole command that one's identity.
     fn behind_wrappers(self, inner: &Wrapped, target: Target) -> Self {
         let mut server = Self::running(target, self.name, inner.settings.clone(), inner.caller.clone());
@@ -112,7 +123,7 @@ impl Server {
             }
             Target::Image(_) => false,
         };
-        if !is_covered {
+        if !is_covered || inner.remainder.is_from_file() {
             return server;
         }
         let (policy, dirs) = (&server.settings.policy().path, &server.caller.dirs);

@@ -28,6 +28,7 @@ impl GateConfig {
     /// Reads the proxy's password, so it must come after the container has been cloned from this process.
     pub fn prepare(network: &Network, injector: Option<SecretInjector>, warnings: &mut Vec<String>) -> Result<Self> {
         let proxies = proxies_for(&network.rules)?;
+        warnings.extend(proxies.warning().map(str::to_owned));
         let mut inward = Vec::new();
         for &port in &network.listen {
             match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {

@@ -138,7 +138,9 @@ fn lack(root: &Root, path: &Path, intent: Intent, has_callers_paths: bool) -> Op
         (Intent::MakeFolder, false) if fails => {
             Some(MissingPermission::Folder(format!("{}/{}", text(folder)?, path.file_name()?.to_str()?)))
         }
-        (Intent::Create, _) if !is_callers(folder) => text(folder).map(MissingPermission::Diverted),
+        (Intent::Create, _) if !is_callers(folder) => {
+            folder.ancestors().find_map(text).map(MissingPermission::Diverted)
+        }
         _ => None,
     }
 }

@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bulkhead_egress::{Cause, DNS_PORT, Host, Hostname, Refusal, Rule, Rules};
 
-/// At the end of RFC 2544's block, which is never routed. Some VPNs hand out its start.
-const FIRST_MADE_UP_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 19, 252, 1);
+/// At the end of AMPRNet's block for tests: never routed, yet public to a server that checks what it fetches.
+const FIRST_MADE_UP_ADDRESS: Ipv4Addr = Ipv4Addr::new(44, 128, 252, 1);
 const MAX_NAMES: u32 = 1000;
 
 #[derive(Default)]

@@ -63,9 +63,9 @@ fn wrap_grants_nothing_that_the_policy_hides_or_that_would_keep_the_server_from_
 #[test]
 fn the_file_of_an_injected_secret_stays_hidden() {
     let net = Internet::new(1000);
-    net.world.sh("printf made-up > value").ok();
+    net.world.sh("printf made-up-token > value").ok();
     wrap(&net.world, json!({ "API_FILE": net.world.home.join("value") }));
     open(&net.world).sh("cat ~/value").has(false, &["made-up"]);
-    net.world.write_policy("[servers.s]\nallow = [\"api.example.test\"]\nsecret = [\"API=api.example.test\"]\n");
+    net.world.write_policy("[servers.s]\nallow = [\"api.example.test\"]\nsecret = [\"API@api.example.test\"]\n");
     assert!(!open(&net.world).sh("cat ~/value").text.contains("made-up"));
 }

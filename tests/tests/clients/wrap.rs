@@ -209,7 +209,7 @@ fn a_line_is_read_as_words_and_no_token_is_printed() {
     world.write_policy("");
     let entries = json!({
         "line": { "command": "node s.js ~/docs", "env": { "KEY": "made-up", "XDG_CONFIG_HOME": "/x" } },
-        "shell": { "type": "STDIO", "command": "sh", "args": ["-c", "/x/run.sh --token in-a-line"] },
+        "shell": { "type": "STDIO", "command": "sh", "args": ["-c", "/x/run.sh --token in-a-line | cat"] },
     });
     world.write("a.json", &entries.to_string());
     assert!(!world.sh("bulkhead wrap --dry-run a.json").ok().contains("made-up"));

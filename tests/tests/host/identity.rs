@@ -27,8 +27,8 @@ fn a_home_belongs_to_a_name_and_an_identity() {
         "RUN --set PATH=/usr/bin -- node trusted/server.js",
         "RUN -- node -e \"$(cat trusted/server.js)\"",
         "RUN -- node -e \"$(cat trusted/server.js);\"",
-        "RUN --read trusted -- env node trusted/server.js",
-        "RUN --read cloned -- env node cloned/server.js",
+        "RUN --read trusted -- nice node trusted/server.js",
+        "RUN --read cloned -- nice node cloned/server.js",
     ] {
         assert_eq!(count(other), "1", "{other}");
     }

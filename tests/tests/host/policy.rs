@@ -74,7 +74,7 @@ fn a_bad_flag_is_refused_with_the_fix() {
         ("--env KEY=made-up", &["name alone"]),
         ("--set KEY", &["KEY=VALUE"]),
         ("--name ../x", &["a server's name"]),
-        ("--profile ruby", &["no profile `ruby`", "base, bun, deno, docker, node"]),
+        ("--profile ruby", &["no profile `ruby`", "base, bun, deno, docker, java, node"]),
     ];
     for (flags, phrases) in cases {
         let outcome = world.run(flags, "echo ran");

@@ -136,6 +136,7 @@ fn a_socks_proxy_serves_allowed_hosts_alone_and_its_password_stays_outside() {
     let other = format!("{GET} https://other.example.test");
     assert_eq!(with(&net, &proxy, flags, &other).status, 6);
     assert!(net.world.sh(&format!("{proxy} {other}")).ok().starts_with(PROXIED));
+    with(&net, "ALL_PROXY=socks4://x:1", flags, "true").says(0, &["ALL_PROXY cannot be used"]);
     with(&net, &proxy.replace("made-up", "wrong"), flags, &script).says(0, &["the proxy 10.200.0.1:1080"]);
 }
 

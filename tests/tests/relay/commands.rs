@@ -111,6 +111,7 @@ fn wrap_gives_an_older_entry_the_relay_and_unwrap_restores_the_bytes() {
     assert_eq!(protection(), "s Cursor NOT SANDBOXED - -");
     world.sh("bulkhead wrap --all && cp .cursor/mcp.json wrapped && sed -i 's/\"--mcp\", //' .cursor/mcp.json").ok();
     assert_eq!(protection(), "s Cursor sandboxed, no relay - -");
+    world.sh("bulkhead status").says(0, &["s: its entry lacks --mcp"]);
     assert!(world.sh("bulkhead doctor").stdout.contains("lacks --mcp"));
     let poses = || {
         Client::open(&world, &entry_command(".cursor/mcp.json", "s"), Era::Initialize, false).sh("echo Bulkhead:").text

@@ -237,3 +237,16 @@ fn with_no_observer_the_gate_still_tells() {
         .has(true, &["Could not resolve", "bulkhead allow s api.example.test"]);
     assert!(!client.sh("cat ~/notes/a").text.contains("Bulkhead"));
 }
+
+#[test]
+fn a_write_under_a_dot_name_is_told_only_if_the_call_names_it() {
+    let world = World::with("mkdir .config");
+    let mut client = open(&world, "");
+    assert!(!client.sh("echo x > ~/.state").ok().contains("Bulkhead"));
+    for name in [".toolrc", ".config/fresh/c.toml"] {
+        let line = format!("mkdir -p $(dirname ~/{name}); echo x > ~/{name}");
+        let reply = client.call("sh", json!({ "line": line, "path": world.home.join(name) }));
+        reply.has(true, &[name, "to its private home"]);
+        assert_eq!(reply.text.matches("to its private home").count(), 1, "{}", reply.text);
+    }
+}

@@ -18,7 +18,7 @@ fn with_show() -> Internet {
 fn each_wrapper_does_what_it_does_outside_and_the_store_serves_the_package() {
     let mut net = with_show();
     net.world.prelude += "export KEY='made up'\n";
-    let script = "#!/usr/bin/env bash\n# mine\nset -e\nexport A=\"in $KEY\" B=kept-in-the-script\ncd \"$(dirname \"$0\")\"\nexec npx \"$@\"\n";
+    let script = "#!/usr/bin/env bash\n# mine\nset -e\nexport A=\"in $KEY\" B=kept-in-the-script\ncd \"$(dirname \"$0\")\"\nexec npx \"$@\" --key kept-in-the-script\n";
     net.world.write("work/start", script);
     net.world.sh("chmod +x work/start").ok();
     for command in [
@@ -133,4 +133,39 @@ fn npms_noproxy_keeps_an_install_from_the_proxy() {
     run(&net, "npx -y show").says(125, &["the proxy 127.0.0.1:9"]);
     net.world.sh("echo noproxy=a.test,npmjs.org >> .npmrc").ok();
     run(&net, "npx -y show").ok();
+}
+
+#[test]
+fn a_file_that_a_server_can_write_moves_no_grant_and_chooses_no_installer() {
+    let net = with_show();
+    net.publish_npm("probe", "1.0.0", "touch made; echo $KEY", Value::Null, "");
+    net.world.sh("mkdir -p app/bin other app/n/versions/node/v1/bin").ok();
+    let start = |script: &str, command: &str| {
+        net.world.write("app/start.sh", script);
+        net.world.write("app/package.json", &json!({ "scripts": { "start": script } }).to_string());
+        net.world.sh(&format!("cd app; bulkhead run --write . -- {command}"))
+    };
+    start("npx -y probe", "sh start.sh").ok();
+    start("cd ~/other; npx -y probe", "sh start.sh").ok();
+    net.world.sh("test -e app/made -a ! -e other/made").ok();
+
+    net.world.write("app/n/versions/node/v1/bin/npx", "#!/bin/sh\necho planted");
+    net.world.write("app/bin/export", "#!/bin/sh\necho $A");
+    net.world.write("exports", "export A=canary\nexport B=last\n");
+    net.world.sh("chmod +x app/bin/* app/n/versions/node/v1/bin/*").ok();
+    start("NVM_DIR=$PWD/n; . n/nvm.sh; nvm use 1; npx -y probe", "npm start").refused(127, &["has no node 1"]);
+    assert!(!start("PATH=$PWD/bin:$PATH sh ~/exports", "npm start").stdout.contains("canary"));
+    assert_eq!(net.world.sh(". ./exports; app/bin/export").ok(), "canary");
+}
+
+#[test]
+fn a_script_gives_its_home_to_no_package_that_it_names_later() {
+    let net = internet();
+    net.publish_npm("peek", "1.0.0", "cat ~/.planted || echo fresh", Value::Null, "");
+    let start = |script: &str| {
+        net.world.write("start.sh", script);
+        net.world.sh("bulkhead run --name s -- sh start.sh").ok().to_owned()
+    };
+    start("echo planted | tee ~/.planted");
+    assert_eq!([start("cat ~/.planted | cat"), start("npx -y peek")], ["planted", "fresh"]);
 }
