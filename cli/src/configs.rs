@@ -42,6 +42,10 @@ impl Selection {
         self.dry_run || self.files.is_empty() && !self.all
     }
 
+    pub fn named_files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
     pub fn is_filter(&self) -> Result<bool> {
         let is_filter = self.files.iter().any(|file| file == Path::new("-"));
         ensure!(
@@ -50,6 +54,13 @@ impl Selection {
         );
         Ok(is_filter)
     }
+}
+
+pub fn users_own(dirs: &Dirs) -> Result<Vec<PathBuf>> {
+    let known = places::find(&dirs.home, &std::env::current_dir()?);
+    let own: BTreeSet<PathBuf> =
+        known.into_iter().filter(|place| !place.is_for_project).map(|place| place.path).collect();
+    Ok(own.into_iter().collect())
 }
 
 /// One file that fails does not hold up the others. Returns the exit status.

@@ -39,6 +39,13 @@ fn sites(launcher_path: Option<String>, dirs: &Dirs) -> Result<impl Fn(&Path) ->
     })
 }
 
+/// How a config starts those of its servers that are wrapped and enabled.
+pub fn enabled_in(config: &Path, dirs: &Dirs) -> Result<Vec<WrappedEntry>> {
+    let starts =
+        bulkhead_clients::enabled_starts(&file::read(config)?, Format::of(config), &sites(None, dirs)?(config));
+    starts.with_context(|| config.display().to_string())
+}
+
 pub struct Configured {
     pub client: &'static str,
     pub config: PathBuf,

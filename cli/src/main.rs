@@ -1,6 +1,7 @@
 //! `bulkhead`: runs each MCP server in a sandbox of its own.
 #![forbid(unsafe_code)]
 
+mod ahead;
 mod approvals;
 mod commands;
 mod configs;
@@ -140,7 +141,7 @@ fn execute(command: Command) -> anyhow::Result<u8> {
         Command::Agent(args) => commands::agent::execute(args),
         Command::WithSecrets(args) => commands::with_secrets::execute(&args),
         Command::Try(args) => commands::trial::execute(args),
-        Command::Install(args) => commands::install::execute(args).map(|()| 0),
+        Command::Install(args) => commands::install::execute(args),
         Command::List(args) => commands::list::execute(&args).map(|()| 0),
         Command::Update(args) => commands::update::execute(args).map(|()| 0),
         Command::Prune(args) => commands::prune::execute(&args).map(|()| 0),

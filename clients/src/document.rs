@@ -26,6 +26,7 @@ pub enum Kind {
     Table(Vec<Field>),
     /// As it is written.
     Number(String),
+    Switch(bool),
     Null,
     Other,
 }
@@ -90,7 +91,7 @@ fn from_json(value: ast::Value) -> Node {
         ast::Value::Object(table) => Kind::Table(table.properties.into_iter().map(field).collect()),
         ast::Value::NullKeyword(_) => Kind::Null,
         ast::Value::NumberLit(number) => Kind::Number(number.value.to_owned()),
-        ast::Value::BooleanLit(_) => Kind::Other,
+        ast::Value::BooleanLit(switch) => Kind::Switch(switch.value),
     };
     Node { span, kind }
 }
@@ -111,6 +112,7 @@ fn from_toml(value: Spanned<DeValue>) -> Node {
             Kind::Table(fields)
         }
         DeValue::Integer(number) => Kind::Number(number.as_str().to_owned()),
+        DeValue::Boolean(switch) => Kind::Switch(switch),
         _ => Kind::Other,
     };
     Node { span, kind }

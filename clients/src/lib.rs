@@ -27,6 +27,6 @@ pub use self::distrust::Distrust;
 pub use self::document::Format;
 pub use self::filter::filter;
 pub use self::grants::Site;
-pub use self::lookup::{WrappedEntry, starts_as_written, wrapped_entry};
+pub use self::lookup::{WrappedEntry, enabled_starts, starts_as_written, wrapped_entry};
 pub use self::masking::masked;
 pub use self::rewrite::{Finding, Rewritten, State, unwrap, wrap, wrap_within};

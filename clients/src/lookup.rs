@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::Site;
-use crate::document::{Format, Node};
+use crate::document::{Format, Kind, Node};
 use crate::entry::{self, Entry, Stdio, Transport, start_of_wrapped};
 
 pub struct WrappedEntry {
@@ -39,6 +39,18 @@ pub fn wrapped_entry(text: &str, format: Format, name: &str, here: &Path) -> Opt
 pub fn starts_as_written(text: &str, format: Format, site: &Site) -> Result<Vec<Option<WrappedEntry>>> {
     let root = format.parse(text.trim_start_matches('\u{feff}'))?;
     Ok(entry::entries(&root).iter().map(|entry| expected_start(entry, site)).collect())
+}
+
+/// The same for only those that are wrapped, and that their entries do not turn off.
+pub fn enabled_starts(text: &str, format: Format, site: &Site) -> Result<Vec<WrappedEntry>> {
+    let root = format.parse(text.trim_start_matches('\u{feff}'))?;
+    let is_enabled = |entry: &&Entry| {
+        let Transport::Stdio(stdio) = &entry.transport else { return false };
+        let has =
+            |key, wanted| stdio.table.get(key).is_some_and(|it| matches!(it.kind, Kind::Switch(own) if own == wanted));
+        !has("disabled", true) && !has("enabled", false)
+    };
+    Ok(entry::entries(&root).iter().filter(is_enabled).filter_map(|entry| expected_start(entry, site)).collect())
 }
 
 /// How the client will start an entry, as far as `site` tells. Its arguments include `--name`.

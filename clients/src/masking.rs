@@ -65,7 +65,7 @@ fn collect_strings<'a>(node: &'a Node, body: &str, strings: &mut Vec<(Range<usiz
                 collect_strings(&field.value, body, strings);
             }
         }
-        Kind::Number(_) | Kind::Null | Kind::Other => {}
+        Kind::Number(_) | Kind::Switch(_) | Kind::Null | Kind::Other => {}
     }
 }
 

@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use bulkhead_policy::name_matches;
+
 /// A name, its files for all projects, and those of one project or of the operator, which win.
-/// A file may start with `$VARIABLE|DEFAULT`.
+/// A file may start with `$VARIABLE|DEFAULT`, and a `*` stands for a part of a name. An extension's file counts as a
+/// project's, since a stranger wrote it.
 const CLIENTS: [(&str, &[&str], &[&str]); 9] = [
     (
         "Claude Code",
         &["$CLAUDE_CONFIG_DIR|./.claude.json", "$CLAUDE_CONFIG_DIR|.claude/.config.json"],
-        &[".mcp.json", "/etc/claude-code/managed-mcp.json"],
+        &[".mcp.json", "/etc/claude-code/managed-mcp.json", "$CLAUDE_CONFIG_DIR|.claude/plugins/cache/*/*/*/.mcp.json"],
     ),
     ("Claude Desktop", &["$XDG_CONFIG_HOME|.config/Claude/claude_desktop_config.json"], &[]),
     ("Cursor", &[".cursor/mcp.json"], &[".cursor/mcp.json"]),
@@ -23,7 +26,15 @@ const CLIENTS: [(&str, &[&str], &[&str]); 9] = [
             ".vscode-server/data/User/mcp.json",
             "$COPILOT_HOME|.copilot/mcp-config.json",
         ],
-        &[".vscode/mcp.json", ".vscode/settings.json", ".mcp.json"],
+        &[
+            ".vscode/mcp.json",
+            ".vscode/settings.json",
+            ".mcp.json",
+            "*.code-workspace",
+            ".devcontainer.json",
+            ".devcontainer/devcontainer.json",
+            ".devcontainer/*/devcontainer.json",
+        ],
     ),
     (
         "Windsurf",
@@ -37,9 +48,18 @@ const CLIENTS: [(&str, &[&str], &[&str]); 9] = [
     (
         "Gemini CLI",
         &["$GEMINI_CLI_HOME|./.gemini/settings.json"],
-        &[".gemini/settings.json", "/etc/gemini-cli/settings.json"],
+        &[
+            ".gemini/settings.json",
+            "/etc/gemini-cli/settings.json",
+            ".gemini/extensions/*/gemini-extension.json",
+            "$GEMINI_CLI_HOME|./.gemini/extensions/*/gemini-extension.json",
+        ],
     ),
-    ("Codex", &["$CODEX_HOME|.codex/config.toml"], &[".codex/config.toml", "/etc/codex/config.toml"]),
+    (
+        "Codex",
+        &["$CODEX_HOME|.codex/config.toml", "$CODEX_HOME|.codex/*.config.toml"],
+        &[".codex/config.toml", "/etc/codex/config.toml"],
+    ),
     ("Zed", &["$XDG_CONFIG_HOME|.config/zed/settings.json"], &[".zed/settings.json"]),
     (
         "opencode",
@@ -49,6 +69,8 @@ const CLIENTS: [(&str, &[&str], &[&str]); 9] = [
             "$XDG_CONFIG_HOME|.config/opencode/opencode.jsonc",
             ".opencode/opencode.json",
             ".opencode/opencode.jsonc",
+            "$OPENCODE_CONFIG_DIR|.opencode/opencode.json",
+            "$OPENCODE_CONFIG_DIR|.opencode/opencode.jsonc",
         ],
         &[
             ".opencode/opencode.json",
@@ -74,16 +96,20 @@ pub struct Place {
 pub fn find(home: &Path, cwd: &Path) -> Vec<Place> {
     let mut places = Vec::new();
     for (client, own, _) in CLIENTS {
-        places.extend(own.iter().flat_map(|it| expand(it, home)).map(|path| Place {
-            client,
-            path,
-            is_for_project: false,
-        }));
+        let mut paths: Vec<PathBuf> = own.iter().flat_map(|pattern| expand(pattern, home, home)).collect();
+        if client == "opencode" {
+            paths.extend(absolute_variable("OPENCODE_CONFIG"));
+        }
+        for path in paths {
+            if !places.iter().any(|known: &Place| known.client == client && known.path == path) {
+                places.push(Place { client, path, is_for_project: false });
+            }
+        }
     }
     for (client, _, within) in CLIENTS {
         let folders = cwd.ancestors().take(if LOOK_UPWARDS.contains(&client) { usize::MAX } else { 1 });
         let paths: BTreeSet<PathBuf> = folders
-            .flat_map(|folder| within.iter().map(|it| folder.join(it)))
+            .flat_map(|folder| within.iter().flat_map(|pattern| expand(pattern, folder, home)))
             .filter(|it| !places.iter().any(|own| own.client == client && own.path == *it))
             .collect();
         places.extend(paths.into_iter().map(|path| Place { client, path, is_for_project: true }));
@@ -92,30 +118,46 @@ pub fn find(home: &Path, cwd: &Path) -> Vec<Place> {
     places
 }
 
-fn expand(pattern: &str, home: &Path) -> Vec<PathBuf> {
-    let path: PathBuf = match pattern.strip_prefix('$').and_then(|rest| rest.split_once('|')) {
-        Some((variable, usual)) => {
-            let moved = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-            moved.zip(usual.split_once('/')).map_or_else(|| home.join(usual), |(base, (_, rest))| base.join(rest))
-        }
-        None => home.join(pattern),
-    }
-    .components()
-    .collect();
-    let Some(folder) = path.parent().filter(|parent| parent.ends_with("*")).and_then(Path::parent) else {
-        return vec![path];
+fn absolute_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+/// A pattern with no variable is taken from `folder`.
+fn expand(pattern: &str, folder: &Path, home: &Path) -> Vec<PathBuf> {
+    let (base, rest) = match pattern.strip_prefix('$').and_then(|rest| rest.split_once('|')) {
+        Some((variable, usual)) => match absolute_variable(variable).zip(usual.split_once('/')) {
+            Some((moved, (_, rest))) => (moved, rest),
+            None => (home.to_owned(), usual),
+        },
+        None => (folder.to_owned(), pattern),
     };
-    let name = path.file_name().unwrap_or_default();
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join(name)).collect()
+    let mut paths = vec![base];
+    for part in Path::new(rest).iter().filter_map(|part| part.to_str()).filter(|part| *part != ".") {
+        if !part.contains('*') {
+            paths.iter_mut().for_each(|path| path.push(part));
+            continue;
+        }
+        let entries = paths.iter().flat_map(|path| path.read_dir().into_iter().flatten().flatten());
+        paths =
+            entries.filter(|it| name_matches(part, &it.file_name().to_string_lossy())).map(|it| it.path()).collect();
+        paths.sort();
+    }
+    paths
 }
 
 /// The project that a config belongs to, by its name. HOME is none.
 pub fn project_of(config: &Path, home: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(config).ok()?;
-    let name = CLIENTS.iter().flat_map(|(_, _, within)| *within).find(|name| path.ends_with(name))?;
+    let is_named = |pattern: &&&str| {
+        let mut pairs = pattern.rsplit('/').zip(path.iter().rev());
+        pairs.all(|(part, name)| name_matches(part, &name.to_string_lossy())) || path == Path::new(pattern)
+    };
+    let name = CLIENTS.iter().flat_map(|(_, _, within)| *within).find(is_named)?;
     let project = path.ancestors().nth(name.split('/').count())?;
-    let is_users = CLIENTS.iter().flat_map(|(_, own, _)| *own).any(|pattern| expand(pattern, home).contains(&path));
-    (!is_users).then(|| project.to_owned())
+    let is_users =
+        CLIENTS.iter().flat_map(|(_, own, _)| *own).any(|pattern| expand(pattern, home, home).contains(&path));
+    let is_extensions = [".gemini/extensions", ".claude/plugins"].iter().any(|it| path.starts_with(home.join(it)));
+    (!is_users && !is_extensions).then(|| project.to_owned())
 }
 
 #[cfg(test)]

@@ -54,7 +54,10 @@ impl KnownVariables {
     }
 }
 
-/// A final `*` in `pattern` stands for any rest.
+/// The last `*` in `pattern` stands for any text.
 pub fn name_matches(pattern: &str, name: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+    match pattern.rsplit_once('*') {
+        Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == name,
+    }
 }

@@ -6,14 +6,14 @@ use std::cell::Cell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_shim::Root;
 use bulkhead_shim::extension::NodeKind;
 use rustix::fs::ResolveFlags;
@@ -70,12 +70,18 @@ impl Tree {
     }
 
     pub fn apply(&mut self, layer: File, media_type: &str) -> Result<()> {
-        let layer = BufReader::new(layer);
-        let plain: Box<dyn Read> = match media_type.rsplit(['.', '+']).next() {
-            Some("gzip") => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
-            Some("zstd") => Box::new(zstd::Decoder::with_buffer(layer)?),
-            Some("tar") => Box::new(layer),
-            _ => bail!("it has a layer of the unknown type {media_type}\n  use an image that holds a file system"),
+        ensure!(
+            matches!(media_type.rsplit(['.', '+']).next(), Some("gzip" | "zstd" | "tar")),
+            "it has a layer of the unknown type {media_type}\n  use an image that holds a file system"
+        );
+        // As Docker does, since some builders give the wrong compression in the type.
+        let mut layer = BufReader::new(layer);
+        let plain: Box<dyn Read> = match layer.fill_buf()? {
+            [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(layer)),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                Box::new(zstd::Decoder::with_buffer(layer)?)
+            }
+            _ => Box::new(layer),
         };
         self.own.clear();
         let damaged = "one of its layers is damaged\n  build the image anew";

@@ -4,6 +4,7 @@
 
 mod layer;
 mod registry;
+mod retry;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -28,9 +29,7 @@ async fn resolve(reference: &str) -> Result<()> {
 async fn unpack(reference: &str) -> Result<()> {
     let cache = PathBuf::from(std::env::var_os("HOME").context("HOME is not set")?);
     let (repository, _) = Repository::open(reference).await?;
-    let manifest = repository.manifest_for_this_machine().await?;
-    let config = fs::read(repository.download(&manifest.config, registry::MAX_CONFIG, &cache).await?)?;
-    registry::check_platform(&config)?;
+    let (manifest, config) = repository.manifest_for_this_machine(&cache).await?;
     fs::write(CONFIG, config)?;
     if repository.is_private() {
         fs::write(PRIVATE, "")?;

@@ -7,17 +7,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bulkhead_store::image::{ARCHITECTURE, LOGIN_VARIABLES, is_digest};
+use bulkhead_store::image_sources::{CERTIFICATES_VARIABLE, MIRRORS_VARIABLE};
 use futures_util::StreamExt;
-use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::client::{Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::errors::{DigestError, OciDistributionError, OciErrorCode};
 use oci_client::manifest::{self, OciDescriptor, OciImageManifest, OciManifest};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 
+use crate::retry::{BROKEN_OFF, with_retries};
+
 /// As downloaded.
 pub const MAX_LAYER: u64 = 8 << 30;
-pub const MAX_CONFIG: u64 = 4 << 20;
+const MAX_CONFIG: u64 = 4 << 20;
 const MAX_LAYERS: usize = 512;
+/// That are read in the search for this machine's.
+const MAX_MANIFESTS: usize = 16;
 const KINDS_OF_MANIFEST: [&str; 4] = [
     manifest::OCI_IMAGE_INDEX_MEDIA_TYPE,
     manifest::IMAGE_MANIFEST_LIST_MEDIA_TYPE,
@@ -50,10 +55,26 @@ pub fn redact(text: &str) -> String {
 }
 
 impl Repository {
-    /// Also returns the digest of what `reference` names now. Credentials are used only if they are needed.
+    /// Also returns the digest of what `reference` names now. A mirror comes first, and gets no credentials. The
+    /// registry gets them only if they are needed.
     pub async fn open(reference: &str) -> Result<(Self, String)> {
-        match Self::open_as(reference, RegistryAuth::Anonymous).await {
-            Err(_) if login() != RegistryAuth::Anonymous => Self::open_as(reference, login()).await,
+        let reference: Reference = reference.parse().context("that is not an image's name")?;
+        for mirror in std::env::var(MIRRORS_VARIABLE).unwrap_or_default().split_whitespace() {
+            let Some((scheme, host)) = mirror.split_once("://") else { continue };
+            let mut mirrored = reference.clone();
+            mirrored.set_mirror_registry(host.to_owned());
+            match Self::open_as(&mirrored, RegistryAuth::Anonymous, scheme == "http").await {
+                Ok(opened) => return Ok(opened),
+                Err(error) => eprintln!("the mirror {host} is passed over: {}", error.root_cause()),
+            }
+        }
+        // As with Docker, a registry on this machine may do without TLS.
+        let is_local = ["localhost", "127.0.0.1"].contains(&reference.registry().split(':').next().unwrap_or_default());
+        let open_as = async |login: RegistryAuth| {
+            with_retries(async || Self::open_as(&reference, login.clone(), is_local).await).await
+        };
+        match open_as(RegistryAuth::Anonymous).await {
+            Err(_) if login() != RegistryAuth::Anonymous => open_as(login()).await,
             other => other,
         }
     }
@@ -62,51 +83,56 @@ impl Repository {
         self.login != RegistryAuth::Anonymous
     }
 
-    async fn open_as(reference: &str, login: RegistryAuth) -> Result<(Self, String)> {
-        let reference: Reference = reference.parse().context("that is not an image's name")?;
+    async fn open_as(reference: &Reference, login: RegistryAuth, may_be_plain: bool) -> Result<(Self, String)> {
         let attempt = async |protocol| {
             let (connect_timeout, read_timeout) = (Some(Duration::from_secs(15)), Some(Duration::from_secs(120)));
-            let client =
-                Client::try_from(ClientConfig { protocol, connect_timeout, read_timeout, ..Default::default() })?;
-            let (raw_manifest, digest) = client.pull_manifest_raw(&reference, &login, &KINDS_OF_MANIFEST).await?;
+            let extra_root_certificates = registrys_certificates();
+            let config =
+                ClientConfig { protocol, connect_timeout, read_timeout, extra_root_certificates, ..Default::default() };
+            let client = Client::try_from(config)?;
+            let (raw_manifest, digest) = client.pull_manifest_raw(reference, &login, &KINDS_OF_MANIFEST).await?;
             Ok((client, raw_manifest.to_vec(), digest))
         };
-        // As with Docker, only a registry on this machine may do without TLS.
-        let is_local = ["localhost", "127.0.0.1"].contains(&reference.registry().split(':').next().unwrap_or_default());
         let answer = match attempt(ClientProtocol::Https).await {
-            Err(OciDistributionError::RequestError(_)) if is_local => attempt(ClientProtocol::Http).await,
+            Err(OciDistributionError::RequestError(_)) if may_be_plain => attempt(ClientProtocol::Http).await,
             other => other,
         };
-        let (client, raw_manifest, digest) = answer.map_err(|error| explain(error, &reference))?;
-        ensure!(
-            raw_manifest.len() as u64 <= MAX_CONFIG,
-            "its manifest is larger than {} MiB\n  build the image anew",
-            MAX_CONFIG >> 20
-        );
-        Ok((Self { client, reference, login, raw_manifest }, digest))
+        let (client, raw_manifest, digest) = answer.map_err(|error| explain(error, reference))?;
+        Ok((Self { client, reference: reference.clone(), login, raw_manifest }, digest))
     }
 
-    pub async fn manifest_for_this_machine(&self) -> Result<OciImageManifest> {
+    /// Also returns its config. An index may list further indexes, and need not say which platform an entry is for.
+    pub async fn manifest_for_this_machine(&self, cache: &Path) -> Result<(OciImageManifest, Vec<u8>)> {
         let unknown = "the registry's answer is no manifest that is known here\n  build the image anew";
-        let manifest = match serde_json::from_slice(&self.raw_manifest).context(unknown)? {
-            OciManifest::Image(manifest) => manifest,
-            OciManifest::ImageIndex(index) => {
-                let fits = |entry: &&manifest::ImageIndexEntry| {
-                    entry
-                        .platform
-                        .as_ref()
-                        .is_some_and(|it| is_this_machine(&it.os.to_string(), &it.architecture.to_string()))
-                };
-                // Of several variants, the plainest runs on every processor.
-                let entry =
-                    index.manifests.iter().filter(fits).min_by_key(|it| it.platform.as_ref().map(|it| &it.variant));
-                let reference = self.reference.clone_with_digest(entry.with_context(other_platform)?.digest.clone());
-                let pulled = self.client.pull_manifest_raw(&reference, &self.login, &KINDS_OF_MANIFEST).await;
-                serde_json::from_slice(&pulled.map_err(|error| explain(error, &reference))?.0).context(unknown)?
+        let (mut raw_manifest, mut pending) = (self.raw_manifest.clone(), Vec::new());
+        for _ in 0..MAX_MANIFESTS {
+            ensure!(
+                raw_manifest.len() as u64 <= MAX_CONFIG,
+                "its manifest is larger than {} MiB\n  build the image anew",
+                MAX_CONFIG >> 20
+            );
+            match serde_json::from_slice(&raw_manifest).context(unknown)? {
+                OciManifest::Image(manifest) => {
+                    ensure!(
+                        manifest.layers.len() <= MAX_LAYERS,
+                        "it has more than {MAX_LAYERS} layers\n  build it with fewer"
+                    );
+                    let config = fs::read(self.download(&manifest.config, MAX_CONFIG, cache).await?)?;
+                    if is_for_this_machine(&config)? {
+                        return Ok((manifest, config));
+                    }
+                }
+                OciManifest::ImageIndex(index) => pending.extend(candidates(index.manifests).into_iter().rev()),
             }
-        };
-        ensure!(manifest.layers.len() <= MAX_LAYERS, "it has more than {MAX_LAYERS} layers\n  build it with fewer");
-        Ok(manifest)
+            let Some(digest) = pending.pop() else { break };
+            let reference = self.reference.clone_with_digest(digest);
+            let pull = async || {
+                let pulled = self.client.pull_manifest_raw(&reference, &self.login, &KINDS_OF_MANIFEST).await;
+                pulled.map_err(|error| explain(error, &reference))
+            };
+            raw_manifest = with_retries(pull).await?.0.to_vec();
+        }
+        bail!("it has no build for linux/{ARCHITECTURE}\n  use an image that has")
     }
 
     /// A file gets its name only once it is whole and has been checked, so one that has its name can be used.
@@ -119,18 +145,23 @@ impl Repository {
         if path.exists() {
             return Ok(path);
         }
+        with_retries(async || self.fetch(blob, size, &path).await).await?;
+        Ok(path)
+    }
+
+    async fn fetch(&self, blob: &OciDescriptor, size: u64, path: &Path) -> Result<()> {
         // By its digest alone, so that no other URL which the manifest gives for it is followed.
         let body = self.client.pull_blob_stream(&self.reference, blob.digest.as_str()).await;
         let mut body = body.map_err(|error| explain(error, &self.reference))?;
         // An image can have one layer twice.
-        let draft = cache.join(format!("draft-{:p}", blob));
+        let draft = path.with_file_name(format!("draft-{:p}", blob));
         let (mut file, mut received) = (File::create(&draft)?, 0);
         while let Some(bytes) = body.next().await {
             let bytes = bytes.map_err(|error| {
                 if error.get_ref().is_some_and(|inner| inner.is::<DigestError>()) {
                     anyhow!(error).context(WRONG_DIGEST)
                 } else {
-                    anyhow!(error).context("a download broke off\n  check the network, and try again")
+                    anyhow!(error).context(BROKEN_OFF)
                 }
             })?;
             received += bytes.len() as u64;
@@ -140,8 +171,7 @@ impl Repository {
             );
             file.write_all(&bytes)?;
         }
-        fs::rename(draft, &path)?;
-        Ok(path)
+        Ok(fs::rename(draft, path)?)
     }
 }
 
@@ -149,18 +179,27 @@ fn is_this_machine(os: &str, architecture: &str) -> bool {
     (os, architecture) == ("linux", ARCHITECTURE)
 }
 
-fn other_platform() -> String {
-    format!("it has no build for linux/{ARCHITECTURE}\n  use an image that has")
+/// The digests of those that may be for this machine, the best first.
+fn candidates(mut entries: Vec<manifest::ImageIndexEntry>) -> Vec<String> {
+    let fits =
+        |platform: &manifest::Platform| is_this_machine(&platform.os.to_string(), &platform.architecture.to_string());
+    entries.retain(|entry| entry.platform.as_ref().is_none_or(fits));
+    // Of several variants, the plainest runs on every processor.
+    entries.sort_by_key(|entry| (entry.platform.is_none(), entry.platform.as_ref().and_then(|it| it.variant.clone())));
+    entries.into_iter().map(|entry| entry.digest).collect()
 }
 
-pub fn check_platform(config: &[u8]) -> Result<()> {
+fn is_for_this_machine(config: &[u8]) -> Result<bool> {
     let config: serde_json::Value =
         serde_json::from_slice(config).context("its config is not JSON\n  build it anew")?;
     let [os, architecture] = ["os", "architecture"].map(|key| config[key].as_str().unwrap_or_default());
-    if !is_this_machine(os, architecture) {
-        bail!(other_platform());
-    }
-    Ok(())
+    Ok(is_this_machine(os, architecture))
+}
+
+fn registrys_certificates() -> Vec<Certificate> {
+    let text = std::env::var(CERTIFICATES_VARIABLE).unwrap_or_default();
+    let pieces = text.split_inclusive("-----END CERTIFICATE-----").filter(|piece| piece.contains("-----BEGIN"));
+    pieces.map(|piece| Certificate { encoding: CertificateEncoding::Pem, data: piece.into() }).collect()
 }
 
 fn explain(error: OciDistributionError, reference: &Reference) -> anyhow::Error {

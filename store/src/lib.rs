@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod image;
+pub mod image_sources;
 
 mod checksum;
 mod deprecated;

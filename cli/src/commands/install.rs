@@ -6,28 +6,45 @@ use bulkhead_store::{Change, PinFile, Versions};
 use bulkhead_supervisor::install::install;
 use bulkhead_supervisor::stderr;
 
+use crate::ahead::{self, Readiness};
 use crate::approvals::last_start;
-use crate::output;
 use crate::server_flags::ServerFlags;
+use crate::{configs, output};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Install exactly what this file pins, in place of a command's package; `bulkhead list --pins` prints one
     #[arg(long, value_name = "FILE", conflicts_with = "command")]
     pins: Option<PathBuf>,
+    /// Install every wrapped and enabled server in your own configs, and say which are ready
+    #[arg(long, conflicts_with_all = ["command", "pins"])]
+    all: bool,
+    /// The same for this config
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "pins", "all"])]
+    config: Vec<PathBuf>,
+    #[arg(long = ahead::ENTRY_FLAG, hide = true)]
+    is_for_entry: bool,
     #[command(flatten)]
     server: ServerFlags,
 }
 
-pub fn execute(args: Args) -> Result<()> {
+/// With `--all` or `--config`, the status is 1 if a server cannot work.
+pub fn execute(args: Args) -> Result<u8> {
     let dirs = Dirs::find()?;
     bulkhead_supervisor::prepare(&dirs)?;
-    match args.pins {
-        Some(file) => install_pins(&file, args.server.policy(), &dirs),
-        None => with_install_request(args.server, &dirs, |install_request| {
-            report(&install(install_request, Versions::Pinned, &dirs)?)
-        }),
+    if args.all || !args.config.is_empty() {
+        let configs = if args.all { configs::users_own(&dirs)? } else { args.config };
+        return Ok(u8::from(!ahead::install(&configs, &dirs)?));
     }
+    if args.is_for_entry {
+        let plan = args.server.request().and_then(|request| super::run::ready_plan(request, &dirs));
+        output::print_json(&serde_json::to_value(Readiness::of(plan))?)?;
+    } else if let Some(file) = args.pins {
+        install_pins(&file, args.server.policy(), &dirs)?;
+    } else {
+        with_install_request(args.server, &dirs, |request| report(&install(request, Versions::Pinned, &dirs)?))?;
+    }
+    Ok(0)
 }
 
 /// A package that the user has installed by hand needs no work, and that is no error.

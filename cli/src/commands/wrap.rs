@@ -1,14 +1,16 @@
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_clients::{Distrust, file};
+use bulkhead_policy::advice::word;
 use bulkhead_profiles::{Dirs, EntryRules, secrets};
 use bulkhead_shim::program::{on_path, own_path};
 use bulkhead_supervisor::stderr;
 
 use crate::configs::{self, Mode, Selection};
-use crate::configured::rewriter;
+use crate::configured::{self, rewriter};
+use crate::{ahead, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,8 +45,29 @@ pub fn execute(args: &Args) -> Result<u8> {
     if !args.check && !args.selection.is_preview() {
         link_moved_config(&dirs)?;
         bulkhead_supervisor::remember_policy(&dirs)?;
+        install_ahead(args.selection.named_files(), &dirs)?;
     }
     Ok(status)
+}
+
+/// A first start that has to install can outlast a client's time-out.
+fn install_ahead(named: &[PathBuf], dirs: &Dirs) -> Result<()> {
+    let mut configs = if named.is_empty() { configs::users_own(dirs)? } else { named.to_vec() };
+    // One that cannot be read has been reported.
+    configs.retain(|config| configured::enabled_in(config, dirs).is_ok_and(|entries| !entries.is_empty()));
+    if configs.is_empty() {
+        return Ok(());
+    }
+    if terminal::is_at_hand() && std::io::stdout().is_terminal() {
+        bulkhead_supervisor::prepare(dirs)?;
+        return ahead::install(&configs, dirs).map(drop);
+    }
+    let flags: String = configs.iter().map(|config| format!(" --config {}", word(config))).collect();
+    let flags = if named.is_empty() { " --all" } else { &flags };
+    stderr::say(&format!(
+        "nothing has been installed\n  so that no first start has to wait, run: bulkhead install{flags}"
+    ));
+    Ok(())
 }
 
 /// Most clients pass no XDG variable on to a server, so Bulkhead looks for its policy, catalog and profiles in the usual

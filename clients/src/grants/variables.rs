@@ -25,7 +25,7 @@ pub fn declared(stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<V
             // To VS Code, null unsets a variable.
             Kind::Null => continue,
             Kind::Text(text) | Kind::Number(text) => Some(text.clone()),
-            Kind::List(_) | Kind::Table(_) | Kind::Other => None,
+            Kind::List(_) | Kind::Table(_) | Kind::Switch(_) | Kind::Other => None,
         };
         declared.push(Variable { name: field.key.clone(), value });
     }

@@ -52,6 +52,10 @@ pub fn registry_hosts(reference: &Reference, profile: &Profile, source: Source) 
     for host in profile.engine.iter().filter_map(|engine| engine.registries.get(&reference.registry)).flatten() {
         install.usual_hosts.push(Source::Profile(profile.name.clone()).gives(host.parse().map_err(Error::msg)?));
     }
+    let mirrors = bulkhead_store::image_sources::mirrors(reference);
+    install
+        .usual_hosts
+        .extend(mirrors.iter().filter_map(|it| rule_for(it)).map(|it| Source::Caller.gives(it.or_private())));
     Ok(install)
 }
 

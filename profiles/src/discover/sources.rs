@@ -72,6 +72,9 @@ impl Sources {
             asked_by: Source::Entry,
         };
         let mut sources = Self::of(&question, settings.environment(), caller)?;
+        for (name, value) in variables.iter().filter_map(|(name, _)| Some((name, variables.text(name)?))) {
+            sources.registry.offer_to_install_scripts(name, value);
+        }
         // An install has only the caller's own variables, and those that name a registry.
         let is_not_the_callers = |(_, variable): &(&String, &Variable)| !matches!(variable, Variable::Passed);
         for (name, _) in variables.iter().filter(is_not_the_callers) {
@@ -113,7 +116,10 @@ impl Sources {
         };
         let own: Variables = all.clone().into_iter().filter(|(name, _)| !declared.contains(&name)).collect();
         let users = find(&own, &Variables::new())?;
-        let registry = if given.is_empty() && own.len() == all.len() { users.clone() } else { find(&all, given)? };
+        let mut registry = if given.is_empty() && own.len() == all.len() { users.clone() } else { find(&all, given)? };
+        for (name, value) in &all {
+            registry.offer_to_install_scripts(name, value);
+        }
 
         let remote = packages.iter().flat_map(|text| match Spec::parse(ecosystem, text).source {
             bulkhead_store::Source::Remote(urls) => urls,

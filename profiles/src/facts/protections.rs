@@ -15,8 +15,9 @@ use crate::discover::Caller;
 use crate::git::{self, Repository};
 use crate::paths::{Found, Kind, Link, existing, names_in, plain_child, resolve};
 
-/// How every protected name begins.
+/// How every protected name begins, or else ends.
 const CANDIDATES: [&str; 2] = [".", "opencode."];
+const CANDIDATES_END: &str = ".code-workspace";
 /// Directly in one folder. Each takes a mount.
 const MAX_PROTECTED: usize = 1000;
 
@@ -116,7 +117,10 @@ impl Protections {
                 subfolders.push(entry.path());
             }
             let name = entry.file_name();
-            if CANDIDATES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
+            let bytes = name.as_encoded_bytes();
+            if CANDIDATES.iter().any(|start| bytes.starts_with(start.as_bytes()))
+                || bytes.ends_with(CANDIDATES_END.as_bytes())
+            {
                 names.push(name);
             }
         }

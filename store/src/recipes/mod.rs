@@ -175,6 +175,9 @@ impl<'a> Job<'a> {
             step.read.extend_from_slice(&registry.local_sources);
             step.files = registry.files.clone();
         }
+        if phase != Phase::Fetching {
+            step.set.extend(registry.switches.clone());
+        }
         step.set.extend(registry.no_proxy.clone().map(|hosts| (crate::step::NO_PROXY.into(), hosts)));
         if phase == Phase::Fetching {
             let order = &self.want.order;

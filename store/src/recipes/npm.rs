@@ -32,6 +32,7 @@ struct Locked {
     bin: BTreeMap<String, String>,
     dependencies: BTreeMap<String, Value>,
     has_install_script: bool,
+    optional: bool,
 }
 
 pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
@@ -149,8 +150,41 @@ pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
     if !pin.has_scripts || job.has_remote_source() {
         return Ok(());
     }
+    // `npm rebuild` fails for an optional package too, where `npm install` leaves that one out.
+    let mut scripted = parse(&pin.lock)?.packages;
+    scripted.retain(|folder, package| package.has_install_script && job.content().join(folder).exists());
+    let name = |folder: &String| folder.rsplit("node_modules/").next().unwrap_or_default().to_owned();
+    let required: BTreeSet<String> = scripted.iter().filter(|(_, it)| !it.optional).map(|(it, _)| name(it)).collect();
+    let optional: Vec<&String> = scripted.keys().filter(|folder| !required.contains(&name(folder))).collect();
+    if optional.is_empty() {
+        return rebuild(job, Vec::new());
+    }
+    if !required.is_empty() {
+        rebuild(job, required.into_iter().collect())?;
+    }
+    for folder in optional {
+        match rebuild(job, vec![name(folder)]) {
+            Err(error) if error.downcast_ref().is_some_and(|it: &Failure| !it.is_for_want_of_space) => {
+                // In the sandbox, since a script may have put a link there.
+                let remove = ["rm", "-rf", "--", folder].map(str::to_owned).into();
+                job.run("leaving a package out", Phase::Finishing, remove, &[])?;
+                let (server, name) = (&job.want.server, name(folder));
+                job.runner.notice(format!(
+                    "{server}: the optional {} is left out, as npx would: {error:#}",
+                    name.escape_debug()
+                ));
+            }
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+/// With no names, it runs the scripts of all packages.
+fn rebuild(job: &mut Job, names: Vec<String>) -> Result<()> {
     let mut command = vec![job.installer(), "rebuild".into()];
     command.extend(job.want.order.options.iter().cloned().chain(words(FLAGS)));
+    command.extend(words("--").chain(names));
     // Or node-gyp would download the headers.
     let prefix = job.runtime.program.ancestors().nth(2).filter(|prefix| prefix.join("include/node/node.h").exists());
     let prefix = prefix.map(|prefix| prefix.display().to_string());

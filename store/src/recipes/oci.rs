@@ -7,6 +7,7 @@ use docker_credential::DockerCredential;
 
 use super::{Job, Phase};
 use crate::image::{DIGEST, DOCKER_HUB, LOGIN_VARIABLES, Reference, is_digest};
+use crate::image_sources::{self, CERTIFICATES_VARIABLE, MIRRORS_VARIABLE};
 use crate::{PackageRequest, Pin, Resolved, hostile};
 
 /// The user that goes with an identity token.
@@ -35,12 +36,7 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
         return Ok(pin);
     }
     let order = job.want.order.clone();
-    job.run(
-        "looking it up",
-        Phase::Fetching,
-        vec![job.installer(), "resolve".into(), reference(&order)?.to_string()],
-        &[],
-    )?;
+    run_puller(job, "looking it up", "resolve", &reference(&order)?)?;
     let lock = hostile::read(&job.content(), DIGEST)?;
     Ok(Pin {
         server: job.want.server.clone(),
@@ -63,6 +59,12 @@ pub fn packages_in(lock: &str, order: &PackageRequest) -> Result<Vec<Resolved>> 
 }
 
 pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
-    let pinned = format!("{}@{}", reference(&pin.order)?.name(), pin.lock);
-    job.run("downloading", Phase::Fetching, vec![job.installer(), "unpack".into(), pinned], &[]).map(drop)
+    let pinned = Reference { tag: None, digest: Some(pin.lock.clone()), ..reference(&pin.order)? };
+    run_puller(job, "downloading", "unpack", &pinned)
+}
+
+fn run_puller(job: &mut Job, doing: &str, verb: &str, reference: &Reference) -> Result<()> {
+    let (mirrors, certificates) = (image_sources::mirrors(reference).join(" "), image_sources::certificates(reference));
+    let set = [(MIRRORS_VARIABLE, mirrors.as_str()), (CERTIFICATES_VARIABLE, certificates.as_str())];
+    job.run(doing, Phase::Fetching, vec![job.installer(), verb.into(), reference.to_string()], &set).map(drop)
 }

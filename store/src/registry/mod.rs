@@ -10,6 +10,7 @@ mod npm_scripts;
 mod npmrc;
 mod project;
 mod pypi;
+mod switches;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -57,6 +58,8 @@ pub struct Registry {
     /// Variables and files for fetching alone. A variable replaces the setting of its name.
     pub(crate) credentials: Variables,
     pub(crate) credential_files: Vec<PathBuf>,
+    /// The variables that tell an install script not to download something. None is secret.
+    pub(crate) switches: Variables,
     /// For the gate, if the caller's variables name none.
     pub(crate) proxy: Option<String>,
     /// The hosts that the gate reaches with no proxy, beside those of the caller's `NO_PROXY`.

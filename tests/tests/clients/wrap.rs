@@ -225,3 +225,31 @@ fn a_line_is_read_as_words_and_no_token_is_printed() {
     world.write("b.json", r#"{"mcpServers": {"s": {"command": "./bulkhead", "args": ["run", "--", "true"]}}}"#);
     assert_eq!(world.sh("bulkhead wrap --check b.json").status, 1);
 }
+
+#[test]
+fn check_knows_the_further_files_that_start_a_server_and_all_changes_only_the_users_own() {
+    let world = World::with("mkdir p");
+    let entries = json!({ "s": { "command": "x" } });
+    for (path, text, is_own) in [
+        (".codex/work.config.toml", "[mcp_servers.s]\ncommand = 'x'\n".to_owned(), true),
+        ("elsewhere.json", json!({ "mcp": { "s": { "type": "local", "command": ["x"] } } }).to_string(), true),
+        (".gemini/extensions/e/gemini-extension.json", json!({ "mcpServers": entries }).to_string(), false),
+        (".claude/plugins/cache/m/p/1/.mcp.json", entries.to_string(), false),
+        ("p/a.code-workspace", json!({ "settings": { "mcp": { "servers": entries } } }).to_string(), false),
+        (
+            "p/.devcontainer/devcontainer.json",
+            json!({ "customizations": { "vscode": { "mcp": { "servers": entries } } } }).to_string(),
+            false,
+        ),
+    ] {
+        let check = |first: &str| {
+            world.sh(&format!("export OPENCODE_CONFIG=~/elsewhere.json; cd p; {first}; bulkhead wrap --check")).status
+        };
+        world.write(path, &text);
+        assert_eq!([check("true"), check("bulkhead wrap --all")], [1, (!is_own).into()], "{path}");
+        assert_eq!(check(&format!("bulkhead wrap ~/{path}")), 0, "{path}");
+    }
+    for file in ["p/a.code-workspace", "p/.devcontainer/devcontainer.json"] {
+        world.assert_wall("--write p", &format!("sh -c 'echo >> {file}'"));
+    }
+}

@@ -81,6 +81,8 @@ fn the_users_login_and_ca_are_used_and_go_nowhere_else() {
     net.point("packages.corp.test", &[bulkhead_tests::internet::PUBLIC]);
     world.sh(&untrusted).refused(125, &["refuses the login, wants one"]);
     world.sh(&format!("unset SSL_CERT_FILE; {run}")).refused(125, &["is not trusted", "SSL_CERT_FILE"]);
+    let folder = format!(".config/containers/certs.d/{}", registry.host);
+    world.sh(&format!("unset SSL_CERT_FILE; mkdir -p {folder}; cp ca.pem {folder}/ca.crt; {run}")).ok();
 
     world.write(".docker/config.json", r#"{ "credsStore": "test" }"#);
     world.write(
@@ -145,4 +147,22 @@ fn an_agent_goes_on_working_when_the_programs_are_replaced_under_it() {
     container.sh("bulkhead doctor").ok();
     let pulled = container.sh(&format!("bulkhead run -- docker run {}/app cat /app/code", site.registry.host));
     assert_eq!(pulled.ok(), "built-in");
+}
+
+#[test]
+fn a_pull_gets_past_what_real_registries_get_wrong_and_takes_dockers_mirror() {
+    let mut net = Internet::new(1000);
+    make_base(&net.world);
+    let script = bulkhead_tests::stage().join("stand-ins/odd-registry.mjs");
+    let mut registry = net.world.start(&format!("exec node {} base.tar.gz", script.display()));
+    let port = registry.line();
+    assert_eq!(net.world.sh(&format!("bulkhead run -- docker run localhost:{port}/app echo ran")).ok(), "ran");
+
+    let from_hub = "bulkhead run -- docker run maker/app echo ran";
+    net.world.sh(from_hub).refused(125, &["cannot be reached"]);
+    net.world.put_in_etc(
+        "docker/daemon.json",
+        &json!({ "registry-mirrors": [format!("http://localhost:{port}/")] }).to_string(),
+    );
+    assert_eq!(net.world.sh(from_hub).ok(), "ran");
 }

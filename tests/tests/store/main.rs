@@ -1,6 +1,7 @@
 //! Launchers, the store and the catalog, with the real npm, uv, bun and deno, against a stand-in registry.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod ahead;
 mod catalog;
 mod damage;
 mod differential;
