@@ -201,6 +201,11 @@ impl Settings {
         paths
     }
 
+    /// What `socket` names, as it is typed.
+    pub fn asked_sockets(&self) -> Vec<PathBuf> {
+        self.list(|layer| &layer.socket).into_iter().map(|path| path.value).collect()
+    }
+
     /// What `create_folder` and `create_file` name, as it is typed.
     pub fn paths_to_create(&self) -> Vec<(Kind, Sourced<PathBuf>)> {
         let mut paths = Vec::new();

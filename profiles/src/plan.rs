@@ -83,6 +83,9 @@ pub struct Sandbox {
     /// The granted paths that have to be made first.
     #[serde(skip)]
     pub to_create: Vec<Missing>,
+    /// The granted sockets in whose place the server gets one of the gate's, so that it reaches a new one there too.
+    #[serde(skip)]
+    pub forwarded_sockets: Vec<PathBuf>,
     /// For an image: the caller's paths, and where each is inside.
     pub mounts: Vec<(PathBuf, PathBuf)>,
     /// The spec's mounts and masks once more, with the reason for each.

@@ -15,7 +15,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::audit::{Event, Log, Reporter};
 use crate::evidence::Evidence;
 use crate::exit::{Exit, Traffic};
-use crate::gate::{self, GateConfig, OpenGate};
+use crate::gate::{self, GateConfig, OpenGate, UnixSockets};
 use crate::homes::HomeWatch;
 use crate::limits::RunResources;
 use crate::link::{Link, Report};
@@ -37,6 +37,7 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, caller: Cal
     let signals = block_signals()?;
     state::prepare_sandbox(sandbox, dirs)?;
     let mut bundle = launch.make_bundle()?;
+    let unix_sockets = UnixSockets::put_into(&mut bundle.spec, sandbox, dirs)?;
     let mut resources = limits::reserve(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
     let (mut server, stderr) = launch.create_sandbox(&bundle, resources.cgroup.as_ref())?;
 
@@ -50,7 +51,7 @@ pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, caller: Cal
     }
     resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
     let inputs = open_inputs(&resources, signals, client, replanner)?;
-    let (startup, warnings) = launch.prepare_start(&mut server, secrets, &resources)?;
+    let (startup, warnings) = launch.prepare_start(&mut server, secrets, unix_sockets, &resources)?;
     let mut copier = Copier::new(&plan.name, stderr, &warnings)?;
     let cgroup = resources.cgroup.as_ref();
     launch.record_start(cgroup.is_some())?;
@@ -148,6 +149,7 @@ impl<'a> Launch<'a> {
         &self,
         server: &mut Server,
         secrets: Option<SecretSources>,
+        unix_sockets: UnixSockets,
         resources: &RunResources,
     ) -> Result<(Startup, Vec<String>)> {
         let Self { plan, sandbox, dirs, .. } = self;
@@ -156,7 +158,7 @@ impl<'a> Launch<'a> {
             Some(secrets) => Some(secrets.load(sandbox)?).unzip(),
             None => (None, None),
         };
-        let gate = GateConfig::prepare(&sandbox.network, injector, &mut warnings)?;
+        let gate = GateConfig::prepare(&sandbox.network, injector, unix_sockets, &mut warnings)?;
         let mut home = None;
         if !plan.is_install_step {
             let home = home.insert(HomeWatch::new(&plan.name, sandbox, &mut server.container, dirs, &mut warnings)?);

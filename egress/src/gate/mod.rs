@@ -11,6 +11,7 @@ mod inward;
 mod names;
 mod records;
 mod transfer;
+mod unix;
 mod update;
 mod upstream;
 
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -26,7 +28,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, TcpStream, UdpSocket, UnixListener};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{LocalSet, spawn_local};
 
@@ -76,6 +78,7 @@ pub struct Gate {
     running: Option<(JoinHandle<()>, watch::Sender<bool>)>,
     traffic: Arc<Traffic>,
     observer: Option<RefusalObserver>,
+    unix_sockets: Vec<(std::os::unix::net::UnixListener, PathBuf)>,
     /// Once it runs.
     updates: Option<mpsc::UnboundedSender<Delivery>>,
 }
@@ -112,6 +115,7 @@ impl Gate {
             running: None,
             traffic: Arc::default(),
             observer: None,
+            unix_sockets: Vec::new(),
             updates: None,
         })
     }
@@ -119,6 +123,15 @@ impl Gate {
     /// Must come before [`Self::wake`].
     pub fn observe_refusals(&mut self, observer: RefusalObserver) {
         self.observer = Some(observer);
+    }
+
+    /// Each connection to `listener` goes to the socket at `real`, which has no link in it. Must come before [`Self::wake`].
+    pub fn forward_unix_socket(&mut self, listener: std::os::unix::net::UnixListener, real: PathBuf) -> Result<()> {
+        listener.set_nonblocking(true)?;
+        let wake_fd = self.wake_fd().context("the gate is awake")?;
+        epoll::add(wake_fd, &listener, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+        self.unix_sockets.push((listener, real));
+        Ok(())
     }
 
     /// Returns once the new rules hold. Open connections that they do not allow are closed.
@@ -153,7 +166,8 @@ impl Gate {
             .build()?;
         let sockets = {
             let _context = runtime.enter();
-            Registered::new(sockets).context("cannot watch the sandbox's sockets")?
+            Registered::new(sockets, std::mem::take(&mut self.unix_sockets))
+                .context("cannot watch the sandbox's sockets")?
         };
         let (stop, stopping) = watch::channel(false);
         let (traffic, observer) = (self.traffic.clone(), self.observer.take());
@@ -245,6 +259,7 @@ struct Registered {
     listeners: Vec<TcpListener>,
     dns: UdpSocket,
     inward: Vec<TcpListener>,
+    unix: Vec<(UnixListener, PathBuf)>,
     inner_socket: InnerSocketMaker,
 }
 
@@ -260,8 +275,10 @@ impl Sockets {
 }
 
 impl Registered {
-    fn new(sockets: Sockets) -> io::Result<Self> {
+    fn new(sockets: Sockets, unix: Vec<(std::os::unix::net::UnixListener, PathBuf)>) -> io::Result<Self> {
+        let register = |(listener, real)| Ok((UnixListener::from_std(listener)?, real));
         Ok(Self {
+            unix: unix.into_iter().map(register).collect::<io::Result<_>>()?,
             listeners: sockets.listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<_>>()?,
             dns: UdpSocket::from_std(sockets.dns)?,
             inward: sockets.inward.into_iter().map(TcpListener::from_std).collect::<io::Result<_>>()?,
@@ -279,6 +296,9 @@ async fn serve(
     spawn_local(dns::serve_udp(state.clone(), sockets.dns));
     for listener in sockets.inward {
         spawn_local(inward::serve(state.clone(), listener, sockets.inner_socket.clone()));
+    }
+    for (listener, real) in sockets.unix {
+        spawn_local(unix::serve(state.clone(), listener, real));
     }
     let spawn_accepting = |listener| spawn_local(accept(state.clone(), listener, stopping.clone()));
     let mut accepting: Vec<_> = sockets.listeners.into_iter().map(spawn_accepting).collect();

@@ -64,6 +64,7 @@ pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
             .cloned()
             .collect(),
         to_create: Vec::new(),
+        forwarded_sockets: Vec::new(),
         is_image: facts.image.is_some(),
         hidden: facts.hidden.iter().map(|found| found.path.clone()).collect(),
         home: facts.server_home.clone(),

@@ -1,8 +1,9 @@
 //! Puts all that discovery has found into the form that [`bulkhead_policy::decide`] takes.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bulkhead_policy::proposals::{Access, PathProposal, PresetProposal, Proposals, RealLauncher, Subject};
 use bulkhead_policy::{Preset, Settings, Source, Sourced, Variable};
 use bulkhead_store::Ecosystem;
@@ -16,6 +17,7 @@ use super::presets::{self, propose_if_present};
 use super::target::Target;
 use super::{certificates, code, places};
 use crate::catalog;
+use crate::identity::asks_for;
 use crate::paths::{Found, Kind, existing, resolve};
 use crate::profile::Profile;
 use crate::write_advice::Missing;
@@ -29,6 +31,8 @@ pub struct Proposer<'a> {
     pub doubted: Vec<(PathBuf, String)>,
     /// What is proposed as if it were there already.
     pub to_create: Vec<Missing>,
+    /// What `socket` names, with no link in it.
+    pub sockets: Vec<PathBuf>,
 }
 
 impl<'a> Proposer<'a> {
@@ -36,13 +40,15 @@ impl<'a> Proposer<'a> {
         let places = places::find(&settings.policy().as_typed, is_image, settings.environment(), caller)?;
         let client_project = caller.client_project().map(Found::directory);
         let proposals = Proposals { subject, client_project, ..Proposals::new(places) };
-        Ok(Self { settings, caller, proposals, doubted: Vec::new(), to_create: Vec::new() })
+        Ok(Self { settings, caller, proposals, doubted: Vec::new(), to_create: Vec::new(), sockets: Vec::new() })
     }
 
     /// What `read`, `write` and `hide` name. It must exist, unless it is another table's, or an approval's.
     pub fn add_asked_paths(&mut self) -> Result<()> {
         for (access, path) in self.settings.asked_paths() {
-            if matches!(path.source, Source::OtherTable(_)) {
+            if access == Access::Write && self.settings.asked_sockets().contains(&path.value) {
+                self.add_socket(path)?;
+            } else if matches!(path.source, Source::OtherTable(_)) {
                 self.proposals.paths.extend(propose_if_present(&path.value, access, &path.source, self.caller));
             } else if path.source == Source::Approval {
                 let proposal = propose_if_present(&path.value, access, &path.source, self.caller);
@@ -55,6 +61,31 @@ impl<'a> Proposer<'a> {
                 self.proposals.paths.push(proposal);
             }
         }
+        Ok(())
+    }
+
+    /// Its service may not run yet.
+    fn add_socket(&mut self, Sourced { value: path, source }: Sourced<PathBuf>) -> Result<()> {
+        let typed = self.caller.locate(&path);
+        let mut found = resolve(&typed).with_context(|| format!("cannot find the socket {}", path.display()))?;
+        if found.kind == Kind::Absent {
+            let is_in_project = self.caller.client_project().is_some_and(|project| found.path.starts_with(project));
+            // In a granted folder it can be reached once it is there.
+            if asks_for(&found.path, self.settings, self.caller)
+                || is_in_project && self.settings.asked_project().is_some()
+            {
+                return Ok(());
+            }
+            found.kind = Kind::File;
+            self.sockets.push(found.path.clone());
+        } else if found.path.metadata().is_ok_and(|it| it.file_type().is_socket()) {
+            self.sockets.push(found.path.clone());
+        } else if source != Source::Approval {
+            bail!("{} is no socket\n  grant it with `read` or `write`", path.display());
+        } else {
+            return Ok(());
+        }
+        self.proposals.paths.push(PathProposal { typed, found, access: Access::Write, source });
         Ok(())
     }
 

@@ -86,7 +86,7 @@ impl Guards {
         lone.map(|grant| &grant.found.path)
     }
 
-    fn hides_parent_of(&self, path: &Path) -> bool {
+    pub(crate) fn hides_parent_of(&self, path: &Path) -> bool {
         path.parent().is_some_and(|folder| !self.view.shows(folder))
     }
 

@@ -29,7 +29,7 @@ impl Server {
         let stored = self.find_in_store()?;
         let installed = stored.as_ref().and_then(|stored| stored.installed.as_ref());
         let (invocation, image) = self.invocation(stored.as_ref())?;
-        let Proposer { proposals, doubted, to_create, .. } = self.propose(&invocation, stored.as_ref())?;
+        let Proposer { proposals, doubted, to_create, sockets, .. } = self.propose(&invocation, stored.as_ref())?;
 
         let decision = decide(&self.settings, &proposals).with_context(|| self.name.to_string())?;
 
@@ -41,7 +41,10 @@ impl Server {
         self.add_own_folders(&mut facts, stored.as_ref(), image, &proposals)?;
         data::find(&mut facts, self, installed, is_preview);
 
-        let sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
+        let mut sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
+        if !sandbox.is_image {
+            sandbox.forwarded_sockets = sockets.into_iter().filter(|it| sandbox.guards.hides_parent_of(it)).collect();
+        }
         let Some(Stored { want, package_dir, installed }) = stored else { return Ok((sandbox, None)) };
         let (label, mut install_request) = (want.order.label(), None);
         if let (None, Some(grants)) = (&installed, &facts.decision.install) {

@@ -1,5 +1,6 @@
 //! Joins a server's sockets to its network gate.
 
+mod unix_sockets;
 mod words;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use bulkhead_egress::{Config, DNS_PORT, Gate, InnerSocketMaker, Proxies, Refusal
 use bulkhead_profiles::Network;
 use bulkhead_shim::Intercepted;
 
+pub use self::unix_sockets::UnixSockets;
 pub use self::words::Reporter;
 use self::words::what_happened;
 use crate::observer::Observer;
@@ -22,11 +24,17 @@ pub struct GateConfig {
     proxies: Proxies,
     injector: Option<SecretInjector>,
     inward: Vec<TcpListener>,
+    unix_sockets: UnixSockets,
 }
 
 impl GateConfig {
     /// Reads the proxy's password, so it must come after the container has been cloned from this process.
-    pub fn prepare(network: &Network, injector: Option<SecretInjector>, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn prepare(
+        network: &Network,
+        injector: Option<SecretInjector>,
+        unix_sockets: UnixSockets,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         let proxies = proxies_for(&network.rules)?;
         warnings.extend(proxies.warning().map(str::to_owned));
         let mut inward = Vec::new();
@@ -40,7 +48,7 @@ impl GateConfig {
                 )),
             }
         }
-        Ok(Self { rules: network.rules.clone(), proxies, injector, inward })
+        Ok(Self { rules: network.rules.clone(), proxies, injector, inward, unix_sockets })
     }
 
     /// With `is_quiet`, a refusal that a rule would lift is left to `learn`'s proposal, which knows the port.
@@ -74,6 +82,9 @@ impl GateConfig {
         let has_ipv6 = listeners.first().is_some_and(|it| it.local_addr().is_ok_and(|address| address.is_ipv6()));
         let sockets = Sockets { listeners, dns: udp, inward: self.inward, inner_socket: inner_socket.clone() };
         let mut gate = Gate::new(config, sockets)?;
+        for (listener, real) in self.unix_sockets.listeners {
+            gate.forward_unix_socket(listener, real)?;
+        }
         if let Some(observer) = observer.clone() {
             gate.observe_refusals(Box::new(move |refusal| observer.refused(refusal, || what_happened(refusal))));
         }

@@ -76,6 +76,7 @@ pub fn what_happened(refusal: &Refusal) -> String {
             "the server would not take the gate for {target}, which has a secret: {why}\n  \
                  if it pins certificates or needs HTTP/2, it has to hold the secret: use `env`, or `hold_secrets = true`"
         ),
+        Cause::Unreachable(why) if refusal.host.is_none() => format!("cannot reach {why}"),
         Cause::Unreachable(why) => format!("cannot reach {target}: {why}"),
     }
 }

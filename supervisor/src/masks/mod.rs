@@ -54,7 +54,8 @@ impl<'a> Masks<'a> {
         let mut history = History::default();
         // A step reads its files once, at its start.
         if !is_install_step {
-            history.follow_lone_grants(sandbox.guards.lone_grants());
+            history
+                .follow_lone_grants(sandbox.guards.lone_grants().filter(|it| !sandbox.forwarded_sockets.contains(it)));
         }
         let mut survey = Survey::default();
         (survey.covers, survey.watch) = (sandbox.guards.covers(), sandbox.watch.clone());

@@ -219,3 +219,33 @@ fn a_range_of_ports_opens_those_and_no_other() {
     net.world.assert_wall("--allow localhost:7000-7002", &dial(7003));
     net.run("--allow localhost:3000-3999", "true").refused(125, &["name at most 200"]);
 }
+
+#[test]
+fn a_unix_socket_is_reached_whenever_its_service_runs_and_through_no_link() {
+    let world = bulkhead_tests::World::with("mkdir db");
+    let serve = |name: &str, word: &str| {
+        let code = format!(
+            "s = socket.socket(socket.AF_UNIX); s.bind('db/{name}'); s.listen(); print()\nwhile 1: s.accept()[0].send(b'{word}')"
+        );
+        let mut service = world.start(&format!("rm -f db/{name}; exec {}", python(&code)));
+        service.line();
+        service
+    };
+    let ask = python("for _ in sys.stdin: s = socket.socket(socket.AF_UNIX); s.connect('db/a.sock'); print(s.recv(9))");
+    let mut server = world.start(&format!("exec bulkhead run --socket db/a.sock -- {ask}"));
+    let mut answer = || {
+        server.send("");
+        server.line()
+    };
+    assert_eq!(answer(), "b''");
+    for word in ["first", "second"] {
+        let _service = serve("a.sock", word);
+        assert_eq!(answer(), format!("b'{word}'"));
+    }
+    let _other = serve("other.sock", "canary");
+    assert_eq!(world.sh(&format!("ln -sf other.sock db/a.sock; echo | {ask}")).ok(), "b'canary'");
+    assert_eq!(answer(), "b''");
+    let ended = server.finish();
+    assert!(ended.stderr.contains("cannot reach") && !ended.stderr.contains("was replaced"), "{ended:?}");
+    assert_eq!(world.sh("find .local/state -name 'sockets-*'").ok(), "");
+}
