@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use bulkhead_launchers::{docker, interpreter};
+use bulkhead_launchers::wrappers::{Surroundings, Unwrapped};
+use bulkhead_launchers::{docker, interpreter, package_script};
 use bulkhead_policy::rule_for;
 use bulkhead_store::image::Reference;
 use bulkhead_store::{Spec, without_login};
 
+use crate::entry_command::unwrap_command;
 use crate::profile::Profiles;
 
 thread_local!(static PROFILES: Profiles = Profiles::load(Path::new("/nonexistent")).expect("they are built in"));
@@ -14,6 +16,7 @@ thread_local!(static PROFILES: Profiles = Profiles::load(Path::new("/nonexistent
 /// The words are separated by spaces.
 pub fn check(bytes: &[u8]) {
     let words: Vec<String> = String::from_utf8_lossy(bytes).trim_end().split(' ').map(str::to_owned).collect();
+    check_as_line(&words.join(" "));
     let (program, args) = (&words[0], &words[1..]);
     let Some(profile) = PROFILES.with(|all| all.claiming(Path::new(program))) else { return };
     if let Some(grammar) = &profile.arguments {
@@ -37,6 +40,18 @@ pub fn check(bytes: &[u8]) {
         assert_eq!(again, Some(image.to_string()));
         assert!(!image.name().split('/').any(|part| ["", ".", ".."].contains(&part)), "{image}");
     }
+}
+
+/// No value that a script assigns is in what is made of it, unless that chooses the code.
+fn check_as_line(text: &str) {
+    let surroundings = Surroundings { variable: &|_| None, chooses_code: &|_| false };
+    if let Some(found) = Unwrapped::default().with_script(text, &["/script".into()], &surroundings) {
+        assert!(found.variables.iter().all(|(name, _)| name == "NVM_DIR"), "{found:?}");
+        assert!(found.command.len() > found.deferred.arguments.len(), "{found:?}");
+    }
+    let inner = unwrap_command(&["sh".into(), "-c".into(), text.into()], Path::new("/home/me"));
+    assert!(!inner.command.is_empty(), "{inner:?}");
+    package_script::parse(&inner.command);
 }
 
 #[test]
