@@ -58,7 +58,10 @@ fn install_ahead(named: &[PathBuf], dirs: &Dirs) -> Result<()> {
     if configs.is_empty() {
         return Ok(());
     }
-    if terminal::is_at_hand() && std::io::stdout().is_terminal() {
+    // An install has the entry's variables outside any sandbox, and the user has yet to see what a project's entry got.
+    let own = configs::users_own(dirs)?;
+    let is_own = |config: &PathBuf| own.iter().any(|it| it.canonicalize().ok() == config.canonicalize().ok());
+    if terminal::is_at_hand() && std::io::stdout().is_terminal() && configs.iter().all(is_own) {
         bulkhead_supervisor::prepare(dirs)?;
         return ahead::install(&configs, dirs).map(drop);
     }

@@ -91,7 +91,22 @@ pub fn grant(
         check_not_never(&grant.found, &proposals.places)?;
         settings.ceilings.check_path(&grant.found.path, grant.writable)?;
     }
-    Ok(grants)
+    Ok(grants.iter().filter(|grant| !is_needless_file(grant, &grants, hidden, proposals)).cloned().collect())
+}
+
+/// Whether the folder around it gives the same. A grant of its own would keep the server from replacing the file.
+fn is_needless_file(file: &Grant, grants: &[Grant], hidden: &[Sourced<Found>], proposals: &Proposals) -> bool {
+    let path = &file.found.path;
+    if !file.writable || file.found.kind != Kind::File || !file.found.links.is_empty() {
+        return false;
+    }
+    let around = grants.iter().filter(|other| other.found.path != *path && other.found.holds(path));
+    let Some(folder) = around.max_by_key(|other| other.found.path.as_os_str().len()) else { return false };
+    let mut kept_back = hidden.iter().map(|it| &it.value).chain(proposals.code.parts.iter().map(|it| &it.found));
+    folder.writable
+        && grants.iter().all(|other| other.found.path != *path || other.writable)
+        && !kept_back.any(|other| other.holds(path))
+        && !path.ancestors().any(|part| is_protected(part, &proposals.places.home.path))
 }
 
 struct Paths<'a> {
@@ -302,7 +317,7 @@ impl Paths<'_> {
 }
 
 pub fn check_not_never(found: &Found, places: &Places) -> Result<(), Refusal> {
-    let Some(never) = places.never.iter().find(|never| never.exists() && never.holds(&found.path)) else {
+    let Some(never) = places.never.iter().find(|never| never.holds(&found.path)) else {
         return Ok(());
     };
     Err(Refusal::new(

@@ -31,6 +31,13 @@ pub fn that_apply<'a>(
             debug!("the catalog's entry for {package} is not used: the policy says `catalog = false`");
         } else if proposals.code.projects_copy.is_some() && preset.difference.is_none() {
             debug!("the catalog's entry for {package} is not used: the project's copy runs");
+        } else if settings.trust.is_command_from_file && settings.last(|layer| layer.catalog) != Some(true) {
+            // With a table, the server is bound to this package, whatever the file names later.
+            warnings.push(format!(
+                "the catalog's grants for {package} do not apply, because a script names it, and a script can change\n  \
+                 to have them, make its launcher the entry's command, or put `catalog = true` under {} in the policy",
+                settings.table()
+            ));
         } else if let Some(difference) = difference(settings, proposals, preset, variables) {
             warnings.push(format!(
                 "the catalog's grants for {package} do not apply, because this command {difference}\n  \

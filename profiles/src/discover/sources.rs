@@ -73,7 +73,10 @@ impl Sources {
         };
         let mut sources = Self::of(&question, settings.environment(), caller)?;
         for (name, value) in variables.iter().filter_map(|(name, _)| Some((name, variables.text(name)?))) {
-            sources.registry.offer_to_install_scripts(name, value);
+            // Other servers may use the same install.
+            if settings.is_trusted() || variables.source(name) != Some(&Source::Entry) {
+                sources.registry.offer_to_install_scripts(name, value);
+            }
         }
         // An install has only the caller's own variables, and those that name a registry.
         let is_not_the_callers = |(_, variable): &(&String, &Variable)| !matches!(variable, Variable::Passed);

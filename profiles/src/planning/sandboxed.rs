@@ -1,5 +1,6 @@
 //! From a server to its sandbox: discovery proposes, the policy decides, and the result is compiled.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -18,6 +19,7 @@ use crate::discover::{Invocation, Proposer, Target};
 use crate::facts::{Facts, Placement};
 use crate::plan::{Package, Sandbox};
 use crate::profile::Profile;
+use crate::write_advice::Missing;
 
 impl Server {
     pub fn sandbox(&mut self, is_preview: bool) -> Result<(Sandbox, Option<Package>)> {
@@ -29,7 +31,7 @@ impl Server {
         let stored = self.find_in_store()?;
         let installed = stored.as_ref().and_then(|stored| stored.installed.as_ref());
         let (invocation, image) = self.invocation(stored.as_ref())?;
-        let Proposer { proposals, doubted, to_create, sockets, .. } = self.propose(&invocation, stored.as_ref())?;
+        let Proposer { proposals, doubted, mut to_create, sockets, .. } = self.propose(&invocation, stored.as_ref())?;
 
         let decision = decide(&self.settings, &proposals).with_context(|| self.name.to_string())?;
 
@@ -41,6 +43,10 @@ impl Server {
         self.add_own_folders(&mut facts, stored.as_ref(), image, &proposals)?;
         data::find(&mut facts, self, installed, is_preview);
 
+        // In a folder that it may write, a server makes its file itself.
+        let is_granted = |path: &Path| facts.grants.iter().any(|grant| grant.found.path == path);
+        let is_made_by_server = |path: &Path| !is_granted(path) && path.parent().is_some_and(Path::is_dir);
+        to_create.retain(|missing| !matches!(missing, Missing::File(path) if is_made_by_server(path)));
         let mut sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
         if !sandbox.is_image {
             sandbox.forwarded_sockets = sockets.into_iter().filter(|it| sandbox.guards.hides_parent_of(it)).collect();

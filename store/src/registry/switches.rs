@@ -10,7 +10,7 @@ impl Registry {
     /// Keeps the variable for install scripts, if it is one that turns a download off.
     pub fn offer_to_install_scripts(&mut self, name: &str, value: &str) {
         let upper_case = name.to_uppercase();
-        let is_installers = ["NPM_", "UV_", "PIP_", "BUN_"].iter().any(|own| upper_case.starts_with(own));
+        let is_installers = ["NPM_", "UV_", "PIP_", "BUN_", "BULKHEAD_"].iter().any(|own| upper_case.starts_with(own));
         let is_switch =
             NAMES.iter().any(|word| upper_case.contains(word)) && VALUES.contains(&value.to_lowercase().as_str());
         // With a browser of its own, Puppeteer downloads none.

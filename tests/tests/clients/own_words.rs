@@ -43,9 +43,26 @@ fn a_file_that_does_not_exist_yet_is_saved_where_the_user_looks_for_it() {
 }
 
 #[test]
+fn a_file_can_be_replaced_once_its_folder_is_granted_too() {
+    let world = World::with("mkdir -p docs/deep");
+    let replace = "sh -c 'test -s docs/deep/a && cat docs/deep/a; echo new > docs/deep/b; mv docs/deep/b docs/deep/a'";
+    for earlier in ["", "new"] {
+        assert_eq!(
+            world.sh(&format!("bulkhead run --create-file docs/deep/a --write docs -- {replace}")).ok(),
+            earlier
+        );
+    }
+}
+
+#[test]
 fn nothing_is_made_where_no_grant_may_lead() {
     let world = World::with("mkdir -p .config/bulkhead; git init -q app; ln -s ../outside app/link");
     world.sh("bulkhead run --create-folder .config/bulkhead/new -- true").refused(125, &["cannot be given"]);
+    for flag in ["--create-file", "--socket"] {
+        world
+            .sh(&format!("SSH_AUTH_SOCK=~/later.sock bulkhead run {flag} later.sock -- true"))
+            .refused(125, &["cannot be given"]);
+    }
     assert_eq!(world.sh("cd app; bulkhead run --create-folder link/new -- true").status, 125);
     world.sh("test ! -e outside -a ! -e .config/bulkhead/new").ok();
     world.sh("cd app; bulkhead run --create-folder plain/new -- true && test -d plain/new").ok();

@@ -66,6 +66,12 @@ fn the_words_of_a_script_earn_a_server_nothing() {
         !explained.ok().contains("/work, which the server cannot see")
     };
     assert_eq!([&format!("sh -c '{line}'"), "sh start.sh", "npm start"].map(is_granted), [true, false, false]);
+
+    net.world.write("start.sh", "exec npx -y @modelcontextprotocol/server-github");
+    let has_host = || net.world.sh("bulkhead explain --name s -- sh start.sh").ok().contains("allow api.github.com");
+    assert!(!has_host());
+    net.world.write_policy("[servers.s]\ncatalog = true\n");
+    assert!(has_host());
 }
 
 #[test]
