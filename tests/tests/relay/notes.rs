@@ -240,7 +240,9 @@ fn with_no_observer_the_gate_still_tells() {
 
 #[test]
 fn a_write_under_a_dot_name_is_told_only_if_the_call_names_it() {
-    let world = World::with("mkdir .config");
+    let world = World::with("");
+    // Before Linux 6.6 it would not be on.
+    world.write_policy("[defaults]\nobserve = true\n");
     let mut client = open(&world, "");
     assert!(!client.sh("echo x > ~/.state").ok().contains("Bulkhead"));
     for name in [".toolrc", ".config/fresh/c.toml"] {
