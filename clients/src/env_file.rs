@@ -1,14 +1,12 @@
 //! An entry's `envFile`. The client reads it too, and gives the values to Bulkhead as variables.
 
-use crate::grants::Variable;
-
 const QUOTES: [char; 3] = ['"', '\'', '`'];
 
 /// Lines end in LF, CRLF or CR, and are `NAME=value` or `NAME: value`, where the value may be empty.
 ///
 /// The further lines of a value, such as a private key's, can look like `NAME=`. They are passed over, since a name goes
-/// on a command line.
-pub fn variables(text: &str) -> Vec<Variable> {
+/// on a command line. Such a value is left out.
+pub fn variables(text: &str) -> Vec<(String, Option<String>)> {
     let lines: Vec<&str> = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim).collect();
     let (mut variables, mut rest) = (Vec::new(), lines.as_slice());
     while let Some(line) = rest.split_off_first() {
@@ -21,8 +19,7 @@ pub fn variables(text: &str) -> Vec<Variable> {
         // Base64 can end in `==`, which no assignment does.
         let further = further_lines(value, rest);
         if is_name && value != "=" {
-            variables
-                .push(Variable { name: name.to_owned(), value: (further == 0).then(|| unquoted(value).to_owned()) });
+            variables.push((name.to_owned(), (further == 0).then(|| unquoted(value).to_owned())));
         }
         rest = &rest[further..];
     }
@@ -59,13 +56,13 @@ mod tests {
     use super::variables;
 
     fn names(text: &str) -> Vec<String> {
-        variables(text).into_iter().map(|variable| variable.name).collect()
+        variables(text).into_iter().map(|(name, _)| name).collect()
     }
 
     #[test]
     fn a_value_comes_without_its_quotes_and_its_comment() {
         for line in ["A=http://a/#b", "A = 'http://a/#b' # c", "A: \"http://a/#b\"", "export A=http://a/#b  # c"] {
-            assert_eq!(variables(line)[0].value.as_deref(), Some("http://a/#b"), "{line}");
+            assert_eq!(variables(line)[0].1.as_deref(), Some("http://a/#b"), "{line}");
         }
     }
 

@@ -5,13 +5,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use bulkhead_policy::proposals::Access;
 use bulkhead_policy::{ServerName, Settings, VARIABLES, Variable, Variables};
 use bulkhead_store::digest;
 use serde::{Deserialize, Serialize};
 
 use crate::dirs::Dirs;
-use crate::discover::{Caller, Decisive};
+use crate::discover::{Caller, Decisive, asks_for};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Identity {
@@ -61,12 +60,6 @@ impl Identity {
 
 pub(crate) fn asks_for_working_folder(settings: &Settings, caller: &Caller) -> bool {
     settings.asked_project().is_some() || asks_for(&caller.cwd, settings, caller)
-}
-
-/// Whether `read` or `write` covers it.
-pub(crate) fn asks_for(wanted: &Path, settings: &Settings, caller: &Caller) -> bool {
-    let granted = settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
-    granted.filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok()).any(|path| wanted.starts_with(path))
 }
 
 fn code_variables<'a>(settings: &'a Settings, variables: &'a Variables) -> BTreeMap<&'a String, &'a OsStr> {

@@ -47,6 +47,13 @@ pub fn read_small(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
 
+/// fnm puts a new link on PATH for each shell, and removes none of what it leads to.
+pub fn without_fnm_link(path: &Path) -> PathBuf {
+    let link = path.ancestors().find(|it| it.parent().is_some_and(|parent| parent.ends_with("fnm_multishells")));
+    let real = link.and_then(|link| Some(link.canonicalize().ok()?.join(path.strip_prefix(link).ok()?)));
+    real.unwrap_or_else(|| path.to_owned())
+}
+
 /// The names in a directory, as far as it can be read and they are text.
 pub fn names_in(directory: &Path) -> impl Iterator<Item = String> + use<> {
     directory.read_dir().into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())

@@ -4,7 +4,6 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_profiles::{Dirs, InstallRequest, InstalledByHand};
 use bulkhead_store::{Change, PinFile, Versions};
 use bulkhead_supervisor::install::install;
-use bulkhead_supervisor::stderr;
 
 use crate::ahead::{self, Readiness};
 use crate::approvals::last_start;
@@ -59,15 +58,9 @@ pub fn with_install_request(
         Err(error) if error.is::<InstalledByHand>() => output::print(&error.to_string()),
         install_request => {
             let install_request = install_request?;
-            say_warnings(&install_request);
+            super::run::say_warnings(&install_request);
             work(&install_request)
         }
-    }
-}
-
-pub fn say_warnings(install_request: &InstallRequest) {
-    for warning in &install_request.warnings {
-        stderr::say(&format!("{}: {warning}", install_request.terms.server));
     }
 }
 

@@ -1,10 +1,10 @@
 use std::mem::ManuallyDrop;
 
 use anyhow::{Context, Result};
-use bulkhead_profiles::{Dirs, Plan, Request};
+use bulkhead_profiles::{Dirs, InstallRequest, Plan, Request};
 use bulkhead_store::Versions;
 use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
-use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install};
+use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install, stderr};
 
 use crate::approvals::last_start;
 use crate::relay::outline::{Outcome, Outline};
@@ -97,7 +97,13 @@ fn first_plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
 fn installed(plan: Plan, request: &Request, dirs: &Dirs) -> Result<Plan> {
     let Some(install_request) = plan.install_request() else { return Ok(plan) };
     bindings::check(&plan, dirs).with_context(|| plan.name.to_string())?;
-    super::install::say_warnings(install_request);
+    say_warnings(install_request);
     install::install(install_request, Versions::Pinned, dirs)?;
     bulkhead_profiles::plan(request, dirs)
+}
+
+pub fn say_warnings(install_request: &InstallRequest) {
+    for warning in &install_request.warnings {
+        stderr::say(&format!("{}: {warning}", install_request.terms.server));
+    }
 }

@@ -20,7 +20,7 @@ use bulkhead_profiles::EntryLimits;
 
 use self::named::Named;
 pub use self::site::Site;
-pub use self::variables::Variable;
+use self::variables::Variable;
 use crate::entry::Stdio;
 
 const MOVE_BULKHEADS_FILES: [&str; 4] = ["HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];

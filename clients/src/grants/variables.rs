@@ -36,7 +36,9 @@ pub fn declared(stdio: &Stdio, site: &Site, warnings: &mut Vec<String>) -> Vec<V
     if let Some(typed) = stdio.table.get("envFile").and_then(Node::text) {
         let path = site.resolve(typed, None).or_else(|| site.resolve(&format!("./{typed}"), None)).and_then(Result::ok);
         match path.and_then(|path| input::lossy_text(crate::file::open(&path).ok()?, input::SMALL).ok()) {
-            Some(text) => declared.extend(env_file::variables(&text)),
+            Some(text) => {
+                declared.extend(env_file::variables(&text).into_iter().map(|(name, value)| Variable { name, value }))
+            }
             None => warnings.push(format!(
                 "{typed} cannot be read here, or is over 1 MiB: name its variables under `env` in the policy"
             )),

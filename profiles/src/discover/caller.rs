@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bulkhead_policy::Environment;
+use bulkhead_policy::proposals::Access;
+use bulkhead_policy::{Environment, Settings};
 use rustix::process::{getegid, geteuid};
 
-use super::version_managers::without_shells_link;
 use crate::account::account;
 use crate::builtin::SYSTEM_PATH;
 use crate::dirs::Dirs;
-use crate::paths::{Found, resolve};
+use crate::paths::{Found, resolve, without_fnm_link};
 use crate::profile::Profiles;
 
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl Caller {
             project: None,
             home: resolve(&dirs.home)?,
             home_as_typed: dirs.home.clone(),
-            search_path: std::env::split_paths(&search_path).map(|folder| without_shells_link(&folder)).collect(),
+            search_path: std::env::split_paths(&search_path).map(|folder| without_fnm_link(&folder)).collect(),
             profiles: Arc::new(Profiles::load(&dirs.config.join("profiles"))?),
             dirs: dirs.clone(),
         };
@@ -98,4 +98,10 @@ impl Caller {
             || directory == self.home.path.join(".local")
             || directory.metadata().is_ok_and(|metadata| metadata.permissions().mode() & STICKY != 0)
     }
+}
+
+/// Whether `read` or `write` covers it.
+pub fn asks_for(wanted: &Path, settings: &Settings, caller: &Caller) -> bool {
+    let granted = settings.asked_paths().into_iter().filter(|(access, _)| *access != Access::Hide);
+    granted.filter_map(|(_, path)| caller.locate(&path.value).canonicalize().ok()).any(|path| wanted.starts_with(path))
 }

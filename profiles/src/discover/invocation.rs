@@ -9,13 +9,12 @@ use bulkhead_policy::{ServerName, Settings};
 use bulkhead_shim::program::CannotRun;
 use bulkhead_store::Ecosystem;
 
-use super::caller::Caller;
+use super::caller::{Caller, asks_for};
 use super::decisive::Decisive;
 use super::image::Image;
 use super::manifests::{MODULES, Package, local_module};
 use super::program::{Chain, locate_program};
 use crate::builtin::{SYSTEM, SYSTEM_PATH, unversioned_name};
-use crate::identity::asks_for;
 use crate::paths::{Found, existing};
 use crate::profile::Profile;
 

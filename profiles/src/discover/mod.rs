@@ -27,7 +27,7 @@ mod ulimits;
 mod version_managers;
 mod wrapped;
 
-pub use self::caller::Caller;
+pub use self::caller::{Caller, asks_for};
 pub use self::decisive::Decisive;
 pub use self::invocation::Invocation;
 pub use self::proposals::Proposer;

@@ -8,7 +8,7 @@ use bulkhead_policy::proposals::{Access, PathProposal, PresetProposal, Proposals
 use bulkhead_policy::{Preset, Settings, Source, Sourced, Variable};
 use bulkhead_store::Ecosystem;
 
-use super::caller::Caller;
+use super::caller::{Caller, asks_for};
 use super::docker::{WantedImage, registry_hosts};
 use super::fallback::Fallback;
 use super::invocation::Invocation;
@@ -17,7 +17,6 @@ use super::presets::{self, propose_if_present};
 use super::target::Target;
 use super::{certificates, code, places};
 use crate::catalog;
-use crate::identity::asks_for;
 use crate::paths::{Found, Kind, existing, resolve};
 use crate::profile::Profile;
 use crate::write_advice::Missing;

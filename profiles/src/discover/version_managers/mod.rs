@@ -10,10 +10,9 @@ use anyhow::{Result, bail};
 use bulkhead_launchers::wrappers::{Manager, Tool};
 use bulkhead_shim::program::{CannotRun, is_executable};
 
-pub use self::node::without_shells_link;
 use super::caller::Caller;
 use crate::builtin::unversioned_name;
-use crate::paths::{names_in, read_small};
+use crate::paths::{names_in, read_small, without_fnm_link};
 
 /// The variable that selects a version, and the file that does so for a folder.
 const PYENV_FAMILY: [(&str, &str, &str); 3] = [
@@ -29,7 +28,7 @@ pub fn see_through(candidate: &Path, caller: &Caller) -> Result<Option<PathBuf>>
     }
     let shims = candidate.parent().filter(|parent| parent.ends_with("shims"));
     let (Some(root), Some(name)) = (shims.and_then(Path::parent), candidate.file_name()) else {
-        return Ok(Some(without_shells_link(candidate)));
+        return Ok(Some(without_fnm_link(candidate)));
     };
     if root.ends_with("mise") || candidate.canonicalize().is_ok_and(|real| real.ends_with("mise")) {
         let mut programs = mise::folders(root, None, caller)?.into_iter().map(|folder| folder.join(name));

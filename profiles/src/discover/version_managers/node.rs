@@ -10,13 +10,6 @@ use super::{choices, folder_in, not_installed, selection};
 use crate::discover::caller::Caller;
 use crate::paths::names_in;
 
-/// fnm puts a new link on PATH for each shell, and removes none of what it leads to.
-pub fn without_shells_link(path: &Path) -> PathBuf {
-    let link = path.ancestors().find(|it| it.parent().is_some_and(|parent| parent.ends_with("fnm_multishells")));
-    let real = link.and_then(|link| Some(link.canonicalize().ok()?.join(path.strip_prefix(link).ok()?)));
-    real.unwrap_or_else(|| path.to_owned())
-}
-
 fn installed(versions: &Path, wanted: &str) -> Option<PathBuf> {
     choices(versions, wanted).into_iter().flatten().next()
 }
