@@ -230,7 +230,10 @@ mod tests {
     #[test]
     fn the_scan_passes_over_no_protected_name() {
         for pattern in PROTECTED.secrets.iter().chain(&PROTECTED.secrets_beside_code).chain(&PROTECTED.runs_later) {
-            assert!(CANDIDATES.iter().any(|start| pattern.starts_with(start)), "{pattern}");
+            assert!(
+                CANDIDATES.iter().any(|start| pattern.starts_with(start)) || pattern.ends_with(CANDIDATES_END),
+                "{pattern}"
+            );
         }
     }
 }
