@@ -3,9 +3,11 @@
 
 mod ahead;
 mod approvals;
+mod browser;
 mod commands;
 mod configs;
 mod configured;
+mod detached_install;
 mod key_flags;
 mod live;
 mod log;

@@ -56,6 +56,10 @@ impl Grantee {
         if !self.trusted || permission.is_for_one_project() { Some(&self.folder) } else { None }
     }
 
+    pub fn is_trusted(&self) -> bool {
+        self.trusted
+    }
+
     pub fn trust(&self) -> Trust {
         let untrusted = Untrusted { variables: Vec::new(), uses: Vec::new() };
         Trust::new(if self.trusted { None } else { Some(untrusted) }, false)

@@ -51,6 +51,10 @@ pub struct Grants {
     /// Whether it gets a folder of Bulkhead's own that has the same path for its caller, since a preset says `{shared}`.
     pub has_shared_folder: bool,
     pub uses_catalog: bool,
+    /// What it would need, if the catalog says that its job is to run anything.
+    pub runs_anything: Option<String>,
+    /// Who has let it drive a browser.
+    pub browser: Option<Source>,
     /// Whether a message may suggest that the user grants a secret file, or data that goes by the server's name. An entry
     /// that is not trusted could name any.
     pub may_suggest_private_files: bool,
@@ -82,6 +86,9 @@ pub struct CodeGrants {
     pub parts: Vec<Sourced<Found>>,
     /// Those of the parts that are somebody's project, and so may hold secrets.
     pub packages: Vec<PathBuf>,
+    /// Those on the caller's PATH that it may run, and the folders that its own PATH needs for them.
+    pub programs: Vec<Sourced<String>>,
+    pub program_folders: Vec<PathBuf>,
     /// By variable: the certificates of a file that has other text too. The server gets them in place of that file.
     pub certificate_copies: BTreeMap<String, String>,
     /// What the code refers to but does not get, with the reason why it seems wanted.
@@ -149,6 +156,8 @@ pub struct InstallGrants {
     pub hidden: Vec<PathBuf>,
     /// Whether the installer may use the user's credentials for a registry.
     pub uses_credentials: bool,
+    /// Whether git's login may fetch a repository that the command names. The server can then read that repository.
+    pub uses_git_login: bool,
     /// To be said when it installs.
     pub warnings: Vec<String>,
 }

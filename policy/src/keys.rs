@@ -89,6 +89,10 @@ keys! {
     /// Let the server connect to a Unix socket
     #[serde(deserialize_with = "anchored_paths")]
     socket: Vec<PathBuf> = With("PATH"),
+    /// Let the server run a program that is on your PATH, such as kubectl
+    program: Vec<String> = With("NAME"),
+    /// Let the server drive the Chrome or Chromium that you have installed, with no window and a profile of its own
+    browser: Option<bool> = TurnsOn,
     /// Mask a path that the server could otherwise see
     #[serde(deserialize_with = "anchored_paths")]
     hide: Vec<PathBuf> = With("PATH"),

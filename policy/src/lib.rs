@@ -56,7 +56,7 @@ pub use self::keys::Layer;
 pub use self::listing::ListedGrant;
 pub use self::names::{Origin, ServerName};
 pub use self::path::{Found, Kind, Link};
-pub use self::permission::{APPROVABLE_KEYS, Permission};
+pub use self::permission::{APPROVABLE_KEYS, OPEN_PAGE, Permission};
 pub use self::preset::{Preset, named_values, rule_for, usual_port};
 pub use self::refusal::{Refusal, RefusalCode};
 pub use self::relay::{ProjectAccess, RelayTerms, Start};

@@ -66,6 +66,12 @@ impl Grants {
                 list.add("code", path.display(), &part.source);
             }
         }
+        for program in &self.code.programs {
+            list.add("program", &program.value, &program.source);
+        }
+        if let Some(source) = &self.browser {
+            list.add("browser", "with no window", source);
+        }
         for (name, variable) in &self.variables {
             let is_stated = matches!(variable.value, Variable::Set(_) | Variable::Inline(_) | Variable::Template(_));
             list.add(if is_stated { "set" } else { "env" }, name, &variable.source);

@@ -20,6 +20,8 @@ pub const APPROVABLE_KEYS: &[&str] = &[
     "project",
     "listen",
     "socket",
+    "program",
+    "browser",
     "env",
     "set",
     "memory",
@@ -32,6 +34,9 @@ pub const APPROVABLE_KEYS: &[&str] = &[
     "real_launcher",
     "inherit",
 ];
+
+/// In place of a key, for one page of an origin in the user's browser. That is allowed once, and never stored.
+pub const OPEN_PAGE: &str = "open";
 
 /// A key of the policy with one value, spelled as that key's flag takes it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -49,7 +49,22 @@ pub struct Preset {
     /// Where the command names a path or a URL: `*` for each argument, a flag, or `$VARIABLE`.
     pub read_named: Vec<String>,
     pub write_named: Vec<String>,
+    /// This can also be a host with such a place in braces, as in `{$SITE}.example.com`.
     pub allow_named: Vec<String>,
+    /// `KEY@PLACE`, with a place as in `allow_named`: the secret goes to the host that the command names there too.
+    pub secret_named: Vec<String>,
+    /// If the command has a value at one of these places, nothing is injected.
+    pub hold_if_named: Vec<String>,
+    /// Hosts that it does its job without. They stay blocked, and nobody is told.
+    pub quiet: Vec<Rule>,
+    /// Hosts whose pages it may ask to have opened in the user's browser, though it cannot reach them itself.
+    pub sign_in: Vec<Rule>,
+    /// Programs on the user's PATH that it runs.
+    pub program: Vec<String>,
+    /// Whether it drives a browser.
+    pub browser: bool,
+    /// Set for a server whose job is to run anything. It says what the server would need.
+    pub runs_anything: Option<String>,
 }
 
 impl Preset {
@@ -73,6 +88,13 @@ impl Preset {
         self.read_named.extend(later.read_named);
         self.write_named.extend(later.write_named);
         self.allow_named.extend(later.allow_named);
+        self.secret_named.extend(later.secret_named);
+        self.hold_if_named.extend(later.hold_if_named);
+        self.quiet.extend(later.quiet);
+        self.sign_in.extend(later.sign_in);
+        self.program.extend(later.program);
+        self.browser |= later.browser;
+        self.runs_anything = later.runs_anything.or(self.runs_anything.take());
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_egress::Rule;
 use bulkhead_settings::quantities::{Cpus, Memory, Tasks};
 
+use crate::binding::Binding;
 use crate::path::{Found, Link};
 use crate::preset::Preset;
 use crate::refusal::Refusal;
@@ -28,6 +29,7 @@ pub struct Proposals {
     /// Whether its code has a version, as a package or an image in the store has.
     pub is_versioned: bool,
     pub code: Code,
+    pub programs: Vec<ProgramProposal>,
     /// What variables such as `SSL_CERT_FILE` name.
     pub certificates: Vec<Certificates>,
     /// The files that hold the values of secrets, by their variables' names.
@@ -116,6 +118,8 @@ pub struct PresetProposal {
     /// Those that the command names where the preset says to look, and whether each is simply one of the arguments.
     pub named_paths: Vec<(PathProposal, bool)>,
     pub named_hosts: Vec<Rule>,
+    /// Secrets for those hosts. `None` if the command is such that the server has to hold its secrets.
+    pub named_secrets: Option<Vec<Binding>>,
     /// The variables of its `find`, each with the path that exists.
     pub found_variables: Vec<(String, PathBuf)>,
 }
@@ -132,6 +136,17 @@ pub struct Code {
     pub is_relative: bool,
     /// The program, if it is a project's copy of the package that the command names.
     pub projects_copy: Option<PathBuf>,
+}
+
+/// A program on the caller's PATH that the server would run.
+#[derive(Clone)]
+pub struct ProgramProposal {
+    pub name: String,
+    pub source: Source,
+    /// Or else why it cannot be run.
+    pub code: Result<Vec<CodePart>, String>,
+    /// Those that have to be on the server's PATH for it.
+    pub folders: Vec<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -239,7 +254,8 @@ impl PresetProposal {
     /// With nothing that had to be looked for.
     pub fn new(preset: Preset, source: Source) -> Self {
         let (paths, named_paths, named_hosts, found_variables) = Default::default();
-        Self { source, preset, difference: None, paths, named_paths, named_hosts, found_variables }
+        let named_secrets = Some(Vec::new());
+        Self { source, preset, difference: None, paths, named_paths, named_hosts, named_secrets, found_variables }
     }
 }
 
@@ -270,6 +286,7 @@ impl Proposals {
             client_project: None,
             is_versioned: false,
             code: Code::default(),
+            programs: Vec::new(),
             certificates: Vec::new(),
             secret_files: BTreeMap::new(),
             presets: Vec::new(),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bulkhead_egress::Rule;
 use serde::Deserialize;
 
 #[derive(Clone)]
@@ -20,6 +21,10 @@ pub struct RelayTerms {
     pub has_fixed_resources: bool,
     /// The secret files that a question may offer, as the catalog spells them.
     pub offered_secrets: Vec<PathBuf>,
+    /// The hosts that the catalog says it does its job without.
+    pub quiet_hosts: Vec<Rule>,
+    /// The hosts that the catalog names for its sign-in.
+    pub sign_in_hosts: Vec<Rule>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]

@@ -228,6 +228,15 @@ impl Settings {
         asked
     }
 
+    pub fn asked_programs(&self) -> Vec<Sourced<String>> {
+        self.list(|layer| &layer.program)
+    }
+
+    /// `None` leaves it to the catalog.
+    pub fn asks_for_browser(&self) -> Option<bool> {
+        self.last(|layer| layer.browser)
+    }
+
     /// The variables that `secret` names.
     pub fn secret_names(&self) -> Vec<String> {
         self.list(|layer| &layer.secret).iter().map(|binding| binding.value.variable.to_string()).collect()

@@ -6,7 +6,7 @@ use bulkhead_policy::proposals::Subject;
 use bulkhead_policy::{Grantee, Layer, Permission, ServerName, Settings, Source, Sourced, Trust, deny_and_hide};
 
 use crate::dirs::Dirs;
-use crate::discover::Caller;
+use crate::discover::{Caller, helper_programs};
 use crate::identity::Identity;
 use crate::planning::{never_granted, with_table};
 use crate::policy;
@@ -77,6 +77,9 @@ pub fn check_approval(grantee: &Grantee, permission: &Permission, dirs: &Dirs) -
             "its client works in {}, which is no project\n  grant a folder with --read or --write",
             grantee.folder.display()
         );
+    }
+    if permission.key == "program" {
+        helper_programs::find(&permission.value, &Caller::find(dirs, &policy::environment())?)?;
     }
     if permission.key == "syscalls" {
         SyscallChanges { allow: vec![permission.value.clone()], deny: Vec::new() }.check()?;

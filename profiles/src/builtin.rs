@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use bulkhead_policy::Preset;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 /// The file of that name, as `build.rs` has converted it.
 macro_rules! data {
@@ -14,7 +14,7 @@ macro_rules! data {
 }
 pub(crate) use data;
 
-pub fn parse<T: DeserializeOwned>(data: &str) -> T {
+pub fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> T {
     serde_json::from_str(data).expect("a test parses all built-in data")
 }
 
@@ -22,6 +22,7 @@ pub const SYSTEM_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
 
 pub static SYSTEM: LazyLock<System> = LazyLock::new(|| parse(data!("system")));
 pub static SYSCALLS: LazyLock<Syscalls> = LazyLock::new(|| parse(data!("seccomp")));
+pub static BROWSER: LazyLock<Preset> = LazyLock::new(|| parse(data!("browser")));
 pub static GIT: LazyLock<Git> = LazyLock::new(|| parse(data!("git")));
 pub static LEARNING: LazyLock<Learning> = LazyLock::new(|| parse(data!("learning")));
 
@@ -107,7 +108,7 @@ mod tests {
     #[test]
     fn all_built_in_data_parses() {
         assert!(!SYSTEM.read.is_empty() && !LEARNING.probed_calls.is_empty());
-        assert!(!GIT.settings.is_empty());
+        assert!(!GIT.settings.is_empty() && BROWSER.browser);
     }
 
     /// A runtime skips a name that it does not know, so a typing error would go unseen.

@@ -7,20 +7,25 @@ use bulkhead_policy::Preset;
 use bulkhead_store::image::Reference;
 use bulkhead_store::{Ecosystem, python_name};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::builtin::{self, data};
 use crate::dirs::Dirs;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Catalog {
-    npm: BTreeMap<String, Preset>,
-    pypi: BTreeMap<String, Preset>,
-    oci: BTreeMap<String, Preset>,
+/// One file of it. A built-in one leaves each entry unparsed, since a launch needs only one.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Catalog<Entry> {
+    #[serde(default = "BTreeMap::new")]
+    npm: BTreeMap<String, Entry>,
+    #[serde(default = "BTreeMap::new")]
+    pypi: BTreeMap<String, Entry>,
+    #[serde(default = "BTreeMap::new")]
+    oci: BTreeMap<String, Entry>,
 }
 
-impl Catalog {
-    fn take(self, ecosystem: Ecosystem, package: &str) -> Option<Preset> {
+impl<Entry> Catalog<Entry> {
+    fn take(self, ecosystem: Ecosystem, package: &str) -> Option<Entry> {
         match ecosystem {
             Ecosystem::Npm => self.npm.into_iter().find(|(name, _)| name == package),
             Ecosystem::Pypi => self.pypi.into_iter().find(|(name, _)| python_name(name) == package),
@@ -28,19 +33,20 @@ impl Catalog {
                 self.oci.into_iter().find(|(name, _)| Reference::parse(name).is_some_and(|it| it.name() == package))
             }
         }
-        .map(|(_, preset)| preset)
+        .map(|(_, entry)| entry)
     }
 }
 
-fn both(dirs: &Dirs) -> Result<[Catalog; 2]> {
-    let users = bulkhead_settings::read_if_present(&dirs.config.join("catalog.toml"))?.unwrap_or_default();
-    Ok([builtin::parse(data!("catalog")), users])
+fn users(dirs: &Dirs) -> Result<Option<Catalog<Preset>>> {
+    Ok(bulkhead_settings::read_if_present(&dirs.config.join("catalog.toml"))?)
 }
 
 /// For each variable, the packages that get it.
 pub fn packages_by_variable(dirs: &Dirs) -> Result<BTreeMap<String, Vec<String>>> {
+    let mut files: Vec<Catalog<Preset>> = builtin::parse(data!("catalog"));
+    files.extend(users(dirs)?);
     let mut all: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (name, entry) in both(dirs)?.into_iter().flat_map(|it| it.npm.into_iter().chain(it.pypi).chain(it.oci)) {
+    for (name, entry) in files.into_iter().flat_map(|it| it.npm.into_iter().chain(it.pypi).chain(it.oci)) {
         entry.env.iter().for_each(|variable| all.entry(variable.to_string()).or_default().push(name.clone()));
     }
     Ok(all)
@@ -57,7 +63,9 @@ pub fn entry_among(packages: &[(Ecosystem, String)], dirs: &Dirs) -> Result<Opti
 }
 
 pub fn entry(ecosystem: Ecosystem, package: &str, dirs: &Dirs) -> Result<Option<Preset>> {
-    let entries = both(dirs)?.into_iter().filter_map(|catalog| catalog.take(ecosystem, package));
+    let files: Vec<Catalog<&RawValue>> = builtin::parse(data!("catalog"));
+    let built_in = files.into_iter().find_map(|file| file.take(ecosystem, package)).map(|it| builtin::parse(it.get()));
+    let entries = built_in.into_iter().chain(users(dirs)?.and_then(|file| file.take(ecosystem, package)));
     Ok(entries.reduce(|mut first, second| {
         first.extend(second);
         first

@@ -43,6 +43,7 @@ impl InstallRequest {
             want.registry.check_without_login(&grants.warnings.join("\n"))?;
             want.registry.drop_credentials();
         }
+        want.registry.uses_git_login = grants.uses_git_login;
         let (rules, hidden) = (grants.network.rules(), grants.hidden.clone());
         let terms = Terms { server: server.clone(), policy: settings.policy().path.clone(), rules, hidden };
         let min_release_age_seconds = want.order.min_release_age_seconds;

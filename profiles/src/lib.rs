@@ -54,7 +54,8 @@ pub use self::identity::Identity;
 pub use self::install::{InstallRequest, Terms};
 pub use self::layout::{Exposure, Watch};
 pub use self::learning::{
-    Circumstances, Finding, LostWrite, MissingPermission, Offer, Proposal, Weight, findings, is_listened_on,
+    Circumstances, Finding, LostWrite, MissingPermission, Offer, Page, Proposal, Weight, findings, is_listened_on,
+    listened_on,
 };
 pub use self::plan::{Confinement, InjectedSecrets, Network, Package, Plan, Sandbox, TRUST_FILES};
 pub use self::planning::{InstalledByHand, grantee, install_request, never_granted, plan, plan_step, preview};

@@ -86,6 +86,9 @@ pub struct Sandbox {
     /// The granted sockets in whose place the server gets one of the gate's, so that it reaches a new one there too.
     #[serde(skip)]
     pub forwarded_sockets: Vec<PathBuf>,
+    /// Where it writes the addresses that it wants opened in the user's browser.
+    #[serde(skip)]
+    pub pages_pipe: Option<PathBuf>,
     /// For an image: the caller's paths, and where each is inside.
     pub mounts: Vec<(PathBuf, PathBuf)>,
     /// The spec's mounts and masks once more, with the reason for each.

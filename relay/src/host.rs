@@ -72,6 +72,8 @@ pub struct Offer {
     pub grant: String,
     /// What a user pastes to accept it. The host knows its offers by this.
     pub command: String,
+    /// Whether it is to open one page in the user's browser, for which the running server may be waiting.
+    pub is_page: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -14,6 +14,9 @@ const MAX_OFFERS: usize = 5;
 
 pub const STATE_IS_NEW: &str = "The server has been started again, so it has lost what it had only in its memory.";
 
+pub const BROWSER_HAS_NO_WINDOW: &str =
+    "This server's browser runs in a sandbox, so the user sees no window, and it has none of the user's logins.";
+
 /// A refusal, and when the server met it.
 #[derive(Clone, PartialEq)]
 pub struct Met {
@@ -106,6 +109,12 @@ impl Note {
             ),
             Outcome::Denied => {
                 lines.push(format!("The user does not let it {}. Do not try another way.", grants.join(", or ")))
+            }
+            Outcome::Allowed { restarts: false } if offers.iter().all(|offer| offer.is_page) => {
+                lines.push("The user has agreed, and the page is open in their browser.".into());
+                if is_to_be_repeated {
+                    lines.push("Call again once they are done there.".into());
+                }
             }
             Outcome::Allowed { restarts } => {
                 lines.push(format!("The user now lets it {}.", grants.join(", and ")));

@@ -43,10 +43,15 @@ pub fn form(description: &Description, offers: &[Offer]) -> Value {
     lines.extend(offers.iter().map(|offer| format!("- {}", offer.grant)));
     lines.push("It can already".into());
     lines.extend(description.reach.iter().map(|line| format!("- {line}")));
+    let meaning = if offers.iter().all(|offer| offer.is_page) {
+        "deny: no, and do not ask again until this client ends. session or always: yes, this once."
+    } else {
+        "deny: no, and do not ask again. session: until this client ends. always: from now on."
+    };
     let decision = json!({
         "type": "string",
         "title": "Decision",
-        "description": "deny: no, and do not ask again. session: until this client ends. always: from now on.",
+        "description": meaning,
         "enum": ["deny", "session", "always"],
     });
     json!({

@@ -135,6 +135,7 @@ fn make(parent: &OwnedFd, name: &OsStr, kind: &NodeKind) -> rustix::io::Result<(
         NodeKind::MountPoint => mknodat(parent, name, FileType::RegularFile, file_mode, 0),
         NodeKind::Link(target) => symlinkat(target, parent, name),
         NodeKind::File(text) => {
+            let file_mode = if text.starts_with("#!") { Mode::from_raw_mode(0o755) } else { file_mode };
             let file =
                 openat(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, file_mode)?;
             File::from(file)

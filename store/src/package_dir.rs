@@ -29,6 +29,8 @@ pub(crate) const CONTENT: &str = "package";
 pub(crate) const RUNTIME: &str = "runtime";
 /// Also in a tree, unless an earlier release made it: the digest of its content. It has a copy of its pin too.
 pub(crate) const CHECKSUM: &str = "checksum";
+/// Also in a tree, if its Python files have not been compiled.
+pub(crate) const NO_BYTECODE: &str = "no-bytecode";
 
 pub struct Store {
     root: PathBuf,
@@ -198,6 +200,12 @@ impl PackageDir {
             pin,
             hold,
         })
+    }
+}
+
+impl Installed {
+    pub fn lacks_bytecode(&self) -> bool {
+        self.pin.python.is_some() && self.folder.with_file_name(NO_BYTECODE).exists()
     }
 }
 

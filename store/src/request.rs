@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Ecosystem, Source, Spec, without_login};
 
+const MAX_IN_LABEL: usize = 8;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PackageRequest {
@@ -31,6 +33,10 @@ impl PackageRequest {
     }
 
     pub fn label(&self) -> String {
+        // A project's lock has dozens.
+        if self.packages.len() > MAX_IN_LABEL {
+            return format!("{} and {} more", self.packages[..3].join(" "), self.packages.len() - 3);
+        }
         self.packages.join(" ")
     }
 

@@ -9,7 +9,7 @@ use bulkhead_shim::cgroup::Cgroup;
 use bulkhead_shim::{Additions, Bundle, Container, FORWARDED_SIGNALS, LaunchOptions, console};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use oci_spec::runtime::Spec;
+use oci_spec::runtime::{Mount, Spec};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::audit::{Event, Log, Reporter};
@@ -117,6 +117,13 @@ impl<'a> Launch<'a> {
                 put_shell(&mut bundle.spec, command, self.has_terminal)?;
             }
         }
+        if let (Some(link), Some(inside)) = (self.link, &self.sandbox.pages_pipe) {
+            let mut pipe = Mount::default();
+            pipe.set_source(Some(link.greeting.pages_pipe.clone())).set_destination(inside.clone());
+            pipe.set_typ(Some("bind".into()))
+                .set_options(Some(["rbind", "ro", "nosuid", "nodev"].map(Into::into).into()));
+            bundle.spec.mounts_mut().get_or_insert_default().push(pipe);
+        }
         Ok(bundle)
     }
 
@@ -210,6 +217,8 @@ impl<'a> Launch<'a> {
             Err(error) => return (Err(error), Traffic::new(), Vec::new()),
         };
         if let (Some(link), Some(observer)) = (self.link, &self.observer) {
+            // It is mounted, and a relay that is killed could not remove it.
+            let _ = std::fs::remove_file(&link.greeting.pages_pipe);
             link.report(&Report::Launched { could_observe_more: observer.scope == Scope::Connections });
         }
         let mut evidence = self.observer.clone().map(|observer| Evidence::new(observer, self.link.is_some()));

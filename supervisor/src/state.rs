@@ -59,6 +59,9 @@ pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
     }
     for (old, new) in sandbox.to_take_along.iter().filter(|(_, new)| !new.exists()) {
         let copy = || -> Result<()> {
+            if let Some(folder) = new.parent().filter(|folder| *folder != sandbox.home) {
+                create_granted(folder, false)?;
+            }
             let mut draft = tempfile::NamedTempFile::new_in(&sandbox.home)?;
             std::io::copy(&mut std::fs::File::open(old)?, &mut draft)?;
             // Another first start may have come first.

@@ -210,16 +210,33 @@ impl Supervisor<'_, '_> {
     fn answer_helper(&mut self) {
         let Some(link) = self.link else { return };
         match link.request() {
-            Some(Request::Collect) => {
+            Some(Request::Collect { has_failed }) => {
                 link.news.clear();
                 let lacks = self.evidence.as_mut().map(|it| it.take(self.gate, self.home.as_deref_mut(), self.cgroup));
-                link.report(&Report::Collected(lacks.unwrap_or_default()));
+                let mut lacks = lacks.unwrap_or_default();
+                if has_failed && !self.sandbox.decision.uses_catalog {
+                    lacks.extend(self.ports_cut_off());
+                }
+                link.report(&Report::Collected(lacks));
+            }
+            Some(Request::ForwardCallback(port)) => {
+                link.report(&Report::Forwarded(self.gate.forward_callback(port).map_err(|error| format!("{error:#}"))));
             }
             Some(Request::Reload { for_session }) => {
                 link.report(&Report::Reloaded { needs_new_sandbox: self.reload(&for_session) });
             }
             None => self.link = None,
         }
+    }
+
+    /// A port that the kernel has chosen is known to no program outside.
+    fn ports_cut_off(&self) -> Vec<MissingPermission> {
+        const FIXED_PORTS: std::ops::Range<u16> = 1024..32768;
+        let mut ports = bulkhead_profiles::listened_on(self.container.pid());
+        ports.retain(|port| {
+            FIXED_PORTS.contains(port) && self.gate.is_cut_off(*port) && !self.sandbox.network.listen.contains(port)
+        });
+        ports.into_iter().take(3).map(MissingPermission::Listen).collect()
     }
 
     /// Returns whether only a new sandbox can give the server what it should have now.

@@ -8,6 +8,7 @@ use std::net::{IpAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
 
 use nix::sched::{CloneFlags, setns, unshare};
+use serde_json::Value;
 use simple_dns::rdata::{CNAME, RData, SRV, TXT};
 use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
@@ -31,6 +32,10 @@ fn real_names() -> impl Iterator<Item = String> {
     catalog::cases().into_iter().flat_map(|case| case.replies.into_keys()).chain(REGISTRIES.map(str::to_owned))
 }
 
+fn names_in(replies: &[Value]) -> impl Iterator<Item = String> {
+    replies.iter().map(|reply| reply["host"].as_str().unwrap().split(':').next().unwrap().to_owned())
+}
+
 #[derive(Default)]
 struct Zone {
     /// Addresses, or one name that this is an alias of. A record can also be `SRV HOST PORT`, or `TXT TEXT`.
@@ -49,13 +54,20 @@ impl Internet {
     /// `api.example.test` is at [`PUBLIC`], and so is `other.example.test`. A name with `unanswered` in it gets no reply.
     pub fn new(uid: u32) -> Self {
         unshare(CloneFlags::CLONE_NEWNET).unwrap();
-        Self::build(uid)
+        Self::build(uid, &[])
     }
 
     /// With the registries and the catalog's hosts too, and with uv, bun and deno on PATH. The company's registries,
     /// `packages.corp.test` which wants a login, `open.corp.test` and `own.corp.test`, are at a private address.
     pub fn with_registries(uid: u32) -> Self {
-        let mut internet = Self::new(uid);
+        Self::with_replies(uid, &[])
+    }
+
+    /// As [`Self::with_registries`], and with hosts that answer as `stand-ins/replies.mjs` has it.
+    pub fn with_replies(uid: u32, replies: &[Value]) -> Self {
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        let mut internet = Self::build(uid, replies);
+        names_in(replies).for_each(|name| internet.point(&name, &[PUBLIC]));
         internet.open_registries();
         // The machine's own npm settings may name another registry, or CA.
         internet.world.prelude +=
@@ -67,7 +79,7 @@ impl Internet {
     pub fn inside(container: &Container) -> Self {
         let pid = Host.sh(&format!("docker inspect --format '{{{{.State.Pid}}}}' {}", container.id));
         setns(std::fs::File::open(format!("/proc/{}/ns/net", pid.ok())).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
-        let internet = Self::build(1000);
+        let internet = Self::build(1000, &[]);
         internet.open_registries();
         let ca = quote(std::fs::read_to_string(internet.world.home.join("ca.pem")).unwrap());
         container
@@ -81,7 +93,7 @@ impl Internet {
         ["packages.corp.test", "open.corp.test", "own.corp.test"].iter().for_each(|name| self.point(name, &[PRIVATE]));
     }
 
-    fn build(uid: u32) -> Self {
+    fn build(uid: u32, replies: &[Value]) -> Self {
         Host.sh(&format!(
             "set -e; echo 0 > /proc/sys/net/ipv6/conf/lo/disable_ipv6
              ip link set lo up; ip route add local 44.128.200.0/24 dev lo; ip route add local 10.200.0.0/24 dev lo
@@ -97,15 +109,16 @@ impl Internet {
         std::thread::spawn(move || serve_dns(&socket, &shared));
 
         let mut world = World::new(uid);
-        let names: String = real_names().map(|name| format!(",DNS:{name}")).collect();
+        let names: String = real_names().chain(names_in(replies)).map(|name| format!(",DNS:{name}")).collect();
         let new_key = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
         world
             .sh(&format!(
-                "set -e; mkdir hosts; cd hosts; touch seen.log; {new_key} -subj /CN=company -keyout ca.key -out ../ca.pem
+                "set -e; mkdir hosts; cd hosts; touch seen.log; {new_key} -subj /CN=company -addext keyUsage=keyCertSign -keyout ca.key -out ../ca.pem
                  {new_key} -subj /CN=stand-in -CA ../ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
                  -addext 'subjectAltName=DNS:*.example.test,DNS:*.corp.test{names}' -keyout key.pem -out cert.pem"
             ))
             .ok();
+        std::fs::write(world.home.join("hosts/replies.json"), Value::from(replies).to_string()).unwrap();
         let mut hosts = world.start(&format!("cd hosts; exec node {}/stand-ins/hosts.mjs", stage().display()));
         assert_eq!(hosts.line(), "ready");
 

@@ -29,6 +29,8 @@ pub struct Client {
     era: Era,
     capabilities: Value,
     last_id: u64,
+    /// The URI of its one root.
+    root: Option<String>,
     /// What the user picks in the next forms. After these, each is cancelled.
     pub decisions: VecDeque<&'static str>,
     /// The parameters of each form so far.
@@ -76,7 +78,13 @@ impl Client {
     pub fn start(shell: &impl Shell, script: &str, era: Era, shows_forms: bool) -> Self {
         let capabilities = if shows_forms { json!({ "elicitation": {} }) } else { json!({}) };
         let (decisions, questions, others) = (VecDeque::new(), Vec::new(), Vec::new());
-        Self { process: shell.start(script), era, capabilities, last_id: 0, decisions, questions, others }
+        Self { process: shell.start(script), era, capabilities, last_id: 0, root: None, decisions, questions, others }
+    }
+
+    /// From its handshake on, it has this folder as its root.
+    pub fn set_root(&mut self, folder: &std::path::Path) {
+        self.capabilities["roots"] = json!({});
+        self.root = Some(format!("file://{}", folder.display()));
     }
 
     /// It has made the handshake, and listed the tools.
@@ -145,6 +153,9 @@ impl Client {
             let message: Value = serde_json::from_str(&line).unwrap_or_default();
             if message["method"] == "elicitation/create" {
                 let result = self.fill_in(&message["params"]);
+                self.process.send(&json!({ "jsonrpc": "2.0", "id": message["id"], "result": result }).to_string());
+            } else if message["method"] == "roots/list" && self.root.is_some() {
+                let result = json!({ "roots": [{ "uri": self.root }] });
                 self.process.send(&json!({ "jsonrpc": "2.0", "id": message["id"], "result": result }).to_string());
             } else if message["id"] == id && message["method"].is_null() {
                 return message;

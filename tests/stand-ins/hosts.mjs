@@ -11,6 +11,7 @@ import { WebSocketServer } from "ws";
 import { messages, remoteServer } from "./model.mjs";
 import { generateContent, responses } from "./other-models.mjs";
 import { REGISTRIES, registry } from "./registry.mjs";
+import { replies, reply } from "./replies.mjs";
 import { careless, reflect, transcript } from "./tokens.mjs";
 
 const seen = (...words) => fs.appendFileSync("seen.log", words.join(" ") + "\n");
@@ -43,6 +44,8 @@ function serve(request, response) {
   seen(host, request.method, request.url, login.find(Boolean) ?? "");
   if (REGISTRIES.includes(host)) {
     registry(host, request, response);
+  } else if (replies.some((it) => it.host === host)) {
+    reply(host, request, response);
   } else if (apis[host]) {
     const isPage = typeof apis[host] === "string";
     response.setHeader("content-type", isPage ? "text/html" : "application/json");
@@ -142,6 +145,11 @@ const socks = net.createServer(async (client) => {
 
 const servers = [[secure, 443], [http.createServer(serve), 80], [counter, 7000], [echo, 7001], [slow, 7003], [proxy, 3128]];
 servers.push([socks, 1080], [tls.createServer(identity, (socket) => careless(socket, seen)), 7443]);
+for (const host of new Set(replies.map((it) => it.host).filter((host) => host.includes(":")))) {
+  const isSecure = replies.some((it) => it.host === host && it.tls);
+  const answer = (request, response) => reply(host, request, response);
+  servers.push([isSecure ? http2.createSecureServer({ allowHTTP1: true, ...identity }, answer) : http.createServer(answer), Number(host.split(":")[1])]);
+}
 await Promise.all(servers.map(([server, port]) => once(server.listen({ port, backlog: 4096 }), "listening")));
 console.log("ready");
 process.stdin.resume().on("end", () => process.exit());

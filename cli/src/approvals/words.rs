@@ -1,6 +1,6 @@
 //! Permissions and grants in plain words. All that a server could have chosen is quoted.
 
-use bulkhead_policy::{Grantee, Permission};
+use bulkhead_policy::{Grantee, OPEN_PAGE, Permission};
 use bulkhead_profiles::{Missing, Offer, Sandbox};
 use bulkhead_settings::inert::quoted;
 
@@ -24,6 +24,11 @@ pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
         "project" if permission.value == "write" => format!("read and write the project {project}"),
         "project" => format!("read the project {project}"),
         "socket" => format!("connect to the socket {value}"),
+        "program" => format!("run your program {value}, and read the files that it is made of"),
+        "browser" => "drive the browser that you have installed, with no window and a profile of its own".into(),
+        OPEN_PAGE => {
+            format!("open one page of {value} in your browser, and take its answer on localhost for five minutes")
+        }
         "listen" => format!("listen on the port {value}"),
         "env" => format!("have your variable {value}"),
         "memory" => format!("use {value} of memory"),
@@ -49,7 +54,7 @@ pub fn offer(offer: &Offer, grantee: &Grantee) -> String {
         1 => text += ", but for one file that looks like a secret",
         count => text += &format!(", but for {count} files that look like secrets"),
     }
-    if grantee.usual_scope(grant).is_some() && grant.key != "project" {
+    if grantee.usual_scope(grant).is_some() && !["project", OPEN_PAGE].contains(&grant.key.as_str()) {
         text += ", in this project";
     }
     text

@@ -7,6 +7,7 @@ use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
 use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install, stderr};
 
 use crate::approvals::last_start;
+use crate::detached_install;
 use crate::relay::outline::{Outcome, Outline};
 use crate::relay::{self, manifests};
 use crate::server_flags::ServerFlags;
@@ -16,11 +17,19 @@ pub struct Args {
     /// Be the supervisor for a relay, whose helper is on stdin
     #[arg(long = RELAYED_FLAG, hide = true)]
     is_relayed: bool,
+    /// Only install the package, for a supervisor that has the same arguments
+    #[arg(long = detached_install::FLAG, hide = true)]
+    only_installs: bool,
     #[command(flatten)]
     server: ServerFlags,
 }
 
-pub fn serve(Args { is_relayed, server }: Args) -> Result<u8> {
+pub fn serve(Args { is_relayed, only_installs, server }: Args) -> Result<u8> {
+    if only_installs {
+        // It ends neither with the client nor with the signals that go to the client's process group.
+        rustix::process::setsid()?;
+        return ready_plan(server.request()?, &Dirs::find()?).map(|_| 0);
+    }
     let link = if is_relayed { Some(Link::from_stdin()?) } else { None };
     let (client, dirs, mut request) = (Client::find()?, Dirs::find()?, server.request()?);
     let replanner = Some(replanner(&dirs));
@@ -39,7 +48,14 @@ pub fn serve(Args { is_relayed, server }: Args) -> Result<u8> {
             Outcome::NoRelay => {}
         }
     }
-    let plan = first_plan(&request, &dirs)?;
+    let mut plan = first_plan(&request, &dirs)?;
+    if link.is_some() && plan.install_request().is_some() {
+        let status = detached_install::run()?;
+        if status != 0 {
+            return Ok(status);
+        }
+        plan = bulkhead_profiles::plan(&request, &dirs)?;
+    }
     // The process ends after this, and freeing the plan would only make its caller wait.
     let plan = ManuallyDrop::new(installed(plan, &request, &dirs)?);
     if let Some(link) = &link {

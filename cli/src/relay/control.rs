@@ -29,6 +29,8 @@ pub enum Command {
     Status,
     /// Gets a [`Reloaded`]. `revoked` is as for the helper. A relay of another name does nothing.
     Reload { name: ServerName, revoked: Option<Vec<Permission>> },
+    /// Gets the address of the page of this origin that its server waits for, or else why there is none.
+    TakePage(String),
     /// The connection closes once the relay and its server have ended.
     Stop,
 }
@@ -178,6 +180,12 @@ impl Relay {
         let peer = dial(&self.path)?;
         write(&peer, &Command::Reload { name: self.status.grantee.name.clone(), revoked })?;
         read(&peer, TIME_TO_ACT)
+    }
+
+    pub fn take_page(&self, origin: &str) -> Result<String> {
+        let peer = dial(&self.path)?;
+        write(&peer, &Command::TakePage(origin.into()))?;
+        read::<Result<String, String>>(&peer, TIME_TO_ACT)?.map_err(anyhow::Error::msg)
     }
 
     /// From then on it starts no server. Returns what [`await_end`] takes.

@@ -21,6 +21,7 @@ use serde::de::DeserializeOwned;
 use super::last_words::LastWords;
 use super::manifests;
 use super::orders::Order;
+use super::page_pipe::PagePipe;
 
 /// A supervisor gives its server 2 seconds to end, and a host 10 to take the last bytes.
 const TIME_TO_END: Duration = Duration::from_secs(15);
@@ -34,6 +35,7 @@ pub struct Child {
     pub stdin: Option<File>,
     pub stdout: Option<File>,
     pub pidfd: OwnedFd,
+    pub pages: PagePipe,
     /// The signal that it is to get if it has not ended by then.
     pub next_signal: Option<(Instant, Signal)>,
     last_words: LastWords,
@@ -109,7 +111,7 @@ impl Machine {
 
     fn spawn(&self) -> Result<Child> {
         let (run_id, descriptors) = self.ask_for_descriptors(&Order::Start)?;
-        let Ok([stdin, stdout, stderr, pidfd]) = <[_; 4]>::try_from(descriptors) else {
+        let Ok([stdin, stdout, stderr, pidfd, pages]) = <[_; 5]>::try_from(descriptors) else {
             bail!("the helper has sent no pipes")
         };
         for pipe in [&stdin, &stdout] {
@@ -122,6 +124,7 @@ impl Machine {
             stdin: Some(stdin.into()),
             stdout: Some(stdout.into()),
             pidfd,
+            pages: PagePipe::new(pages),
             next_signal: None,
             last_words,
         })
@@ -136,6 +139,14 @@ impl Machine {
     /// Returns whether the server needs a new sandbox, and what has been taken from the session.
     pub fn reload(&mut self, revoked: Option<Vec<Permission>>) -> (bool, Vec<Permission>) {
         self.ask(&Order::Reload { revoked }).unwrap_or((true, Vec::new()))
+    }
+
+    pub fn judge_page(&mut self, address: String) -> Option<Refusal> {
+        self.ask_or_say(&Order::JudgePage(address))
+    }
+
+    pub fn take_page(&self, origin: String) -> Result<String, String> {
+        self.ask(&Order::TakePage(origin)).map_err(|error| format!("{error:#}"))
     }
 
     pub fn helper_has_ended(&self) -> impl AsFd {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 /// An offer is named by its command. The helper acts only on those that it has made itself.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// The run's id. The server's stdin, stdout and stderr come with it, and then its supervisor's pidfd.
+    /// The run's id. The server's stdin, stdout and stderr come with it, then its supervisor's pidfd, and the
+    /// pipe for its pages.
     Start,
     /// The status of the supervisor, which has ended.
     Reap,
@@ -21,6 +22,10 @@ pub enum Order {
     Decide { commands: Vec<String>, decision: Decision },
     /// The offer's standing.
     Standing(String),
+    /// An `Option` of the refusal to open the page at this address.
+    JudgePage(String),
+    /// The address of this origin's page, which a terminal is about to open. Its callback is forwarded.
+    TakePage(String),
     /// A description.
     Describe,
     /// Reads the approvals again. With `Some`, it first takes those permissions from the session, or all if that is empty.

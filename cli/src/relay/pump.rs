@@ -31,6 +31,7 @@ const TERMINATED: u8 = 128 + 15;
 #[derive(Clone, Copy, PartialEq)]
 enum Wake {
     FromClient,
+    PageWanted,
     FromServer,
     ToClient,
     ToServer,
@@ -138,7 +139,7 @@ impl Pump {
         let (session, child) = (&self.session, self.session.host.child.as_ref());
         let helper = session.host.helper_has_ended();
         // In the order in which they are handled: what a server has said comes before its end.
-        let mut sources: Vec<(Wake, BorrowedFd, PollFlags)> = Vec::with_capacity(9);
+        let mut sources: Vec<(Wake, BorrowedFd, PollFlags)> = Vec::with_capacity(10);
         if session.takes_from_client() && session.exit_status().is_none() {
             sources.push((Wake::FromClient, stdin(), PollFlags::IN));
         }
@@ -146,6 +147,7 @@ impl Pump {
             sources.push((Wake::ToClient, stdout(), PollFlags::OUT));
         }
         if let Some(child) = child {
+            sources.extend(child.pages.fd().map(|pipe| (Wake::PageWanted, pipe, PollFlags::IN)));
             if let (Some(pipe), true) = (&child.stdout, session.takes_from_server()) {
                 sources.push((Wake::FromServer, pipe.as_fd(), PollFlags::IN));
             }
@@ -175,6 +177,7 @@ impl Pump {
                 Ok(0) | Err(_) => self.session.client_has_ended(),
                 Ok(_) => self.session.receive_from_client(&self.buffer),
             },
+            Wake::PageWanted => self.read_pages(),
             Wake::FromServer => {
                 self.read_from_server();
             }
@@ -197,6 +200,15 @@ impl Pump {
             Wake::Command => self.obey(),
         }
         Ok(())
+    }
+
+    fn read_pages(&mut self) {
+        let Some(child) = &mut self.session.host.child else { return };
+        for address in child.pages.read() {
+            if let Some(refusal) = self.session.host.judge_page(address) {
+                self.session.server_wants_page(&refusal);
+            }
+        }
     }
 
     /// Returns whether there was anything.
@@ -265,6 +277,13 @@ impl Pump {
                 let (needs_new_sandbox, taken_from_session) = self.session.host.reload(revoked);
                 let restarts = self.session.approvals_have_changed(needs_new_sandbox, is_revoked);
                 let _ = control::write(&peer, &Reloaded { restarts, taken_from_session });
+            }
+            Command::TakePage(origin) => {
+                let address = self.session.host.take_page(origin);
+                if address.is_ok() {
+                    self.session.page_was_opened_from_terminal();
+                }
+                let _ = control::write(&peer, &address);
             }
             Command::Stop => {
                 self.terminate();

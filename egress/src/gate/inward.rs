@@ -3,22 +3,45 @@
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout_at};
 
 use super::dial::LOOPBACK;
 use super::{InnerSocketMaker, State, bounds, next_connection, transfer};
 use crate::traffic::Counters;
 
-pub async fn serve(state: Rc<State>, listener: TcpListener, maker: InnerSocketMaker) {
+pub fn serve_for(
+    state: &Rc<State>,
+    listeners: Vec<std::net::TcpListener>,
+    maker: &InnerSocketMaker,
+    time: Duration,
+) -> io::Result<()> {
+    for listener in listeners {
+        transfer::tune(&listener)?;
+        listener.set_nonblocking(true)?;
+        spawn_local(serve(state.clone(), TcpListener::from_std(listener)?, maker.clone(), Some(Instant::now() + time)));
+    }
+    Ok(())
+}
+
+async fn until<T>(end: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match end {
+        Some(end) => timeout_at(end, work).await.ok(),
+        None => Some(work.await),
+    }
+}
+
+pub async fn serve(state: Rc<State>, listener: TcpListener, maker: InnerSocketMaker, end: Option<Instant>) {
     let Ok(port) = listener.local_addr().map(|address| address.port()) else { return };
     let maker = Rc::new(Mutex::new(maker));
-    loop {
-        let visitor = next_connection(&listener).await;
+    while let Some(visitor) = until(end, next_connection(&listener)).await {
         let Some(slot) = state.admit(&visitor) else { continue };
         let (state, maker) = (state.clone(), maker.clone());
-        tokio::task::spawn_local(async move {
+        spawn_local(until(end, async move {
             match tokio::time::timeout(bounds::CONNECT_TIME, connect_inside(&maker, port)).await {
                 Ok(Ok(server)) => {
                     transfer::run(&state, &server, visitor.into(), &Counters::default(), state.unsent.take().ok()).await
@@ -26,7 +49,7 @@ pub async fn serve(state: Rc<State>, listener: TcpListener, maker: InnerSocketMa
                 _ => transfer::reset(&visitor),
             }
             drop(slot);
-        });
+        }));
     }
 }
 

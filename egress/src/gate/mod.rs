@@ -24,7 +24,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
@@ -35,7 +35,7 @@ use tokio::task::{LocalSet, spawn_local};
 use self::bounds::{Slot, Slots};
 use self::names::Names;
 pub use self::update::Update;
-use self::update::{Delivery, Routes};
+use self::update::{Change, Delivery, Routes};
 use crate::injection::SecretInjector;
 use crate::report::Limiter;
 use crate::traffic::Traffic;
@@ -136,12 +136,21 @@ impl Gate {
 
     /// Returns once the new rules hold. Open connections that they do not allow are closed.
     pub fn update(&mut self, update: Update) -> Result<()> {
+        self.deliver(Change::Rules(Box::new(update)))
+    }
+
+    /// As for [`Sockets::inward`], but after `time` the listeners and their connections are closed.
+    pub fn forward_inward(&mut self, listeners: Vec<std::net::TcpListener>, time: Duration) -> Result<()> {
+        self.deliver(Change::Inward(listeners, time))
+    }
+
+    fn deliver(&mut self, change: Change) -> Result<()> {
         if self.dormant.is_some() {
             self.wake()?;
         }
         let updates = self.updates.as_ref().context("the gate has no thread\n  raise the limit on tasks")?;
         let (done, outcome) = std::sync::mpsc::channel();
-        ensure!(updates.send((update, done)).is_ok(), "the gate has ended");
+        ensure!(updates.send((change, done)).is_ok(), "the gate has ended");
         outcome.recv().context("the gate has ended")?.context("cannot take over the sandbox's sockets")
     }
 
@@ -295,20 +304,23 @@ async fn serve(
 ) {
     spawn_local(dns::serve_udp(state.clone(), sockets.dns));
     for listener in sockets.inward {
-        spawn_local(inward::serve(state.clone(), listener, sockets.inner_socket.clone()));
+        spawn_local(inward::serve(state.clone(), listener, sockets.inner_socket.clone(), None));
     }
     for (listener, real) in sockets.unix {
         spawn_local(unix::serve(state.clone(), listener, real));
     }
     let spawn_accepting = |listener| spawn_local(accept(state.clone(), listener, stopping.clone()));
     let mut accepting: Vec<_> = sockets.listeners.into_iter().map(spawn_accepting).collect();
-    while let Some((update, done)) = updates.recv().await {
-        let outcome = match update.apply(&state) {
-            Ok(listeners) => {
-                accepting.extend(listeners.into_iter().map(spawn_accepting));
-                Ok(())
-            }
-            Err(error) => Err(error),
+    while let Some((change, done)) = updates.recv().await {
+        let outcome = match change {
+            Change::Rules(update) => match update.apply(&state) {
+                Ok(listeners) => {
+                    accepting.extend(listeners.into_iter().map(spawn_accepting));
+                    Ok(())
+                }
+                Err(error) => Err(error),
+            },
+            Change::Inward(listeners, time) => inward::serve_for(&state, listeners, &sockets.inner_socket, time),
         };
         let _ = done.send(outcome);
     }

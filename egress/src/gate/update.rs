@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::net::TcpListener;
 
@@ -25,8 +26,14 @@ pub struct Update {
     pub made_up: Vec<(Hostname, IpAddr)>,
 }
 
-/// An update, and where to say that it has been applied.
-pub type Delivery = (Update, std::sync::mpsc::Sender<io::Result<()>>);
+pub enum Change {
+    Rules(Box<Update>),
+    /// Listeners in the caller's network, and for how long each is forwarded to the same port in the sandbox.
+    Inward(Vec<std::net::TcpListener>, Duration),
+}
+
+/// A change, and where to say that it has been applied.
+pub type Delivery = (Change, std::sync::mpsc::Sender<io::Result<()>>);
 
 impl Update {
     /// Returns the new listeners. If that fails, the rules hold all the same.

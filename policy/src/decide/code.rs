@@ -40,7 +40,9 @@ pub fn may_run_projects_copy(settings: &Settings, catalog: Option<&Preset>) -> R
 }
 
 fn gives_a_secret(preset: &Preset) -> bool {
-    !preset.secret.is_empty() || preset.env.iter().any(|name| VARIABLES.names_a_secret(&name.to_string()))
+    !preset.secret.is_empty()
+        || !preset.secret_named.is_empty()
+        || preset.env.iter().any(|name| VARIABLES.names_a_secret(&name.to_string()))
 }
 
 pub fn grant(

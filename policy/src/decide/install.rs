@@ -85,6 +85,7 @@ pub fn grant(
         network: NetworkGrants { allow, deny: restrictions.deny(), listen: Vec::new() },
         hidden: paths::hidden(proposals, restrictions, None).into_iter().map(|hidden| hidden.value.path).collect(),
         uses_credentials: strangers_host.is_none() || !install.is_image && !install.has_users_credentials,
+        uses_git_login: install.named_hosts.iter().all(|host| settings.trust.is_trusted() || is_asked(host)),
         warnings,
     })
 }

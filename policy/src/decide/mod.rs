@@ -11,6 +11,7 @@ mod links;
 mod network;
 mod paths;
 mod presets;
+mod programs;
 mod real_launcher;
 mod references;
 mod relay;
@@ -62,6 +63,7 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
     let hidden = paths::hidden(proposals, &restrictions, secrets.as_ref());
     let paths = paths::grant(settings, proposals, &presets, &hidden, &mut warnings)?;
     let mut code = code::grant(settings, proposals, &variables, &paths)?;
+    programs::grant(settings, proposals, &presets, &paths, &mut code, &mut warnings);
     certificates::show_to_server(settings, proposals, &paths, &mut code);
 
     let mut install = None;
@@ -82,6 +84,8 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
         syscalls: [proposals.syscalls.clone(), settings.list(|layer| &layer.syscalls)].concat(),
         has_writable_code: settings.has_writable_code(),
         uses_catalog: presets.iter().any(|preset| presets::package_of(preset).is_some()),
+        runs_anything: presets.iter().find_map(|it| it.preset.runs_anything.clone()),
+        browser: presets.iter().find(|it| it.preset.browser).map(|it| it.source.clone()),
         may_suggest_private_files: settings.trust.is_trusted(),
         advice: settings.advice(),
         paths,

@@ -22,5 +22,7 @@ pub fn terms(settings: &Settings, presets: &[&PresetProposal], usual_start: Star
         may_ask: settings.last(|layer| layer.ask) != Some(false) && settings.ceilings.allow_questions(),
         has_fixed_resources: presets.iter().any(|it| it.preset.fixed_resources),
         offered_secrets,
+        quiet_hosts: presets.iter().flat_map(|it| it.preset.quiet.clone()).collect(),
+        sign_in_hosts: presets.iter().flat_map(|it| it.preset.sign_in.clone()).collect(),
     }
 }

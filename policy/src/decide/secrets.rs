@@ -7,6 +7,7 @@ use bulkhead_egress::injection::Secret;
 
 use super::certificates;
 use super::restrictions::{follows_tokens, is_same_host};
+use crate::binding::Binding;
 use crate::environment::ENTRY_PREFIX;
 use crate::grants::{NetworkGrants, SecretGrants, SecretSource};
 use crate::proposals::{PresetProposal, Proposals};
@@ -55,7 +56,7 @@ struct Secrets<'a> {
 impl Secrets<'_> {
     /// For the variables that a preset would have injected, and that cannot be.
     fn check_those_not_injected(&self, presets: &[&PresetProposal], warnings: &mut Vec<String>) -> Result<(), Refusal> {
-        let bindings = presets.iter().flat_map(|it| &it.preset.secret);
+        let bindings = presets.iter().flat_map(|preset| secrets_of(preset, self.settings));
         let wanted: BTreeSet<String> = bindings.map(|binding| binding.variable.to_string()).collect();
         for name in wanted.difference(self.injected) {
             // An entry could set `TOKEN=x`, which is too short to inject, and take the real one as `OTHER=${TOKEN}`.
@@ -96,6 +97,18 @@ impl Secrets<'_> {
     }
 }
 
+/// An entry that is not trusted can neither name a secret's host, nor get to hold the secret by what it names.
+fn secrets_of(preset: &PresetProposal, settings: &Settings) -> Vec<Binding> {
+    let listed = preset.preset.secret.clone();
+    if !settings.trust.is_trusted() {
+        return listed;
+    }
+    match &preset.named_secrets {
+        Some(named) => [listed, named.clone()].concat(),
+        None => Vec::new(),
+    }
+}
+
 fn holds_secrets(settings: &Settings) -> bool {
     settings.last(|layer| layer.hold_secrets).unwrap_or(false)
 }
@@ -120,7 +133,16 @@ fn bindings(
     let mut wanted = settings.list(|layer| &layer.secret);
     let mut offered = Vec::new();
     for preset in presets {
-        offered.extend(preset.preset.secret.iter().map(|binding| preset.source.gives(binding.clone())));
+        for binding in secrets_of(preset, settings) {
+            // The catalog may name `*.example.com` for a secret, and leave it to the user which of those hosts to allow.
+            if !network.has_rule(&binding.host) {
+                let is_below = |rule: &&Rule| rule.is_for_a_public_name() && binding.host.includes(rule);
+                for host in network.allow.iter().map(|rule| &rule.value).filter(is_below) {
+                    offered.push(preset.source.gives(Binding { host: host.clone(), ..binding.clone() }));
+                }
+            }
+            offered.push(preset.source.gives(binding));
+        }
     }
     if follows_tokens(settings) {
         for (name, table) in settings.other_tables() {

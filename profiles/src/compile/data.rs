@@ -79,7 +79,13 @@ pub fn to_take_along(facts: &Facts) -> Vec<(PathBuf, PathBuf)> {
         let old = facts.data.in_package.iter().find(|path| path.file_stem() == Path::new(name).file_stem())?;
         Some((old.clone(), facts.server_home.join(name)))
     };
-    own_files(facts).filter_map(pair).collect()
+    let mut pairs: Vec<_> = own_files(facts).filter_map(pair).collect();
+    for old in &facts.data.logins {
+        if let Ok(in_home) = old.strip_prefix(&facts.caller.home.path) {
+            pairs.push((old.clone(), facts.server_home.join(in_home)));
+        }
+    }
+    pairs
 }
 
 /// What the server has saved before it had this sandbox.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_policy::{ENTRY_PREFIX, Sourced, Variable};
 use bulkhead_shim::extension::ValueSource;
 
+use super::opener;
 use crate::builtin::SYSTEM_PATH;
 use crate::discover::Invocation;
 use crate::facts::Facts;
@@ -53,6 +54,9 @@ pub fn compose(facts: &Facts, files: &Files) -> Environment {
     }
     for name in facts.decision.code.certificate_copies.keys() {
         variables.insert(name.clone(), Variable::Set(certificate_copy(name)));
+    }
+    if opener::is_given(facts) {
+        variables.insert("BROWSER".into(), Variable::Set(opener::PROGRAM.into()));
     }
     if facts.decision.secrets.is_some() {
         for (path, names) in TRUST_FILES {
@@ -110,10 +114,12 @@ fn baseline(facts: &Facts, files: &Files) -> BTreeMap<String, Variable> {
 fn search_path(facts: &Facts, files: &Files) -> String {
     let Invocation { first_on_path, binary_as_located, tools, .. } = &facts.invocation;
     let programs = [binary_as_located].into_iter().chain(tools.iter().map(|(tool, _)| &tool.path));
-    let own = programs.filter_map(|program| program.parent()).filter(|folder| {
+    let of_helpers = facts.decision.code.program_folders.iter().map(PathBuf::as_path);
+    let own = programs.filter_map(|program| program.parent()).chain(of_helpers).filter(|folder| {
         !SYSTEM_PATH.map(Path::new).contains(folder) && files.view.reason_at(folder) != Some(Reason::System)
     });
-    let own = first_on_path.as_deref().into_iter().chain(own);
+    let opener = opener::is_given(facts).then_some(Path::new(opener::FOLDER));
+    let own = first_on_path.as_deref().into_iter().chain(opener).chain(own);
     let visible = facts.caller.search_path.iter().map(PathBuf::as_path).filter(|folder| files.view.shows(folder));
     let mut folders: Vec<&str> = Vec::new();
     for folder in own.chain(visible).filter_map(Path::to_str).chain(SYSTEM_PATH) {

@@ -3,6 +3,7 @@
 mod data;
 mod environment;
 mod image;
+pub mod opener;
 mod seccomp;
 mod skeleton;
 mod spec;
@@ -15,7 +16,7 @@ use anyhow::{Result, bail, ensure};
 use bulkhead_egress::DNS_PORT;
 use bulkhead_egress::injection::Terms;
 use bulkhead_policy::SecretGrants;
-use bulkhead_shim::extension::{Extension, Interception};
+use bulkhead_shim::extension::{Extension, FileAccess, FileRule, Interception};
 use oci_spec::runtime::Spec;
 
 use self::environment::Environment;
@@ -66,6 +67,7 @@ pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
         to_create: Vec::new(),
         forwarded_sockets: Vec::new(),
         is_image: facts.image.is_some(),
+        pages_pipe: opener::is_given(facts).then(|| opener::PAGES.into()),
         hidden: facts.hidden.iter().map(|found| found.path.clone()).collect(),
         home: facts.server_home.clone(),
         files: exposures(facts, &files.view, outer_view),
@@ -98,13 +100,18 @@ fn spec_with_extension(
     syscalls.check()?;
     let mut spec = spec::spec(facts, view, &environment.stated, seccomp::profile(&syscalls)?, decision.limits, root)?;
     let folders: Vec<&Path> = environment.folders.iter().chain([facts.start_in()]).map(PathBuf::as_path).collect();
+    let mut landlock = spec::landlock_rules(view);
+    if opener::is_given(facts) {
+        // Its mount is read-only, so only the pipe can be written.
+        landlock.push(FileRule { path: opener::FOLDER.into(), access: FileAccess::Write });
+    }
     let extension = Extension {
         init: true,
         pass_env: environment.passed.clone(),
         pass_from: environment.sources.clone(),
         skeleton: Some(skeleton::nodes(files, facts, &folders)),
         pinned_links: view.pinned_links.iter().cloned().collect(),
-        landlock: Some(spec::landlock_rules(view)),
+        landlock: Some(landlock),
         interception: Some(interception(network)?),
     };
     extension.attach_to(&mut spec)?;

@@ -7,6 +7,7 @@ use bulkhead_launchers::docker::HOST_ALIAS;
 use bulkhead_shim::extension::{Node, NodeKind};
 
 use super::image::OWN_IN_ETC;
+use super::opener;
 use crate::discover::Caller;
 use crate::facts::Facts;
 use crate::layout::files::{Files, certificate_copy};
@@ -22,6 +23,9 @@ pub fn nodes(files: &Files, facts: &Facts, folders: &[&Path]) -> Vec<Node> {
         .filter(|(name, _)| facts.image.is_none() || OWN_IN_ETC.contains(name));
     wanted.extend(own.map(|(name, text)| (Path::new("/etc").join(name), NodeKind::File(text))));
     wanted.extend(facts.settings_files.iter().map(|(path, text)| (path.clone(), NodeKind::File(text.clone()))));
+    if opener::is_given(facts) {
+        wanted.extend(opener::nodes());
+    }
     for (variable, text) in &facts.decision.code.certificate_copies {
         wanted.insert(certificate_copy(variable).into(), NodeKind::File(text.clone()));
     }

@@ -58,6 +58,25 @@ impl LauncherCommand<'_> {
             invocation.add_tool(&tool, caller)?;
         }
 
+        self.add_own_code(&mut invocation)?;
+
+        let files = self.form.files.iter().map(|name| caller.cwd.join(name)).collect();
+        let variables = if self.syntax == Syntax::Uv { &FOR_UV } else { &FOR_NPM };
+        let sources = Sources { registry: self.sources.registry.for_real_launcher(), ..self.sources };
+        let runs_a_package = self.form.kind == Kind::Package || self.form.has_unknown_flag && self.project.is_none();
+        Ok((invocation, Some(Fallback { reason, sources, variables, files, refusal, runs_a_package })))
+    }
+
+    /// The code and the identity that the command has under the real launcher.
+    pub fn own_code(&self) -> Result<Invocation> {
+        let mut invocation =
+            Invocation::with_profile(&self.without_logins(), Some(self.profile.clone()), self.settings, &self.caller)?;
+        self.add_own_code(&mut invocation)?;
+        Ok(invocation)
+    }
+
+    fn add_own_code(&self, invocation: &mut Invocation) -> Result<()> {
+        let (caller, ecosystem) = (&self.caller, self.syntax.ecosystem());
         if let Some(project) = &self.project {
             invocation.add_project(project);
         }
@@ -71,12 +90,7 @@ impl LauncherCommand<'_> {
         }
         invocation.named_after = self.form.packages.first().map(|text| name_in(ecosystem, text));
         invocation.decisive.parts.extend(self.steering_variables());
-
-        let files = self.form.files.iter().map(|name| caller.cwd.join(name)).collect();
-        let variables = if self.syntax == Syntax::Uv { &FOR_UV } else { &FOR_NPM };
-        let sources = Sources { registry: self.sources.registry.for_real_launcher(), ..self.sources };
-        let runs_a_package = self.form.kind == Kind::Package || self.form.has_unknown_flag && self.project.is_none();
-        Ok((invocation, Some(Fallback { reason, sources, variables, files, refusal, runs_a_package })))
+        Ok(())
     }
 
     /// The launcher runs beside the package's code, so a registry's URL gets there without its login.

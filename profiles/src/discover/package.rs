@@ -30,6 +30,8 @@ pub struct StoredPackage {
     pub forbids_install: bool,
     /// It runs in place of the store's, under the same identity, so that its home and its policy table stay its own.
     pub own_copy: Option<OwnCopy>,
+    /// A script or a project of the user's, of which the packages are only the dependencies.
+    pub own_code: Option<Box<Invocation>>,
     /// The program of `own_copy`, if it is the working project's.
     projects_copy: Option<PathBuf>,
     pub warnings: Vec<String>,
@@ -142,13 +144,23 @@ impl StoredPackage {
             start,
             forbids_install: form.forbids_install,
             own_copy,
+            own_code: None,
             projects_copy,
             warnings: Vec::new(),
             project_setting,
         })
     }
 
+    /// Its identity does not change with its dependencies.
+    pub fn for_own_code(mut self, own_code: Invocation) -> Self {
+        self.start.script = None;
+        Self { decisive: own_code.decisive.clone(), own_code: Some(Box::new(own_code)), ..self }
+    }
+
     pub fn default_name(&self) -> ServerName {
+        if let Some(own_code) = &self.own_code {
+            return own_code.default_name();
+        }
         let name = name_in(self.order.ecosystem, &self.order.packages[0]);
         // Many are called @maker/mcp.
         let scope = self.order.packages[0].strip_prefix('@').and_then(|rest| rest.split('/').next());
@@ -163,7 +175,7 @@ impl StoredPackage {
     /// The first package's name, if it comes from a registry.
     pub fn name(&self) -> Option<String> {
         match self.order.specs().next()?.source {
-            Source::Registry { name } => Some(name),
+            Source::Registry { name } if self.own_code.is_none() => Some(name),
             _ => None,
         }
     }
@@ -248,6 +260,10 @@ impl StoredPackage {
         }
         if matches!(&start.entrypoint, Entrypoint::Named(program) if unversioned_name(Path::new(program)) == "python") {
             invocation.add_module(&start.args, caller);
+        }
+        if let Some(own_code) = &self.own_code {
+            invocation.scripts.extend_from_slice(&own_code.scripts);
+            (invocation.is_relative, invocation.projects_copy) = (own_code.is_relative, self.projects_copy.clone());
         }
         invocation.first_on_path = Some(programs);
         invocation.start_in = Some(start.cwd.clone());

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use bulkhead_egress::Rule;
 use bulkhead_policy::proposals::{Access, PathProposal, PresetProposal};
-use bulkhead_policy::{Preset, Settings, Source, named_values, rule_for};
+use bulkhead_policy::{Binding, Preset, Settings, Source, named_values, rule_for};
 
 use super::caller::Caller;
+use super::named_hosts::NamedHosts;
 use crate::paths::{existing, names_in};
 
 /// `None` if there is nothing at that path.
@@ -53,13 +55,14 @@ pub fn propose(
             named_paths.extend(found.map(|proposal| (proposal, place == "*")));
         }
     }
-    let urls = preset.allow_named.iter().flat_map(|place| named_values(place, args, variable));
+    let hosts = NamedHosts { args, variable: &variable, caller };
     let found_variables = preset.find.iter().filter_map(|(name, paths)| {
         let mut paths = paths.iter().map(|path| caller.dirs.expand(path));
         Some((name.to_string(), paths.find(|path| path.is_absolute() && path.exists())?))
     });
     PresetProposal {
-        named_hosts: urls.filter_map(|url| rule_for(&url)).collect(),
+        named_hosts: named_hosts(preset, &hosts),
+        named_secrets: named_secrets(preset, &hosts),
         found_variables: found_variables.collect(),
         preset: preset.clone(),
         difference: None,
@@ -67,4 +70,35 @@ pub fn propose(
         paths,
         named_paths,
     }
+}
+
+fn named_hosts(preset: &Preset, hosts: &NamedHosts) -> Vec<Rule> {
+    let mut urls = Vec::new();
+    for place in &preset.allow_named {
+        // With no scheme, `api.yaml` could be a host or a file.
+        if place == "*" || preset.read_named.contains(place) || preset.write_named.contains(place) {
+            urls.extend(named_values(place, hosts.args, hosts.variable));
+        } else {
+            urls.extend(hosts.urls(place));
+        }
+    }
+    urls.iter().filter_map(|url| rule_for(url)).collect()
+}
+
+/// `None` if the command sends a secret where the gate cannot put it in.
+fn named_secrets(preset: &Preset, hosts: &NamedHosts) -> Option<Vec<Binding>> {
+    let is_named = |place: &String| hosts.args.contains(place) || !hosts.urls(place).is_empty();
+    if preset.hold_if_named.iter().any(is_named) {
+        return None;
+    }
+    let mut bindings = Vec::new();
+    for (variable, place) in preset.secret_named.iter().filter_map(|it| it.split_once('@')) {
+        for url in hosts.urls(place) {
+            if !url.starts_with("https://") {
+                return None;
+            }
+            bindings.push(format!("{variable}@{}", rule_for(&url)?.or_private()).parse().ok()?);
+        }
+    }
+    Some(bindings)
 }

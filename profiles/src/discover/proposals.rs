@@ -15,7 +15,8 @@ use super::invocation::Invocation;
 use super::package::StoredPackage;
 use super::presets::{self, propose_if_present};
 use super::target::Target;
-use super::{certificates, code, places};
+use super::{certificates, code, helper_programs, places};
+use crate::builtin::BROWSER;
 use crate::catalog;
 use crate::paths::{Found, Kind, existing, resolve};
 use crate::profile::Profile;
@@ -139,7 +140,7 @@ impl<'a> Proposer<'a> {
         self.proposals.arguments = invocation.args.clone();
         self.proposals.is_versioned = match target {
             Target::Image(_) => true,
-            Target::Package(package) => package.own_copy.is_none(),
+            Target::Package(package) => package.own_copy.is_none() && package.own_code.is_none(),
             Target::Program(_) | Target::Launcher(..) => false,
         };
         match target {
@@ -151,7 +152,20 @@ impl<'a> Proposer<'a> {
                 self.add_program(invocation)?;
             }
         }
+        self.add_helper_programs();
+        if self.settings.asks_for_browser() == Some(true) {
+            let proposal = self.preset(&BROWSER, Source::Profile("browser".into()), &[]);
+            self.proposals.presets.push(proposal);
+        }
         self.add_code(invocation)
+    }
+
+    fn add_helper_programs(&mut self) {
+        let mut names = self.settings.asked_programs();
+        for PresetProposal { preset, source, .. } in &self.proposals.presets {
+            names.extend(preset.program.iter().map(|name| source.gives(name.clone())));
+        }
+        self.proposals.programs = names.into_iter().map(|name| helper_programs::propose(name, self.caller)).collect();
     }
 
     fn preset(&self, preset: &Preset, source: Source, args: &[String]) -> PresetProposal {
@@ -178,8 +192,11 @@ impl<'a> Proposer<'a> {
     fn add_package(&mut self, package: &StoredPackage, invocation: &Invocation) -> Result<()> {
         let (ecosystem, args) = (package.order.ecosystem, &package.start.args);
         if let Some(name) = package.name()
-            && let Some(entry) = catalog::entry(ecosystem, &name, &self.caller.dirs)?
+            && let Some(mut entry) = catalog::entry(ecosystem, &name, &self.caller.dirs)?
         {
+            if std::mem::take(&mut entry.browser) && self.settings.asks_for_browser() != Some(false) {
+                entry.extend(BROWSER.clone());
+            }
             let difference = package.difference_from(&name, &entry).map(str::to_owned);
             // A relative argument means what it means to the server.
             let inside = Caller { cwd: package.start.cwd.clone(), ..self.caller.clone() };
@@ -261,8 +278,9 @@ impl<'a> Proposer<'a> {
     /// Adds what depends on all the rest.
     pub fn finish(&mut self) -> Result<()> {
         self.proposals.certificates = certificates::propose(self.settings, &self.proposals.places, &self.caller.dirs);
-        let of_presets =
-            self.proposals.presets.iter().flat_map(|it| &it.preset.secret).map(|it| it.variable.to_string());
+        let presets = self.proposals.presets.iter();
+        let bindings = presets.flat_map(|it| it.preset.secret.iter().chain(it.named_secrets.iter().flatten()));
+        let of_presets = bindings.map(|it| it.variable.to_string());
         for name in of_presets.chain(self.settings.secret_names()) {
             let file = self.settings.environment().secret_file(&name);
             let found = file.and_then(|path| existing(&self.caller.cwd.join(path)).ok());

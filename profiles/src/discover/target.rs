@@ -118,7 +118,7 @@ impl Target {
         match self {
             Self::Program(invocation) => (invocation.default_name(), !invocation.scripts.is_empty()),
             Self::Launcher(invocation, _) => (invocation.default_name(), true),
-            Self::Package(package) => (package.default_name(), false),
+            Self::Package(package) => (package.default_name(), package.own_code.is_some()),
             Self::Image(image) => (image.default_name(), false),
         }
     }
@@ -174,6 +174,16 @@ fn choose(mut launch: LauncherCommand, projects_copy: Option<PathBuf>) -> Result
         let of_program = if launch.form.directory.is_none() { invocation.projects_copy.take() } else { None };
         let projects_copy = projects_copy.or(of_program);
         return Ok(Target::Program(Box::new(Invocation { projects_copy, packages, ..invocation })));
+    }
+    if launch.form.unserved.is_none()
+        && launch.project_setting().is_none()
+        && let Some(declared) = launch.declared_dependencies()
+    {
+        debug!("the store installs the dependencies that the script or the project declares");
+        let own_code = launch.own_code()?;
+        (launch.form.packages, launch.form.python) = (declared.packages, declared.python);
+        let package = StoredPackage::new(launch, None, projects_copy)?;
+        return Ok(Target::Package(Box::new(package.for_own_code(own_code))));
     }
     let own_copy = launch.own_copy()?;
     let Some(reason) = launch.form.unserved.take().or_else(|| why_unserved(&launch).map(str::to_owned)) else {

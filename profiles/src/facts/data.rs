@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use bulkhead_policy::protected::is_protected;
 use bulkhead_policy::{Environment, ServerName, VARIABLES, name_matches};
+use md5::{Digest, Md5};
 
 use super::Facts;
 use crate::builtin::SYSTEM;
@@ -26,6 +27,8 @@ pub struct Data {
     pub in_home: Vec<PathBuf>,
     /// What it has saved beside its own code, the newest first.
     pub in_package: Vec<PathBuf>,
+    /// The files of its own login, which a new private home gets copies of at the same paths.
+    pub logins: Vec<PathBuf>,
     /// The home that a server of the same name has used last.
     pub other_home: Option<PathBuf>,
 }
@@ -112,6 +115,20 @@ pub fn in_home(names: &[String], home: &Path) -> Vec<PathBuf> {
             (path.is_file() || names_in(path).next().is_some()) && !is_protected(path, home) && !is_shared(path)
         })
         .collect()
+}
+
+/// mcp-remote keeps the logins to all services in one folder, and starts their names with the MD5 of each one's URL.
+pub fn logins_of_mcp_remote(args: &[String], home: &Path) -> Vec<PathBuf> {
+    let Some(url) = args.iter().find(|arg| arg.starts_with("http")) else { return Vec::new() };
+    let hash: String = Md5::digest(url).iter().map(|byte| format!("{byte:02x}")).collect();
+    let top = home.join(".mcp-auth");
+    let mut files = Vec::new();
+    for folder in names_in(&top).map(|version| top.join(version)) {
+        files.extend(["tokens", "client_info"].map(|kind| folder.join(format!("{hash}_{kind}.json"))));
+    }
+    // A link may be a server's, and lead to any file.
+    files.retain(|path| path.is_file() && path.canonicalize().is_ok_and(|real| real == *path));
+    files
 }
 
 /// The files that have come into npx's copies of a package since npm installed them.

@@ -12,9 +12,14 @@ use super::lack::{Circumstances, MissingPermission};
 use super::paths::PathJudge;
 use super::ports::is_listened_on;
 use super::ways_out::{ENGINE_PORT, SPECIAL_ADDRESS, is_metadata_service};
-use crate::builtin::{LEARNING, SYSCALLS};
+use crate::builtin::{BROWSER, LEARNING, SYSCALLS};
 use crate::dirs::Dirs;
+use crate::discover::{Caller, helper_programs};
+use crate::layout::Exposure;
 use crate::plan::Sandbox;
+use crate::policy;
+
+pub const ABOVE_CEILINGS: &str = "is more than the operator's ceilings allow";
 
 /// Leaves out known telemetry, what runtimes probe for, and what the user has denied. For the relay, a path in the
 /// client's working folder leads to an offer of `project`.
@@ -46,6 +51,16 @@ pub fn findings(
             MissingPermission::Disk(bytes) => {
                 let doubled = Disk(limits.disk.0.max(*bytes).saturating_mul(2).next_power_of_two()).to_string();
                 found.push(raise(format!("keep more than {} in its home", limits.disk), "disk", doubled));
+            }
+            MissingPermission::Program(name) => found.extend(program(name, sandbox, dirs)),
+            MissingPermission::Listen(port) => {
+                let attempt = format!("be reached on its port {port} by the user's other programs");
+                found.push(Finding { weight: Weight::Probe, ..raise(attempt, "listen", port.to_string()) });
+            }
+            MissingPermission::Look(path) | MissingPermission::Read(path) if is_part_of_browser(path, dirs) => {
+                if sandbox.decision.browser.is_none() && !found.contains(&browser()) {
+                    found.push(browser());
+                }
             }
             MissingPermission::Syscall(name) => found.extend(system_call(name)),
             MissingPermission::WritableCode => {
@@ -96,7 +111,7 @@ fn keep_below_ceilings(finding: &mut Finding, sandbox: &Sandbox) {
     let Ok(offer) = &finding.offer else { return };
     let folder = sandbox.client_project.as_deref().unwrap_or(Path::new("/"));
     if sandbox.decision.ceilings.check_permission(&offer.permissions[0], folder).is_err() {
-        finding.offer = Err("is more than the operator's ceilings allow".into());
+        finding.offer = Err(ABOVE_CEILINGS.into());
     } else if was_denied(offer, sandbox) {
         finding.offer = Err("is a place that the user has denied it".into());
     }
@@ -111,6 +126,7 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
     let denying = network.deny.iter().find(|denying| denying.value.denies(rule));
     let is_allowed_by_now = denying.is_none() && network.allow.iter().any(|allowing| allowing.value == *rule);
     if is_among(&LEARNING.telemetry_hosts)
+        || sandbox.decision.relay.quiet_hosts.iter().any(|quiet| quiet.denies(rule))
         || denying.is_some_and(|it| it.source != Source::Ceilings)
         || is_allowed_by_now
     {
@@ -130,6 +146,31 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
         weight = Weight::Probe;
     }
     Some(Finding { attempt: format!("reach {}", inert::quoted(&rule.to_string())), weight, offer })
+}
+
+fn program(name: &str, sandbox: &Sandbox, dirs: &Dirs) -> Option<Finding> {
+    if !inert::is_plain(name) || sandbox.decision.code.programs.iter().any(|granted| granted.value == name) {
+        return None;
+    }
+    let (parts, _) = helper_programs::find(name, &Caller::find(dirs, &policy::environment()).ok()?).ok()?;
+    let is_system = |path: &Path| sandbox.paths(Exposure::System).any(|system| path.starts_with(system));
+    let may_read = |path: &Path| is_system(path) || sandbox.decision.ceilings.check_path(path, false).is_ok();
+    let mut offer = Ok(Offer::of(Permission::new("program", name)));
+    if !parts.iter().all(|part| may_read(&part.found.path)) {
+        offer = Err(ABOVE_CEILINGS.into());
+    }
+    Some(Finding { attempt: format!("run the program {}", inert::quoted(name)), weight: Weight::ProbeAtStart, offer })
+}
+
+/// Fonts are for other programs too.
+fn is_part_of_browser(path: &str, dirs: &Dirs) -> bool {
+    let mut parts = BROWSER.read.iter().map(|part| dirs.expand(part).to_string_lossy().into_owned());
+    !path.contains("font") && parts.any(|part| path.starts_with(part.trim_end_matches('*')))
+}
+
+fn browser() -> Finding {
+    let offer = Ok(Offer::of(Permission::new("browser", true)));
+    Finding { attempt: "start a browser".into(), weight: Weight::ProbeAtStart, offer }
 }
 
 fn system_call(name: &String) -> Option<Finding> {

@@ -35,6 +35,10 @@ pub enum MissingPermission {
     Tasks,
     /// The caller has a Unix socket at this path.
     Socket(String),
+    /// It has searched its PATH for this name in vain, and the caller's PATH has it.
+    Program(String),
+    /// It listens on this port, to which nothing outside is forwarded.
+    Listen(u16),
     /// Its home has outgrown its limit, with this many bytes.
     Disk(u64),
     Lost(LostWrite),

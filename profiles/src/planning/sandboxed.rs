@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bulkhead_policy::proposals::Proposals;
-use bulkhead_policy::{decide, min_release_age_seconds};
+use bulkhead_policy::proposals::{PresetProposal, Proposals};
+use bulkhead_policy::{Preset, Source, decide, min_release_age_seconds};
 use bulkhead_store::image::PRIVATE;
 use bulkhead_store::{Installed, PACKAGE};
 use tracing::debug;
@@ -129,6 +129,9 @@ impl Server {
                 proposer.proposals.install = Some(package.sources.hosts.clone())
             }
             (_, Some(Some(installed)), Some(run)) => run.is_private = installed.folder.join(PRIVATE).exists(),
+            (_, Some(Some(installed)), _) if installed.lacks_bytecode() => {
+                proposer.proposals.presets.push(bytecode_in_home()?);
+            }
             _ => {}
         }
         proposer.finish()?;
@@ -163,4 +166,12 @@ impl Server {
         }
         Ok(())
     }
+}
+
+/// The package is read-only, so Python keeps what it compiles of it in the private home.
+fn bytecode_in_home() -> Result<PresetProposal> {
+    let mut preset = Preset::default();
+    let name = "PYTHONPYCACHEPREFIX".parse().map_err(anyhow::Error::msg)?;
+    preset.set.insert(name, "{home}/.cache/python-bytecode/{code}".into());
+    Ok(PresetProposal::new(preset, Source::BuiltIn))
 }

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::Session;
-use crate::host::{Decision, Host, Offer, Standing};
-use crate::note::{Note, Outcome};
+use super::notes::add;
+use crate::host::{Decision, Host, Offer, Refusal, Standing};
+use crate::note::{Note, Outcome, When};
 use crate::question::{self, Allowance, ELICIT};
 use crate::rpc::{self, CANCELLED, CAPABILITIES_KEY, Id, Request};
 
@@ -37,6 +38,8 @@ struct Question {
     /// If so, its call has been answered with the question, and the client calls again.
     is_stateless: bool,
     held: Vec<Held>,
+    /// Set if it was asked as soon as the server wanted this page.
+    page: Option<Refusal>,
 }
 
 struct Held {
@@ -104,7 +107,7 @@ impl<H: Host> Session<H> {
             }
             if self.questions.allowance.take(self.now) {
                 self.host.leave_open(&offers, false);
-                return self.ask(offers, held, is_stateless);
+                return self.ask(offers, Some(held), is_stateless);
             }
         }
         if !offers.is_empty() {
@@ -113,18 +116,55 @@ impl<H: Host> Session<H> {
         self.release(held, &Outcome::Open);
     }
 
-    fn ask(&mut self, offers: Vec<Offer>, held: Held, is_stateless: bool) {
+    /// Asks at once, with no answer held. Only a client of the era of `initialize` can be asked so. Returns whether it has.
+    pub(super) fn ask_about_page(&mut self, refusal: &Refusal) -> bool {
+        let has_form = self.replay.initialize().is_some_and(|first| question::shows_forms(&first["capabilities"]));
+        let is_listening = self.replay.is_initialized && !self.life.client_has_ended;
+        let Ok(offer) = &refusal.offer else { return false };
+        let offers = vec![offer.clone()];
+        if !offer.is_page || !has_form || !is_listening || !self.terms.may_ask || self.stand_in.is_active() {
+            return false;
+        }
+        if self.questions.awaited().any(|open| open.offers == offers) {
+            return true;
+        }
+        if !self.questions.allowance.take(self.now) {
+            return false;
+        }
+        self.host.leave_open(&offers, false);
+        self.ask(offers, None, false);
+        if let Some(asked) = self.questions.open.last_mut() {
+            asked.page = Some(refusal.clone());
+        }
+        true
+    }
+
+    fn ask(&mut self, offers: Vec<Offer>, held: Option<Held>, is_stateless: bool) {
         self.questions.asked += 1;
         let token = format!("bulkhead-{}-{}", self.terms.secret, self.questions.asked);
         let form = question::form(&self.host.describe(), &offers);
-        self.to_client.push(if is_stateless {
-            let inputs = json!({ INPUT_KEY: { "method": ELICIT, "params": form } });
-            let result = json!({ "resultType": "input_required", "inputRequests": inputs, "requestState": token });
-            rpc::result(&held.request.id, result)
-        } else {
-            rpc::request(&Id::text(&token), ELICIT, &form)
+        self.to_client.push(match &held {
+            Some(held) if is_stateless => {
+                let inputs = json!({ INPUT_KEY: { "method": ELICIT, "params": form } });
+                let result = json!({ "resultType": "input_required", "inputRequests": inputs, "requestState": token });
+                rpc::result(&held.request.id, result)
+            }
+            _ => rpc::request(&Id::text(&token), ELICIT, &form),
         });
-        self.questions.open.push(Question { token, offers, asked_at: self.now, is_stateless, held: vec![held] });
+        let held = held.into_iter().collect();
+        self.questions.open.push(Question { token, offers, asked_at: self.now, is_stateless, held, page: None });
+    }
+
+    /// The model has yet to hear of a page that was asked about at once, and has not been opened.
+    fn keep_unopened_page(&mut self, question: &Question, outcome: &Outcome) {
+        let Some(refusal) = &question.page else { return };
+        if let Outcome::NotApplied(why) = outcome {
+            self.host.say(&format!("cannot open the page: {why}\n  to try again, run: {}", question.offers[0].command));
+            self.host.leave_open(&question.offers, true);
+        }
+        if matches!(outcome, Outcome::Open | Outcome::NotApplied(_)) {
+            add(&mut self.notes.waiting, refusal, When::EarlierCall);
+        }
     }
 
     fn release(&mut self, Held { request, answer, note }: Held, outcome: &Outcome) {
@@ -152,6 +192,7 @@ impl<H: Host> Session<H> {
             return;
         };
         let outcome = self.apply_answer(&question, result);
+        self.keep_unopened_page(&question, &outcome);
         for mut held in question.held {
             // The server has run this call already, so the client gets that answer under its new id.
             if let Some(call) = &call {
@@ -176,6 +217,10 @@ impl<H: Host> Session<H> {
             Ok(_) if decision == Decision::Deny => {
                 self.forget_settled();
                 Outcome::Denied
+            }
+            Ok(false) if question.offers.iter().all(|offer| offer.is_page) => {
+                self.await_sign_in();
+                Outcome::Allowed { restarts: false }
             }
             Ok(needs_new_sandbox) => {
                 let restarts = self.grants_have_changed(needs_new_sandbox, false);
@@ -207,6 +252,7 @@ impl<H: Host> Session<H> {
                 continue;
             };
             self.to_client.push(rpc::notification(CANCELLED, json!({ "requestId": question.token })));
+            self.keep_unopened_page(&question, &outcome);
             for held in question.held {
                 self.release(held, &outcome);
             }
@@ -231,5 +277,10 @@ impl<H: Host> Session<H> {
             Ok(offer) => host.standing(offer) == Standing::Open,
             Err(_) => true,
         });
+        for call in self.calls.values_mut() {
+            call.met.retain(|met| {
+                !met.refusal.offer.as_ref().is_ok_and(|it| it.is_page && host.standing(it) != Standing::Open)
+            });
+        }
     }
 }

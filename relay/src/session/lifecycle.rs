@@ -15,6 +15,7 @@ use crate::rpc::{self, CANCELLED, DISCOVER, INITIALIZE, Request};
 const STALL_OF_FIRST_START: Duration = Duration::from_secs(6);
 /// The same where only a call waits, which is then failed.
 const STALL_OF_LATER_START: Duration = Duration::from_secs(25);
+const TIME_TO_SIGN_IN: Duration = Duration::from_secs(300);
 const STALL_CHECKS: Duration = Duration::from_secs(1);
 /// How long new requests wait for the running ones to end, so that the server can be started again.
 const WAIT_FOR_RESTART: Duration = Duration::from_secs(10);
@@ -32,6 +33,7 @@ pub(super) struct Life {
     /// Since when it should have a new sandbox.
     restart_due: Option<Instant>,
     pub restart_is_told: bool,
+    awaits_sign_in: bool,
     next_stall_check: Option<Instant>,
     /// Why the relay has given up the start that is being stopped.
     failure: Option<String>,
@@ -53,6 +55,7 @@ impl Life {
             is_wanted,
             restart_due: None,
             restart_is_told: false,
+            awaits_sign_in: false,
             next_stall_check: None,
             failure: None,
             last_active: now,
@@ -224,7 +227,28 @@ impl<H: Host> Session<H> {
         self.give_up_start(format!("Bulkhead: the server has refused the client's handshake: {why}."));
     }
 
-    fn awaits_handshake(&self) -> bool {
+    /// For a server that waits for the user, and so will not go on by itself.
+    pub(super) fn count_start_as_stalled(&mut self) {
+        self.life.next_stall_check = Some(self.now);
+        self.check_for_stall();
+    }
+
+    /// The user has a page open. If the server's start waits for that, so do the client's requests.
+    pub(super) fn await_sign_in(&mut self) {
+        self.forget_settled();
+        if self.state == State::Starting {
+            self.stand_in.end();
+            self.life.awaits_sign_in = true;
+        }
+        self.life.next_stall_check = Some(self.now + TIME_TO_SIGN_IN);
+    }
+
+    /// Whether the server has asked for a page, which only this very process can take the answer of.
+    fn has_page_waiting(&self) -> bool {
+        self.notes.waiting.iter().any(|met| met.refusal.offer.as_ref().is_ok_and(|offer| offer.is_page))
+    }
+
+    pub(super) fn awaits_handshake(&self) -> bool {
         let has_first_requests = self.state == State::Running && !self.life.has_served && !self.calls.is_empty();
         !self.stand_in.is_active() && (self.state == State::Starting || has_first_requests)
     }
@@ -239,7 +263,7 @@ impl<H: Host> Session<H> {
             return;
         }
         let failure = "Bulkhead: the server does not finish its start.".to_owned();
-        if self.life.has_served && !self.stand_in.has_been_active() {
+        if self.life.has_served && !self.stand_in.has_been_active() && !self.has_page_waiting() {
             return self.give_up_start(failure);
         }
         // It may only be slow, so it runs on. Its answer to the handshake is the relay's from here on.
@@ -261,7 +285,7 @@ impl<H: Host> Session<H> {
         }
         if self.stand_in.is_active() {
             self.fail_queue(&failure);
-        } else if self.calls.values().any(|call| !call.request.is_work()) {
+        } else if self.calls.values().any(|call| !call.request.is_work()) && !self.has_page_waiting() {
             // With no handshake, nothing would tell when the server is ready after all.
             self.give_up_start(failure);
         }
@@ -276,6 +300,11 @@ impl<H: Host> Session<H> {
         let is_unasked = state != State::Stopping || given_up.is_some();
         let has_failed_to_start = is_unasked && (state != State::Running || !self.life.has_been_ready);
         self.forget_server();
+        // The next start asks again, for a page of its own.
+        let has_given_up_page = self.stand_in.has_page() || std::mem::take(&mut self.life.awaits_sign_in);
+        if has_given_up_page {
+            self.stand_in.end();
+        }
         let failure = failure_text(given_up, ending, is_unasked);
         let is_over = self.life.is_quitting || self.life.client_has_ended && (is_unasked || self.queue.is_empty());
 
@@ -285,7 +314,7 @@ impl<H: Host> Session<H> {
             self.collect_for_start(true);
             let is_explained = !self.notes.waiting.is_empty() || self.stand_in.has_been_active();
             let has_input = !self.life.client_has_ended || !self.calls.is_empty();
-            if is_first_start && is_explained && !is_probe_only && has_input {
+            if is_first_start && is_explained && !is_probe_only && has_input && !has_given_up_page {
                 self.stand_in.begin(self.notes.waiting.clone(), failure.clone());
             }
         } else if self.calls.is_empty() && !is_over {
@@ -316,6 +345,7 @@ impl<H: Host> Session<H> {
     fn forget_server(&mut self) {
         self.to_server = Outbox::default();
         self.own_requests.clear();
+        self.notes.waiting.retain(|met| !met.refusal.offer.as_ref().is_ok_and(|offer| offer.is_page));
         self.life.restart_due = None;
         // No other server can use the rest of a line whose start this one has had.
         if std::mem::take(&mut self.is_sending_parts) {

@@ -8,6 +8,7 @@ mod from_client;
 mod from_server;
 mod lifecycle;
 mod notes;
+mod pages;
 mod replay;
 mod stand_in;
 #[cfg(test)]
@@ -37,6 +38,8 @@ pub struct Terms {
     pub is_lazy: bool,
     pub idle_stop: Option<Duration>,
     pub may_ask: bool,
+    /// Whether the server drives a browser, which has no window. The model is told that once.
+    pub has_browser: bool,
     /// Random, and never shown to the server. It is a part of each question's id.
     pub secret: String,
     /// Random too. It sets the ids of the relay's requests to the server apart from the client's.

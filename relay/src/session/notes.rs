@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Call, Session};
 use crate::host::{Host, Occasion, Offer, Refusal, Weight};
-use crate::note::{self, Manner, Met, Note, Outcome, STATE_IS_NEW, When};
+use crate::note::{self, BROWSER_HAS_NO_WINDOW, Manner, Met, Note, Outcome, STATE_IS_NEW, When};
 use crate::rpc::{self, CLIENT_KEY, NO_SUCH_METHOD, Request};
 
 /// Of the refusals that wait for an answer, and of those that are remembered as told.
@@ -21,7 +21,7 @@ pub(super) struct Notes {
     pub offered_at_start: Vec<Offer>,
 }
 
-fn add(list: &mut Vec<Met>, refusal: &Refusal, when: When) {
+pub(super) fn add(list: &mut Vec<Met>, refusal: &Refusal, when: When) {
     match list.iter().position(|met| met.refusal.attempt == refusal.attempt) {
         Some(at) => list[at] = Met { refusal: refusal.clone(), when },
         None if list.len() < MAX_KEPT => list.push(Met { refusal: refusal.clone(), when }),
@@ -80,7 +80,7 @@ impl<H: Host> Session<H> {
             return self.to_client.push(answer);
         }
         self.collect_for(&mut call, has_failed);
-        if call.met.is_empty() && self.notes.waiting.is_empty() && !self.notes.state_is_new {
+        if call.met.is_empty() && self.notes.waiting.is_empty() && !self.notes.state_is_new && !self.terms.has_browser {
             return self.to_client.push(answer);
         }
         let manner = Manner { makes_error: false, replaces_structure: false };
@@ -98,7 +98,7 @@ impl<H: Host> Session<H> {
             self.notes.told.extend(note.met.iter().map(|met| met.refusal.attempt.clone()));
         }
         if note.met.is_empty() {
-            let answer = self.with_word_of_restart(&call.request, answer);
+            let answer = self.with_remarks(&call.request, answer);
             self.to_client.push(answer);
         } else {
             self.ask_or_tell(call.request, answer, note);
@@ -132,12 +132,22 @@ impl<H: Host> Session<H> {
     }
 
     /// It never makes an error of a success, so a client that shows only a structure does not show it.
-    fn with_word_of_restart(&mut self, request: &Request, answer: Vec<u8>) -> Vec<u8> {
-        if !request.expects_tool_result() || !std::mem::take(&mut self.notes.state_is_new) {
+    fn with_remarks(&mut self, request: &Request, answer: Vec<u8>) -> Vec<u8> {
+        if !request.expects_tool_result() {
+            return answer;
+        }
+        let mut remarks = Vec::new();
+        if std::mem::take(&mut self.notes.state_is_new) {
+            remarks.push(STATE_IS_NEW);
+        }
+        if std::mem::take(&mut self.terms.has_browser) {
+            remarks.push(BROWSER_HAS_NO_WINDOW);
+        }
+        if remarks.is_empty() {
             return answer;
         }
         let manner = Manner { makes_error: false, replaces_structure: false };
-        note::attach(&answer, &format!("Bulkhead: {STATE_IS_NEW}"), manner).unwrap_or(answer)
+        note::attach(&answer, &format!("Bulkhead: {}", remarks.join(" ")), manner).unwrap_or(answer)
     }
 
     pub(super) fn with_note(&mut self, request: &Request, answer: Vec<u8>, note: &Note, outcome: &Outcome) -> Vec<u8> {
@@ -145,7 +155,7 @@ impl<H: Host> Session<H> {
         let client = self.replay.initialize().map_or(&params["_meta"][CLIENT_KEY], |first| &first["clientInfo"]);
         let shows_text_beside_structure = client["name"].as_str().is_some_and(|name| name.starts_with("gemini-cli"));
         let manner = Manner { makes_error: note.has_lost_write(), replaces_structure: !shows_text_beside_structure };
-        let answer = self.with_word_of_restart(request, answer);
+        let answer = self.with_remarks(request, answer);
         note::attach(&answer, &note.text(&self.terms.name, outcome), manner).unwrap_or(answer)
     }
 }

@@ -6,8 +6,8 @@ use bulkhead_settings::inert;
 use serde_json::{Value, json};
 
 use super::Session;
-use crate::host::{Host, Standing};
-use crate::note::{Met, Note};
+use crate::host::{Host, Refusal, Standing};
+use crate::note::{Met, Note, When};
 use crate::rpc::{self, CALL, DISCOVER, INITIALIZE, LISTEN, NO_SUCH_METHOD, Request};
 
 const TOOL: &str = "bulkhead_why_not_running";
@@ -28,6 +28,17 @@ impl StandIn {
         self.failure = None;
     }
 
+    pub fn add(&mut self, refusal: &Refusal) {
+        if let Some((met, _)) = &mut self.failure {
+            super::notes::add(met, refusal, When::Start);
+        }
+    }
+
+    pub fn has_page(&self) -> bool {
+        let mut met = self.failure.iter().flat_map(|(met, _)| met);
+        met.any(|met| met.refusal.offer.as_ref().is_ok_and(|offer| offer.is_page))
+    }
+
     pub fn is_active(&self) -> bool {
         self.failure.is_some()
     }
@@ -42,8 +53,11 @@ impl<H: Host> Session<H> {
     /// Returns whether it has answered.
     pub(super) fn stand_in_answers(&mut self, request: &Request) -> bool {
         let Some((mut met, failure)) = self.stand_in.failure.clone() else {
-            let is_for_stand_in =
-                self.stand_in.has_been_active && request.method == CALL && request.params()["name"] == TOOL;
+            let has_started = self.life.has_been_ready || !self.is_asleep();
+            let is_for_stand_in = self.stand_in.has_been_active
+                && has_started
+                && request.method == CALL
+                && request.params()["name"] == TOOL;
             if is_for_stand_in {
                 let text = "Bulkhead: the server has been started with what the user allowed, and has its own tools. \
                             If you do not see them, ask the user to connect to it again.";

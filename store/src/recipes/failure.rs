@@ -11,6 +11,9 @@ const SHOWN_NOTICES: usize = 6;
 
 const FULL: [&str; 3] = ["ENOSPC", "No space left on device", "Disk quota exceeded"];
 pub const OTHER_PYTHON: [&str; 2] = ["does not satisfy Python", "requires Python"];
+/// npm asks the well-known hosts by SSH once HTTPS has failed, and shows only that error.
+pub const NEEDS_GIT_LOGIN: [&str; 3] =
+    ["could not read Username", "Authentication failed", "Could not read from remote repository"];
 const NO_VERSION: [&str; 4] = ["code ETARGET", "code ENOVERSIONS", "no version of", "no versions of"];
 
 const DISK_IS_FULL: &str = "the disk is full\n  make room, or run `bulkhead prune`";
@@ -21,7 +24,12 @@ const NO_CONNECTION: [&str; 5] =
 
 /// What npm and uv print, and the cause that it stands for. The first row that fits counts, and all of them come before
 /// what the gate has reported. `{registry}` stands for the registries in effect.
-const CAUSES: [(&[&str], &str); 8] = [
+const CAUSES: [(&[&str], &str); 9] = [
+    (
+        &NEEDS_GIT_LOGIN,
+        "its git source wants a login, and git has none that works, or its entry is not trusted\n  \
+         have git's credential helper store one for its HTTPS address; an SSH key is not used",
+    ),
     (
         &["code EALLOWGIT"],
         "npm's `allow-git` forbids its git source, as it does for npx\n  to allow that, run: npm config set --location=user allow-git=all",

@@ -1,6 +1,7 @@
 //! How npm, uv and the puller are driven. One rule holds throughout: a step has either the registry's credentials or a package's code.
 
 mod failure;
+mod git_login;
 mod npm;
 mod oci;
 mod uv;
@@ -10,10 +11,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use self::failure::Failure;
+use self::failure::{Failure, NEEDS_GIT_LOGIN};
 use crate::package_dir::CONTENT;
 use crate::registry::ALLOW_SCRIPTS;
 use crate::{Ecosystem, InstallTarget, PackageDir, Pin, Runner, Runtime, Source, Spec, Step, Tools};
+
+/// These would download into a HOME that ends with the install. A server gets a browser by `browser = true`.
+const NO_BROWSER_DOWNLOADS: [&str; 2] = ["PUPPETEER_SKIP_DOWNLOAD", "PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -34,6 +38,8 @@ pub struct Job<'a> {
     pub runtime: Runtime,
     /// The installer's variables.
     settings: BTreeMap<String, String>,
+    /// Set for the one step that fetches a private repository, which gets it in place of the registry's credentials.
+    git_login: BTreeMap<String, String>,
 }
 
 /// Fills the draft with what the pin says, or else with the newest versions, and returns the pin of what is there.
@@ -42,6 +48,20 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     if pin.is_none() {
         job.want.registry.check(job.want.order.ecosystem, &job.want.order.packages)?;
     }
+    match run_installer(job, pin.clone()) {
+        Err(error) if Failure::mentions(&error, &NEEDS_GIT_LOGIN) => {
+            if !git_login::copy_private_repositories(job)? {
+                return Err(error);
+            }
+            let pin = run_installer(job, pin)?;
+            git_login::remove_copies(job)?;
+            Ok(pin)
+        }
+        other => other,
+    }
+}
+
+fn run_installer(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     match job.want.order.ecosystem {
         Ecosystem::Npm => npm::fetch(job, pin),
         Ecosystem::Pypi => uv::fetch(job, pin),
@@ -56,8 +76,11 @@ pub fn verified(pin: Pin) -> Result<Pin> {
         Ecosystem::Pypi => uv::packages_in(&pin.lock, &pin.order)?,
         Ecosystem::Oci => oci::packages_in(&pin.lock, &pin.order)?,
     };
-    let is_locked =
-        |spec: Spec| !matches!(&spec.source, Source::Registry { name } if !packages.iter().any(|it| it.name == *name));
+    // One with a condition after a `;` may be for another system.
+    let is_locked = |spec: Spec| match &spec.source {
+        Source::Registry { name } => packages.iter().any(|it| it.name == *name) || spec.text.contains(';'),
+        _ => true,
+    };
     ensure!(
         packages == pin.packages && packages.len() <= pin.order.packages.len() && pin.order.specs().all(is_locked),
         "its pin locks other packages than it names\n  make the file anew, with `bulkhead list --pins`"
@@ -89,6 +112,7 @@ impl<'a> Job<'a> {
             runner,
             runtime,
             settings: want.registry.settings.clone(),
+            git_login: BTreeMap::new(),
         })
     }
 
@@ -176,10 +200,13 @@ impl<'a> Job<'a> {
             step.files = registry.files.clone();
         }
         if phase != Phase::Fetching {
+            step.set.extend(NO_BROWSER_DOWNLOADS.map(|name| (name.to_owned(), "1".to_owned())));
             step.set.extend(registry.switches.clone());
         }
         step.set.extend(registry.no_proxy.clone().map(|hosts| (crate::step::NO_PROXY.into(), hosts)));
-        if phase == Phase::Fetching {
+        if !self.git_login.is_empty() {
+            step.logins = self.git_login.clone();
+        } else if phase == Phase::Fetching {
             let order = &self.want.order;
             step.logins = if order.ecosystem == Ecosystem::Oci && !registry.is_anonymous {
                 oci::credentials(order)?

@@ -7,6 +7,7 @@ use bulkhead_settings::Url;
 
 use super::failure::OTHER_PYTHON;
 use super::{Failure, Job, Phase, words};
+use crate::package_dir::NO_BYTECODE;
 use crate::registry::{UV_CONFIG, compare_with_uv};
 use crate::spec::python_name;
 use crate::{PACKAGE, PackageRequest, Pin, Resolved, Runtime, Source, Spec, hostile};
@@ -142,8 +143,13 @@ fn resolved(entry: &str, spec: &Spec) -> Option<Resolved> {
     })
 }
 
-/// The tree will be read-only, so Python could never cache its bytecode. Starting it runs the packages' `.pth` files.
+/// Compiling all takes several times as long as the rest, so it is left to the server's first start, which compiles only
+/// what it imports. That is what uv does too, unless the user says otherwise. Starting Python runs the packages' `.pth` files.
 pub fn build(job: &mut Job) -> Result<()> {
+    if !job.want.registry.compiles_bytecode {
+        let marker = job.draft.join(NO_BYTECODE);
+        return std::fs::write(&marker, "").with_context(|| format!("cannot write {}", marker.display()));
+    }
     let command =
         words(&format!("{PACKAGE}/venv/bin/python -W ignore -m compileall -q -j 0 {PACKAGE}/venv/lib")).collect();
     match job.run("compiling", Phase::Finishing, command, &[]) {

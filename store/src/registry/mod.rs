@@ -55,6 +55,10 @@ pub struct Registry {
     pub global_prefix: Option<PathBuf>,
     /// For an image: whether the user's credentials stay out of it.
     pub is_anonymous: bool,
+    /// Whether a git source may be fetched with the login that the user's git has for it.
+    pub uses_git_login: bool,
+    /// Whether the user has uv compile all Python files at an install.
+    pub(crate) compiles_bytecode: bool,
     /// Variables and files for fetching alone. A variable replaces the setting of its name.
     pub(crate) credentials: Variables,
     pub(crate) credential_files: Vec<PathBuf>,

@@ -1,5 +1,6 @@
 //! Joins a server's sockets to its network gate.
 
+mod callbacks;
 mod unix_sockets;
 mod words;
 
@@ -7,12 +8,13 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bulkhead_egress::injection::SecretInjector;
 use bulkhead_egress::{Config, DNS_PORT, Gate, InnerSocketMaker, Proxies, Refusal, Report, Rules, Sockets, Update};
 use bulkhead_profiles::Network;
 use bulkhead_shim::Intercepted;
 
+use self::callbacks::Callbacks;
 pub use self::unix_sockets::UnixSockets;
 pub use self::words::Reporter;
 use self::words::what_happened;
@@ -80,6 +82,7 @@ impl GateConfig {
         let inner_socket: InnerSocketMaker =
             Arc::new(move |ipv6| socket_maker.tcp_socket(ipv6).map_err(std::io::Error::other));
         let has_ipv6 = listeners.first().is_some_and(|it| it.local_addr().is_ok_and(|address| address.is_ipv6()));
+        let callbacks = Callbacks::beside(&self.inward);
         let sockets = Sockets { listeners, dns: udp, inward: self.inward, inner_socket: inner_socket.clone() };
         let mut gate = Gate::new(config, sockets)?;
         for (listener, real) in self.unix_sockets.listeners {
@@ -88,7 +91,7 @@ impl GateConfig {
         if let Some(observer) = observer.clone() {
             gate.observe_refusals(Box::new(move |refusal| observer.refused(refusal, || what_happened(refusal))));
         }
-        Ok(OpenGate { gate, reporter, observer, ports, inner_socket, has_ipv6, reported: Vec::new() })
+        Ok(OpenGate { gate, reporter, observer, ports, inner_socket, has_ipv6, callbacks, reported: Vec::new() })
     }
 }
 
@@ -100,6 +103,7 @@ pub struct OpenGate {
     ports: BTreeSet<u16>,
     inner_socket: InnerSocketMaker,
     has_ipv6: bool,
+    callbacks: Callbacks,
     /// Those of [`Self::report_unseen`].
     reported: Vec<Refusal>,
 }
@@ -121,6 +125,16 @@ impl OpenGate {
         let made_up = self.observer.as_ref().map(|observer| observer.set_rules(&rules)).unwrap_or_default();
         self.gate.update(Update { rules, proxies, listeners, made_up })?;
         Ok(is_complete)
+    }
+
+    pub fn forward_callback(&mut self, port: u16) -> Result<()> {
+        ensure!(!self.ports.contains(&port), "port {port} is one that the server may reach, so it cannot listen there");
+        self.callbacks.forward(port, &mut self.gate)
+    }
+
+    /// Whether a server that listens on it can be reached by nobody outside.
+    pub fn is_cut_off(&self, port: u16) -> bool {
+        !self.ports.contains(&port) && !self.callbacks.is_forwarded(port)
     }
 
     fn listen(&self, port: u16) -> Result<TcpListener> {

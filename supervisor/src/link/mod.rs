@@ -3,6 +3,7 @@
 mod news;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_policy::Permission;
@@ -23,16 +24,19 @@ pub struct Greeting {
     pub for_session: Vec<Permission>,
     /// Whether a call has failed before while nobody observed the server's files.
     pub has_failed_unobserved: bool,
+    /// A named pipe, for the addresses that the server wants opened in the user's browser.
+    pub pages_pipe: PathBuf,
 }
 
 /// From the helper, once it has had [`Report::Launched`]. Each gets one report.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Collect,
+    /// With the ports at which it listens in vain, if a call has failed.
+    Collect { has_failed: bool },
+    /// Let the user's browser reach this port of the server's for a while.
+    ForwardCallback(u16),
     /// Plan again, and apply the hosts.
-    Reload {
-        for_session: Vec<Permission>,
-    },
+    Reload { for_session: Vec<Permission> },
 }
 
 /// From the supervisor.
@@ -51,6 +55,7 @@ pub enum Report {
     Reloaded {
         needs_new_sandbox: bool,
     },
+    Forwarded(Result<(), String>),
     /// The same as `Collected`, unasked, once the server has ended.
     Ended(Vec<MissingPermission>),
 }

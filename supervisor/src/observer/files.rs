@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use bulkhead_profiles::{Exposure, MissingPermission, Sandbox};
 use bulkhead_shim::Root;
+use bulkhead_shim::program::on_path;
 use bulkhead_store::PACKAGE;
 use rustix::fs::{Access, ResolveFlags, StatVfsMountFlags, access, fstatvfs};
 
@@ -66,6 +67,9 @@ impl Files {
 
     pub fn lack(&self, pid: u32, path: &Path, intent: Intent) -> Option<MissingPermission> {
         let only_reads = matches!(intent, Intent::Look | Intent::Read);
+        if only_reads && let Some(name) = self.missing_program(path) {
+            return Some(MissingPermission::Program(name));
+        }
         if only_reads && (!self.has_callers_paths || self.is_code(path) || !path.exists()) {
             return None;
         }
@@ -84,6 +88,16 @@ impl Files {
         let found = inside(&root_of(pid)?, path);
         let is_there = found.is_some_and(|it| it.identity == (outside.dev(), outside.ino()) || it.is_socket());
         if is_there { None } else { text(path).map(MissingPermission::Socket) }
+    }
+
+    /// A search of its PATH that finds nothing goes through `/bin`.
+    fn missing_program(&self, path: &Path) -> Option<String> {
+        let name = path.to_str()?.strip_prefix("/bin/").filter(|name| !name.contains('/'))?;
+        if !self.has_callers_paths || path.exists() {
+            return None;
+        }
+        let found = on_path(name.as_ref(), &std::env::var_os("PATH")?).next()?;
+        if self.is_code(&found) { None } else { Some(name.to_owned()) }
     }
 
     fn is_code(&self, path: &Path) -> bool {

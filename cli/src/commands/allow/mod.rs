@@ -1,9 +1,10 @@
 mod grantee;
+mod page;
 
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use bulkhead_policy::{Grantee, Permission, ServerName};
+use bulkhead_policy::{Grantee, OPEN_PAGE, Permission, ServerName};
 use bulkhead_profiles::{Dirs, check_approval, is_protected, policy};
 use bulkhead_supervisor::stderr;
 use serde_json::{Value, json};
@@ -21,6 +22,9 @@ pub struct Args {
     name: Option<ServerName>,
     #[command(flatten)]
     permissions: Permissions,
+    /// Open, once, the page of this origin that the server wants your browser to show, such as one to sign in at
+    #[arg(long, value_name = "ORIGIN")]
+    open: Option<String>,
     /// Let it hold in every project, even if it is for the project, a private address or an entry that is not trusted
     #[arg(long)]
     everywhere: bool,
@@ -35,7 +39,11 @@ pub struct Args {
 /// The status is 1 if the user has said no.
 pub fn execute(args: &Args) -> Result<u8> {
     let dirs = Dirs::find()?;
-    let permissions = args.permissions.all(&dirs)?;
+    let mut permissions = args.permissions.all(&dirs)?;
+    if let Some(origin) = &args.open {
+        ensure!(permissions.is_empty(), "--open goes with no other grant\n  run a command for each");
+        permissions.push(Permission::new(OPEN_PAGE, origin));
+    }
     if permissions.is_empty() {
         // A server can add a request at any moment, so none is approved unseen.
         ensure!(
@@ -46,9 +54,7 @@ pub fn execute(args: &Args) -> Result<u8> {
     }
     let Some(name) = &args.name else { anyhow::bail!("it takes a server's name\n  `bulkhead status` lists them") };
     let grantee = grantee::find(name, &permissions, &dirs)?;
-    for permission in &permissions {
-        check_approval(&grantee, permission, &dirs)?;
-    }
+    check(&grantee, &permissions, &dirs)?;
     if !args.yes {
         ensure!(
             terminal::is_at_hand(),
@@ -66,8 +72,16 @@ pub fn execute(args: &Args) -> Result<u8> {
     Ok(0)
 }
 
+/// The relay has checked a page.
+fn check(grantee: &Grantee, permissions: &[Permission], dirs: &Dirs) -> Result<()> {
+    for permission in permissions.iter().filter(|permission| permission.key != OPEN_PAGE) {
+        check_approval(grantee, permission, dirs)?;
+    }
+    Ok(())
+}
+
 fn scope<'a>(grantee: &'a Grantee, permission: &Permission, args: &Args) -> Option<&'a Path> {
-    if args.everywhere { None } else { grantee.usual_scope(permission) }
+    if args.everywhere || permission.key == OPEN_PAGE { None } else { grantee.usual_scope(permission) }
 }
 
 fn described(grantee: &Grantee, permission: &Permission, args: &Args) -> String {
@@ -101,6 +115,13 @@ fn show(grantee: &Grantee, permissions: &[Permission], args: &Args, dirs: &Dirs)
 }
 
 fn allow(grantee: &Grantee, permissions: &[Permission], args: &Args, dirs: &Dirs) -> Result<Value> {
+    if let [permission] = permissions
+        && permission.key == OPEN_PAGE
+    {
+        page::open(grantee, &permission.value, dirs)?;
+        let effect = live::Effect { applied: 1, ..live::Effect::default() };
+        return Ok(json!({ "server": grantee, "permissions": permissions, "running": effect }));
+    }
     let mut in_order: Vec<&Permission> = permissions.iter().collect();
     // So that no failure leaves a grant without what it was to hide.
     in_order.sort_by_key(|permission| permission.key != "hide");
@@ -142,10 +163,10 @@ fn go_through_requests(args: &Args, dirs: &Dirs) -> Result<()> {
             if let Some(missing) = &offer.missing {
                 file::make(missing)?;
             }
-            for permission in &offer.permissions {
-                check_approval(grantee, permission, dirs)?;
-            }
+            check(grantee, &offer.permissions, dirs)?;
             allow(grantee, &offer.permissions, args, dirs)?;
+        } else if ["d", "deny"].contains(&answer.as_str()) && grant.key == OPEN_PAGE {
+            request.close(dirs);
         } else if ["d", "deny"].contains(&answer.as_str()) {
             file::record(grantee, grant, Answer::Denied, scope(grantee, grant, args), dirs)?;
             live::apply(&grantee.name, None, dirs)?;

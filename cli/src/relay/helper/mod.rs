@@ -1,7 +1,9 @@
-//! The relay's helper. It never sees a message of the client's or the server's, apart from strings that may be paths.
+//! The relay's helper. It never sees a message of the client's or the server's, apart from strings that may be paths
+//! or pages.
 
 mod notification;
 mod offers;
+mod pages;
 mod supervisor;
 
 use std::fs::File;
@@ -11,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_policy::{Grantee, Permission};
-use bulkhead_profiles::{Dirs, MissingPermission, Plan, Request};
-use bulkhead_relay::{Decision, Description, Occasion, Refusal};
+use bulkhead_profiles::{Dirs, Finding, MissingPermission, Page, Plan, Request};
+use bulkhead_relay::{Decision, Description, Occasion, Refusal, Weight};
 use bulkhead_settings::inert;
 use bulkhead_shim::helper::Channel;
 use bulkhead_supervisor::link::{Greeting, News};
@@ -20,10 +22,12 @@ use bulkhead_supervisor::{OWN_FAILURE, audit, create_private};
 use serde_json::{Value, json};
 
 use self::offers::Offers;
+use self::pages::Pages;
 use self::supervisor::Supervisor;
 use super::control;
 use super::orders::Order;
 use crate::approvals::words;
+use crate::browser;
 
 /// For how long a failed call has the starts of its server observed.
 const OBSERVED_AFTER_FAILURE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -37,15 +41,17 @@ struct Helper<'a> {
     /// The last one that was started.
     supervisor: Option<Supervisor>,
     offers: Offers<'a>,
+    pages: Pages<'a>,
     news: News,
     dirs: &'a Dirs,
 }
 
 /// Returns when the relay has gone.
 pub fn serve(channel: &Channel, request: Request, grantee: &Grantee, news: News, dirs: &Dirs) -> u8 {
-    let mut helper =
-        Helper { request, grantee, plan: None, supervisor: None, offers: Offers::new(grantee, dirs), news, dirs };
+    let (offers, pages) = (Offers::new(grantee, dirs), Pages::new(grantee, dirs));
+    let mut helper = Helper { request, grantee, plan: None, supervisor: None, offers, pages, news, dirs };
     let outcome = helper.serve(channel);
+    helper.pages.close_all();
     if let Some(supervisor) = &helper.supervisor {
         supervisor.terminate();
     }
@@ -71,13 +77,23 @@ impl Helper<'_> {
             Order::Start => json!(self.start(descriptors)?),
             Order::Reap => {
                 control::sweep(self.dirs);
+                self.pages.close_all();
                 json!(self.supervisor.as_mut().context("no server has been started")?.reap()?)
             }
             Order::Manifest => json!(self.supervisor.as_mut().and_then(Supervisor::manifest)),
             Order::Collect(occasion) => json!(self.collect(&occasion)?),
             Order::LeaveOpen { commands, announces } => json!(self.offers.leave_open(&commands, announces)?),
             Order::Decide { commands, decision } => json!(self.decide(&commands, decision)?),
-            Order::Standing(command) => json!(self.offers.standing(&command, &self.request.for_session)?),
+            Order::Standing(command) => json!(match pages::origin_of(self.offers.offer(&command)?) {
+                Some(origin) => self.pages.standing(origin),
+                None => self.offers.standing(&command, &self.request.for_session)?,
+            }),
+            Order::JudgePage(address) => json!(self.judge_page(&address)?),
+            Order::TakePage(origin) => {
+                let address = self.pages.prepare(&origin, self.supervisor.as_mut())?;
+                self.pages.close(&origin);
+                json!(address)
+            }
             Order::Describe => json!(self.describe()),
             Order::Reload { revoked } => json!(self.reload_after_command(revoked)),
         })
@@ -91,7 +107,9 @@ impl Helper<'_> {
     fn start(&mut self, descriptors: &mut Vec<OwnedFd>) -> Result<String> {
         ensure!(self.supervisor.as_ref().is_none_or(Supervisor::has_ended), "the server is running already");
         let failed = self.failure_marker().metadata().and_then(|marker| marker.modified()).ok();
+        let (pages_pipe, pages) = self.pages.make_pipe().context("cannot make a pipe in Bulkhead's state folder")?;
         let greeting = Greeting {
+            pages_pipe,
             run_id: audit::new_run_id(),
             for_session: self.request.for_session.clone(),
             has_failed_unobserved: failed
@@ -101,6 +119,7 @@ impl Helper<'_> {
         self.news.clear();
         self.plan = None;
         self.supervisor = Some(Supervisor::start(&greeting, &self.news, descriptors)?);
+        descriptors.push(pages);
         Ok(greeting.run_id)
     }
 
@@ -114,7 +133,7 @@ impl Helper<'_> {
 
     fn collect(&mut self, occasion: &Occasion) -> Result<Vec<Refusal>> {
         let Some(supervisor) = &mut self.supervisor else { return Ok(Vec::new()) };
-        let lacks: Vec<MissingPermission> = supervisor.collect();
+        let lacks: Vec<MissingPermission> = supervisor.collect(occasion.has_failed);
         let (started, could_observe_more): (Instant, _) = (supervisor.started, supervisor.could_observe_more);
         let mut refusals = Vec::new();
         if !lacks.is_empty() {
@@ -133,9 +152,40 @@ impl Helper<'_> {
 
     fn decide(&mut self, commands: &[String], decision: Decision) -> Result<bool> {
         ensure!(self.plan()?.relay.may_ask, "the policy says `ask = false`");
-        let for_session = self.offers.decide(commands, decision)?;
+        let (mut origins, mut grants) = (Vec::new(), Vec::new());
+        for command in commands {
+            match pages::origin_of(self.offers.offer(command)?) {
+                Some(origin) => origins.push(origin.to_owned()),
+                None => grants.push(command.clone()),
+            }
+        }
+        for origin in &origins {
+            if decision == Decision::Deny {
+                self.pages.deny(origin);
+            } else {
+                browser::open(&self.pages.prepare(origin, self.supervisor.as_mut())?, self.grantee.is_trusted())?;
+                self.pages.close(origin);
+            }
+        }
+        if grants.is_empty() {
+            return Ok(false);
+        }
+        let for_session = self.offers.decide(&grants, decision)?;
         self.request.for_session.extend(for_session);
         Ok(self.reload())
+    }
+
+    /// `None` for a page of an origin that the user has said no to.
+    fn judge_page(&mut self, address: &str) -> Result<Option<Refusal>> {
+        let sandbox = self.plan()?.sandbox().context("the server has no sandbox")?;
+        let (Finding { attempt, offer, .. }, page) = Page::judge(address, sandbox);
+        if let Some(page) = page
+            && !self.pages.add(page)
+        {
+            return Ok(None);
+        }
+        let offer = offer.map(|offer| self.offers.remember(offer));
+        Ok(Some(Refusal { attempt, weight: Weight::Refusal, is_asked_for: true, offer }))
     }
 
     /// Returns whether the server needs a new sandbox.

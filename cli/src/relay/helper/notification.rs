@@ -8,8 +8,8 @@ use bulkhead_policy::ServerName;
 use bulkhead_shim::process::Handle;
 use bulkhead_shim::program::on_path;
 
-/// Not the caller's PATH, on which a server may be able to put a program.
-const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/run/current-system/sw/bin";
+use crate::browser::SYSTEM_PATH;
+
 const BUS: &str = "DBUS_SESSION_BUS_ADDRESS";
 /// The call's answer waits this long for a desktop that does not answer.
 const PATIENCE: Duration = Duration::from_millis(500);

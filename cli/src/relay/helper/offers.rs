@@ -12,7 +12,7 @@ use bulkhead_profiles::{
 use bulkhead_relay::{Allowance, Decision, Occasion, Refusal, Standing, Weight};
 use bulkhead_settings::inert;
 
-use super::notification;
+use super::{notification, pages};
 use crate::approvals::file::{self, Answer};
 use crate::approvals::{requests, words};
 
@@ -73,15 +73,16 @@ impl<'a> Offers<'a> {
         path.canonicalize().ok().or_else(in_real_folder).or(Some(path))
     }
 
-    fn remember(&mut self, offer: Offer) -> bulkhead_relay::Offer {
+    pub fn remember(&mut self, offer: Offer) -> bulkhead_relay::Offer {
         let (grant, command) = (words::offer(&offer, self.grantee), offer.command(&self.grantee.name));
+        let is_page = pages::origin_of(&offer).is_some();
         if self.made.len() < MAX_OFFERS {
             self.made.insert(command.clone(), offer);
         }
-        bulkhead_relay::Offer { grant, command }
+        bulkhead_relay::Offer { grant, command, is_page }
     }
 
-    fn offer(&self, command: &str) -> Result<&Offer> {
+    pub fn offer(&self, command: &str) -> Result<&Offer> {
         self.made.get(command).context("no such offer has been made")
     }
 
@@ -91,7 +92,8 @@ impl<'a> Offers<'a> {
             let (grantee, offer) = (self.grantee.clone(), self.offer(command)?.clone());
             let request = requests::Request { grantee, offer, time: SystemTime::now() };
             request.open(self.dirs)?;
-            if announces && !self.announced.contains(command) {
+            let is_page = pages::origin_of(&request.offer).is_some();
+            if announces && (is_page || !self.announced.contains(command)) {
                 self.announced.push(command.clone());
                 unannounced.push(request.grant());
             }

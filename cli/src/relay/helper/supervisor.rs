@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bulkhead_policy::Permission;
 use bulkhead_profiles::MissingPermission;
 use bulkhead_shim::helper::Channel;
@@ -104,7 +104,7 @@ impl Supervisor {
                 self.lacks.extend(lacks);
                 return Some(Some(Report::Collected(Vec::new())));
             }
-            reloaded @ Report::Reloaded { .. } => return Some(Some(reloaded)),
+            answer @ (Report::Reloaded { .. } | Report::Forwarded(_)) => return Some(Some(answer)),
         }
         Some(None)
     }
@@ -134,9 +134,16 @@ impl Supervisor {
         self.manifest.clone()
     }
 
-    pub fn collect(&mut self) -> Vec<MissingPermission> {
-        self.ask(&Request::Collect);
+    pub fn collect(&mut self, has_failed: bool) -> Vec<MissingPermission> {
+        self.ask(&Request::Collect { has_failed });
         std::mem::take(&mut self.lacks)
+    }
+
+    pub fn forward_callback(&mut self, port: u16) -> Result<()> {
+        match self.ask(&Request::ForwardCallback(port)) {
+            Some(Report::Forwarded(outcome)) => outcome.map_err(anyhow::Error::msg),
+            _ => bail!("the server has ended since it asked"),
+        }
     }
 
     /// Returns whether its server needs a new sandbox. One that is still starting may have read the old approvals.

@@ -21,6 +21,9 @@ pub struct Index {
     explicit: bool,
     format: Option<String>,
     pub authenticate: Option<String>,
+    /// `false` for an index that gives no dates, which the general cutoff would leave with no package.
+    #[serde(rename = "exclude-newer")]
+    exclude_newer: Value,
     #[serde(flatten)]
     pub others: BTreeMap<String, IgnoredAny>,
     #[serde(skip)]
@@ -57,12 +60,19 @@ impl Index {
         let Self { name, url, default, explicit, format, .. } = self;
         let name = name.as_deref().map(|name| format!("name = {}\n", Value::from(name))).unwrap_or_default();
         let [url, format] = [without_credentials(url), format.clone().unwrap_or("simple".into())].map(Value::from);
-        format!("[[index]]\n{name}url = {url}\ndefault = {default}\nexplicit = {explicit}\nformat = {format}\n")
+        let cutoff =
+            if self.has_own_cutoff() { format!("exclude-newer = {}\n", self.exclude_newer) } else { String::new() };
+        format!("[[index]]\n{name}url = {url}\ndefault = {default}\nexplicit = {explicit}\nformat = {format}\n{cutoff}")
+    }
+
+    fn has_own_cutoff(&self) -> bool {
+        self.exclude_newer.is_boolean() || self.exclude_newer.is_string()
     }
 
     /// Whether it can be said in a variable.
     fn is_plain(&self) -> bool {
-        !self.explicit && self.format.as_deref().is_none_or(|format| format == "simple") && !self.url.contains(' ')
+        let is_simple = self.format.as_deref().is_none_or(|format| format == "simple");
+        !self.explicit && is_simple && !self.url.contains(' ') && !self.has_own_cutoff()
     }
 
     pub fn credential_variables(&self) -> Option<[String; 2]> {

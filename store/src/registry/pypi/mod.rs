@@ -40,8 +40,8 @@ const REQUIREMENT_VARIABLES: [&str; 2] = ["UV_CONSTRAINT", "UV_OVERRIDE"];
 /// A setting with one of these in its name is taken to choose a source, unless it is known.
 const SOURCE_WORDS: [&str; 4] = ["index", "links", "registry", "repository"];
 /// Keys of an index that do not change which package it gives.
-const HARMLESS_INDEX_KEYS: [&str; 6] =
-    ["cache-control", "exclude-newer", "exclude-newer-package", "hash-algorithm", "ignore-error-codes", "publish-url"];
+const HARMLESS_INDEX_KEYS: [&str; 5] =
+    ["cache-control", "exclude-newer-package", "hash-algorithm", "ignore-error-codes", "publish-url"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -57,6 +57,7 @@ struct File {
     resolution: Value,
     torch_backend: Value,
     keyring_provider: Option<String>,
+    compile_bytecode: bool,
     native_tls: bool,
     system_certs: bool,
     #[serde(flatten)]
@@ -76,6 +77,7 @@ pub fn find(surroundings: &Surroundings, chosen: &Variables) -> Result<Registry>
     sources.add_variables(chosen, true);
     sources.add_variables(surroundings.variables, false);
     read_variables(&mut registry, surroundings, chosen);
+    registry.compiles_bytecode = surroundings.variable("UV_COMPILE_BYTECODE").is_some_and(is_true);
     let mut keyring = surroundings.variable("UV_KEYRING_PROVIDER").map(str::to_owned);
     for path in files(surroundings, &mut registry) {
         let file: File = bulkhead_settings::parse(&registry.read(&path, input::LARGE)?, &path.display().to_string())?;
@@ -161,10 +163,11 @@ fn files(surroundings: &Surroundings, registry: &mut Registry) -> Vec<PathBuf> {
 }
 
 fn add_settings(registry: &mut Registry, file: &File, path: &Path) {
+    registry.compiles_bytecode |= file.compile_bytecode;
     let native_tls = (file.native_tls || file.system_certs).then_some("true");
     let settings = [
         ("UV_INDEX_STRATEGY", file.index_strategy.as_deref()),
-        ("UV_EXCLUDE_NEWER", file.exclude_newer.as_str()),
+        ("UV_EXCLUDE_NEWER", if file.exclude_newer == false { Some("false") } else { file.exclude_newer.as_str() }),
         ("UV_PRERELEASE", file.prerelease.as_str()),
         ("UV_RESOLUTION", file.resolution.as_str()),
         ("UV_TORCH_BACKEND", file.torch_backend.as_str()),

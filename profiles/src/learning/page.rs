@@ -1,0 +1,90 @@
+//! Which pages a server may ask to have opened in the user's browser. An address can carry data to its host.
+
+use bulkhead_egress::{Host, Rule};
+use bulkhead_policy::{OPEN_PAGE, Permission};
+use bulkhead_settings::inert;
+use url::Url;
+
+use super::finding::{Finding, Offer, Weight};
+use super::ways_out::{ENGINE_PORT, SPECIAL_ADDRESS, is_metadata_service};
+use crate::builtin::LEARNING;
+use crate::plan::Sandbox;
+
+/// Lower ports are the system's services'.
+const FIRST_CALLBACK_PORT: u16 = 1024;
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Page {
+    /// As a browser writes it, so that the browser finds the host in it that was judged.
+    pub address: String,
+    pub origin: String,
+    /// The ports of `localhost` at which the server expects the browser.
+    pub ports: Vec<u16>,
+}
+
+fn port_on_localhost(url: &Url) -> Option<u16> {
+    let is_local = url.scheme() == "http" && ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str()?);
+    url.port().filter(|port| is_local && *port >= FIRST_CALLBACK_PORT && !LEARNING.engine_ports.contains(port))
+}
+
+impl Page {
+    /// The page comes with the finding if it is offered.
+    pub fn judge(typed: &str, sandbox: &Sandbox) -> (Finding, Option<Self>) {
+        let finding = |what: &str, offer| Finding {
+            attempt: format!("open {what} in the user's browser"),
+            weight: Weight::Refusal,
+            offer,
+        };
+        let is_web_page = |url: &Url| {
+            ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none()
+        };
+        let url = Url::parse(typed).ok().filter(is_web_page);
+        let host = url.as_ref().and_then(|url| url.host_str()?.parse::<Host>().ok());
+        let Some((url, host)) = url.zip(host) else {
+            return (finding(&inert::quoted(typed), Err("is no web page, so the user has to open it".into())), None);
+        };
+        let origin = url.origin().ascii_serialization();
+        let what = format!("a page of {}", inert::quoted(&origin));
+        let rule = Rule::allowing(host, url.port_or_known_default(), false);
+        let (network, own_port) = (&sandbox.network.rules, port_on_localhost(&url));
+        let is_reached = network.allow.iter().any(|allowing| allowing.includes(&rule));
+        let is_for_sign_in = sandbox.decision.relay.sign_in_hosts.iter().any(|named| named.includes(&rule))
+            && sandbox.decision.ceilings.check_permission(&Permission::new("allow", &rule), "/".as_ref()).is_ok();
+        let objection = if is_metadata_service(&rule) {
+            Some(SPECIAL_ADDRESS)
+        } else if LEARNING.engine_ports.contains(&rule.allowed_port()) {
+            Some(ENGINE_PORT)
+        } else if network.deny.iter().any(|denying| denying.denies(&rule)) {
+            Some("is a host that the policy denies it")
+        } else {
+            None
+        };
+        if let Some(why) = objection {
+            return (finding(&what, Err(why.into())), None);
+        }
+        if !is_reached && !is_for_sign_in && own_port.is_none() {
+            let attempt = format!("open {what} in the user's browser, since it may not reach that host");
+            return (Finding { attempt, ..finding("", offer_host(&rule, sandbox)) }, None);
+        }
+        let callbacks = url.query_pairs().filter(|(name, _)| name == "redirect_uri");
+        let mut ports: Vec<u16> =
+            callbacks.filter_map(|(_, value)| port_on_localhost(&Url::parse(&value).ok()?)).take(1).collect();
+        if !is_reached && let Some(port) = own_port.filter(|port| !ports.contains(port)) {
+            ports.push(port);
+        }
+        let offer = Offer::of(Permission::new(OPEN_PAGE, &origin));
+        (finding(&what, Ok(offer)), Some(Self { address: url.into(), origin, ports }))
+    }
+}
+
+fn offer_host(rule: &Rule, sandbox: &Sandbox) -> Result<Offer, String> {
+    let permission = Permission::new("allow", rule);
+    if sandbox.decision.ceilings.check_permission(&permission, "/".as_ref()).is_err() {
+        return Err(super::judge::ABOVE_CEILINGS.into());
+    }
+    if sandbox.decision.denied.iter().any(|denied| denied.denies(&permission)) {
+        return Err("is a host that the user has denied it".into());
+    }
+    Ok(Offer::of(permission))
+}
