@@ -2,7 +2,7 @@
 //! hold a control character. The process of an install step sends both to its parent instead, as typed messages.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex};
@@ -12,11 +12,13 @@ use anyhow::{Context, Result};
 use bulkhead_profiles::policy::ServerName;
 use bulkhead_store::{Diagnostic, DiagnosticCode};
 
+use crate::poll::wait_for;
 use crate::step_channel::{self, Message};
 use crate::suspect::{START, Wall};
 
 /// A longer line is broken. Escaped and labelled, it usually still fits one atomic write to a pipe.
-const MAX_LINE: u64 = 3800;
+const MAX_LINE: usize = 3800;
+const TIME_TO_END_LINE: Duration = Duration::from_secs(1);
 /// Notices that may wait for a full stderr. Further ones are dropped.
 const MAX_WAITING: usize = 256;
 /// How long an ended server's last lines may wait for a reader.
@@ -204,12 +206,29 @@ impl Notices {
 
 fn copy_lines(server: File, label: &str, note: impl Fn(&str)) {
     let (mut server, mut line) = (BufReader::new(server), Vec::new());
-    while server.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+    while read_line(&mut server, &mut line) {
         let text = printable(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']));
         note(&text);
         write_server_line(label, text);
         line.clear();
     }
+}
+
+/// A line that stays unfinished, such as a prompt, counts as ended. Returns whether there was anything.
+fn read_line(server: &mut BufReader<File>, line: &mut Vec<u8>) -> bool {
+    while !line.ends_with(b"\n") && line.len() < MAX_LINE {
+        let is_silent =
+            || wait_for(&[((), Some(server.get_ref().as_fd()))], Some(TIME_TO_END_LINE)).is_ok_and(|it| it.is_empty());
+        if !line.is_empty() && server.buffer().is_empty() && is_silent() {
+            break;
+        }
+        let Ok(bytes @ [_, ..]) = server.fill_buf() else { break };
+        let to_line_end = bytes.iter().position(|byte| *byte == b'\n').map_or(bytes.len(), |at| at + 1);
+        let count = to_line_end.min(MAX_LINE - line.len());
+        line.extend_from_slice(&bytes[..count]);
+        server.consume(count);
+    }
+    !line.is_empty()
 }
 
 #[cfg(test)]

@@ -70,7 +70,9 @@ function serve(request, response) {
     response.writeHead(200, Object.fromEntries([...Array(150).keys()].map((index) => [`x-${index}`, "a"]))).end("many");
   } else if (request.url === "/redirect") {
     response.writeHead(302, { location: "https://other.example.test/" }).end();
-  } else if (request.url.startsWith("/repo.git")) {
+  } else if (request.url.startsWith("/private.git") && login[0] !== `Basic ${btoa("me:made-up-git-login")}`) {
+    response.writeHead(401, { "www-authenticate": "Basic" }).end();
+  } else if (request.url.startsWith("/repo.git") || request.url.startsWith("/private.git")) {
     git(request, response);
   } else if (request.url === "/events") {
     // Silent for longer than any of the gate's time limits.

@@ -52,7 +52,10 @@ pub fn engine_arguments(words: &[String]) -> Option<&[String]> {
 
 /// For an entry that is not wrapped yet.
 pub fn flags(name: &str, stdio: &Stdio, site: &Site, limits: &EntryLimits, warnings: &mut Vec<String>) -> Vec<String> {
-    let name = ServerName::for_entry(name);
+    let (typed, name) = (name, ServerName::for_entry(name));
+    if name.to_string() != typed {
+        warnings.push(format!("Bulkhead's commands and its policy know it as {name}"));
+    }
     let mut flags = vec!["--name".into(), name.to_string()];
     let variables = variables::declared(stdio, site, warnings);
     flags.extend(policy_flag(&variables, site, warnings));

@@ -1,7 +1,7 @@
 //! The hosts that a command names where its catalog entry says to look.
 
 use bulkhead_policy::named_values;
-use bulkhead_settings::input;
+use bulkhead_settings::{Url, input};
 
 use super::caller::Caller;
 
@@ -17,8 +17,23 @@ pub struct NamedHosts<'a> {
 }
 
 impl NamedHosts<'_> {
-    /// The text at `place`, with the scheme `https` if it has none.
+    /// The text at `place`, with the scheme `https` if it has none. `$HOST port $PORT or 3306` gives it a port if it has none.
     pub fn urls(&self, place: &str) -> Vec<String> {
+        let Some((place, ports)) = place.split_once(" port ") else { return self.urls_as_named(place) };
+        let value = |place: &str| named_values(place, self.args, self.variable).pop();
+        let port = ports.split(" or ").find_map(|place| value(place).unwrap_or(place.into()).parse::<u16>().ok());
+        let mut urls = self.urls_as_named(place);
+        for text in &mut urls {
+            if let (Ok(url), Some(port)) = (Url::parse(text), port)
+                && url.port().is_none()
+            {
+                *text = format!("{}:{port}", url.origin());
+            }
+        }
+        urls
+    }
+
+    fn urls_as_named(&self, place: &str) -> Vec<String> {
         let (before, rest) = place.split_once('{').unwrap_or(("", place));
         let (place, after) = rest.split_once('}').unwrap_or((rest, ""));
         let mut values =

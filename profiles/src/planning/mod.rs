@@ -37,7 +37,14 @@ pub fn preview(request: &Request, cwd: &Path, dirs: &Dirs) -> Result<Vec<String>
     let Confinement::Sandbox(sandbox) = plan_for(request, caller, environment, true)?.confinement else {
         return Ok(Vec::new());
     };
-    Ok([sandbox.file_warnings.clone(), sandbox.guards.surveyor().first().notices].concat())
+    let mut warnings = [sandbox.file_warnings.clone(), sandbox.guards.surveyor().first().notices].concat();
+    if let Some(needs) = &sandbox.decision.runs_anything {
+        warnings.push(format!(
+            "its job is to run anything, and for that it would need {needs}, which leaves no sandbox\n  \
+             it gets only what you allow when it asks; to run it with no sandbox, put `sandbox = false` in its table of the policy"
+        ));
+    }
+    Ok(warnings)
 }
 
 /// Who gets what is allowed for this request. It can be told even where the request is refused.

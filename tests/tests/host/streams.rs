@@ -72,3 +72,11 @@ fn a_full_or_closed_stderr_does_not_stall_the_supervisor() {
     assert_eq!(server.await_end().status, 137);
     assert_eq!(world.sh("bulkhead run -- sh -c 'echo lost >&2; echo ran' 2>&-").ok(), "ran");
 }
+
+#[test]
+fn a_line_on_stderr_that_stays_unfinished_is_shown() {
+    let world = World::with("");
+    let mut server = world.server("--name s");
+    server.send("printf 'Enter the code: ' >&2");
+    world.await_saying("[s] Enter the code: ");
+}

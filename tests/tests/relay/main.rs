@@ -3,11 +3,13 @@
 
 mod commands;
 mod first_start;
+mod helpers;
 mod hostile;
 mod live_grants;
 mod notes;
 mod questions;
 mod real_servers;
+mod sign_in;
 mod sleeping;
 mod streams;
 

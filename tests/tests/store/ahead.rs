@@ -61,3 +61,19 @@ fn an_optional_dependency_whose_script_fails_is_left_out_as_npx_leaves_it_out() 
     outcome.says(0, &["the optional broken"]);
     assert_eq!(outcome.ok(), net.world.sh("npx -y app").ok());
 }
+
+#[test]
+fn an_install_goes_on_when_the_client_has_given_up() {
+    let net = internet();
+    let scripts = serde_json::json!({ "scripts": { "postinstall": "sleep 4" } });
+    net.publish_npm("slow", "1.0.0", "echo started", scripts, "");
+    let relay = net.world.start("exec setsid bulkhead run --mcp -- npx -y slow");
+    bulkhead_tests::eventually("its script runs", || {
+        net.world.audited("install_step").iter().any(|step| step["doing"] == "running install scripts")
+    });
+    net.world.sh(&format!("kill -9 -{}", relay.pid())).ok();
+    assert_eq!(relay.finish().status, 137);
+    bulkhead_tests::eventually("it is installed", || !net.world.audited("install").is_empty());
+    let outcome = net.world.sh("bulkhead run -- npx -y slow");
+    assert!(outcome.ok() == "started" && !outcome.stderr.contains("installing"), "{outcome:?}");
+}

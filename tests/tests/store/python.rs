@@ -2,7 +2,7 @@
 
 use bulkhead_tests::Shell;
 
-use crate::{internet, run};
+use crate::{identity, internet, run};
 
 const GREET: &str =
     "import importlib.metadata as m; print(sorted(f'{d.name} {d.version}' for d in m.distributions()), sys.argv[1:])";
@@ -36,9 +36,89 @@ fn each_form_does_what_the_real_launcher_does() {
     let seen = net.seen();
     run(&net, "uvx greet").ok();
     assert_eq!(net.seen(), seen);
+}
+
+#[test]
+fn bytecode_is_made_by_the_first_start_unless_uv_is_told_to_compile() {
+    let net = internet();
+    let places = |name: &str| net.world.sh(&format!("find .local -name '{name}.*.pyc'")).ok().to_owned();
+    for (name, variable, place) in
+        [("lazy", "", "/.cache/python-bytecode/"), ("eager", "UV_COMPILE_BYTECODE=1", "/store/")]
+    {
+        net.publish_wheel((name, "1.0"), "pass", "");
+        net.world.sh(&format!("{variable} bulkhead install -- uvx {name}")).ok();
+        assert_eq!(places(name).is_empty(), name == "lazy");
+        run(&net, &format!("uvx {name}")).ok();
+        assert!(places(name).contains(place) && places(name).lines().count() == 1, "{}", places(name));
+    }
+}
+
+#[test]
+fn a_private_repository_is_fetched_with_gits_login_which_its_code_never_sees() {
+    let net = internet();
+    let look = "env; cat /proc/*/environ /proc/*/cmdline; grep -r made-up /.package ~; echo built";
+    net.python_project("r", ("from-git", "1.0"), "print(REPORT)", &look.replace("made-up", "made.up"), "");
+    let scripts = serde_json::json!({ "prepare": "sh on_build.sh > report 2>&1" });
+    let manifest = serde_json::json!({ "name": "from-git", "version": "1.0.0", "bin": "run.sh", "scripts": scripts });
+    net.world.write("r/package.json", &manifest.to_string());
+    net.world.write("r/run.sh", "#!/bin/sh\ncat $(dirname $(realpath $0))/report");
     net.world
-        .sh("ls .local/share/bulkhead/store/*/tree-*/package/venv/lib/*/site-packages/__pycache__/greet.*.pyc")
+        .sh("cd r; git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a
+         git clone -q --bare . ../hosts/private.git")
         .ok();
+    let commands = ["uvx", "npx -y"].map(|it| format!("{it} git+https://api.example.test/private.git"));
+    for command in &commands {
+        run(&net, command).refused(125, &["its git source wants a login"]);
+    }
+    net.world.write(".git-credentials", "https://me:made-up-git-login@api.example.test\n");
+    net.world.sh("git config --global credential.helper store").ok();
+    for command in &commands {
+        net.world.sh(&format!("bulkhead run --untrusted -- {command}")).refused(125, &["its git source wants a login"]);
+        let outcome = run(&net, command);
+        assert!(outcome.ok().ends_with("built") && !outcome.stdout.contains("made-up-git"), "{outcome:?}");
+    }
+    net.world.sh("! grep -rl made-up-git .local && ! find .local -name .repositories | grep .").ok();
+    net.world.sh("bulkhead update").ok();
+}
+
+#[test]
+fn the_store_serves_a_project_that_is_no_package_at_its_locked_versions() {
+    let net = internet();
+    net.publish_wheel(("other", "1.0"), "pass", "");
+    net.publish_wheel(("greet", "1.0"), "pass", "Requires-Dist: other\n");
+    net.world.write(
+        "p/pyproject.toml",
+        "[project]\nname = 'p'\nversion = '1'\nrequires-python = '>=3.9'\ndependencies = ['greet']",
+    );
+    net.world.write("p/words.py", "import importlib.metadata as m\nversion = m.version('other')");
+    net.world.write("p/server.py", "import greet, words; print(words.version)");
+    net.world.sh("cd p; uv lock -q").ok();
+    net.publish_wheel(("other", "2.0"), "pass", "");
+    let command = "uv --directory p run server.py";
+    let (outcome, first) = (run(&net, command), identity(&net, &format!("-- {command}")));
+    assert!(outcome.ok() == "1.0" && !outcome.stderr.contains("real launcher"), "{outcome:?}");
+    net.world.sh("cd p; test ! -e .venv && uv lock -q --upgrade --refresh").ok();
+    assert_eq!(run(&net, command).ok(), "2.0");
+    // It is the same server under the real launcher.
+    net.world.sh("echo '\n[tool.uv]' >> p/pyproject.toml").ok();
+    run(&net, command).says(0, &["cannot serve a project that has no .venv"]);
+    assert_eq!(identity(&net, &format!("-- {command}")), first);
+}
+
+#[test]
+fn exclude_newer_can_be_turned_off_for_all_or_for_one_index() {
+    let net = internet();
+    let cutoff = "exclude-newer = '2001-01-01'\n";
+    let index = "[[index]]\nurl = 'https://open.corp.test/simple'\nexclude-newer = false";
+    net.world.write("system/uv/uv.toml", cutoff);
+    for (name, own) in [("a", ""), ("b", "exclude-newer = false"), ("c", index)] {
+        net.publish_wheel((name, "1.0"), "print('ran')", "");
+        net.world.write(".config/uv/uv.toml", own);
+        for start in ["", "bulkhead run --"] {
+            let outcome = net.world.sh(&format!("XDG_CONFIG_DIRS=~/system {start} uvx {name}"));
+            assert_eq!(outcome.stdout == "ran\n", name != "a", "{start} {name}: {outcome:?}");
+        }
+    }
 }
 
 #[test]
@@ -96,5 +176,5 @@ fn uv_run_serves_a_loose_script() {
     assert_eq!(run(&net, "uv run --with-requirements requirements.txt with.py").ok(), "with");
     let inline = run(&net, "uv run inline.py");
     assert_eq!(inline.ok(), "inline");
-    inline.says(0, &["cannot serve a script that lists its own dependencies"]);
+    assert!(!inline.stderr.contains("real launcher"), "{inline:?}");
 }

@@ -37,6 +37,7 @@ impl Desktop {
         net.world.prelude += &format!(
             "mount --bind {}/store {STORE}; mkdir -m 755 -p /run/certs; cp ca.pem /run/certs/all.pem
              mount --bind /run/certs/all.pem /etc/ssl/certs/ca-certificates.crt
+             mkdir -p /run/opt/google/chrome; ln -s /usr/bin/chromium /run/opt/google/chrome/chrome; mount --bind /run/opt /opt
              export PATH=$HOME/bin:{stage}/newer/node/bin:{stage}/newer/python/bin:$PATH
              export USER=dev LANG=C.UTF-8 SHELL=/bin/bash BROWSER=$HOME/bin/xdg-open AWS_CA_BUNDLE=$HOME/ca.pem\n",
             installs.display()
@@ -84,9 +85,9 @@ impl Desktop {
         running
     }
 
-    /// Variables with which npx and uvx install once for all runs.
-    pub fn cache_variables(&self) -> String {
-        format!("npm_config_cache={0}/npm UV_CACHE_DIR={0}/uv", self.caches.display())
+    /// With these, npx and uvx install once for all runs, and a browser needs no screen.
+    pub fn plain_variables(&self) -> String {
+        format!("npm_config_cache={0}/npm UV_CACHE_DIR={0}/uv CHROME_EXTRA_FLAGS=--headless", self.caches.display())
     }
 
     /// The entry as it now is in the config, as a shell takes it.

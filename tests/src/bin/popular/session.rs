@@ -62,7 +62,7 @@ impl Session {
         } else if let Some(package) = case.command.iter().find(|word| word.starts_with(&case.package))
             && case.registry == "npm"
         {
-            format!("{} npm exec --yes --package {package} -- true", desktop.cache_variables())
+            format!("{} npm exec --yes --package {package} -- true", desktop.plain_variables())
         } else {
             return;
         };
@@ -79,7 +79,7 @@ impl Session {
             world.write_policy("[defaults]\ncatalog = false\n");
         }
         self.install(case, desktop, way);
-        let caches = if way == Way::Plain { desktop.cache_variables() } else { String::new() };
+        let caches = if way == Way::Plain { desktop.plain_variables() } else { String::new() };
         let script = format!("cd project; exec timeout 150 env {caches} {} 2>> ~/said", desktop.entry());
         let mut client = Client::start(world, &script, Era::Initialize, true);
         client.set_root(&world.home.join("project"));
