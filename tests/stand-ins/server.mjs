@@ -2,13 +2,14 @@
 //
 // Its tool `sh` runs a line of shell, and fails if that does, unless `lies` is set. `big` answers with that many bytes,
 // `say` writes a line to stdout before it answers, and `count` tells how many calls this process has had.
-// It first runs the shell line in $START. If that fails it exits, or with $STALLS answers nothing.
+// It first runs the shell line in $START. If that fails it exits, or with $STALLS answers nothing,
+// or answers the method in $FAILS with an error.
 // It lists a further tool for each word in $TOOLS and in ~/.tools. With $OLD it does not know `server/discover`.
 import { exec } from "node:child_process";
 import fs from "node:fs";
 import { createInterface } from "node:readline";
 
-const { START, STALLS, TOOLS = "", OLD, HOME } = process.env;
+const { START, STALLS, FAILS, TOOLS = "", OLD, HOME } = process.env;
 const run = (line) => new Promise((done) => exec(line, (failure, out, errors) => done({ failure, text: (out + errors).trim() })));
 const write = (line) => new Promise((done) => process.stdout.write(line + "\n", done));
 const text = (text) => ({ content: [{ type: "text", text }] });
@@ -16,7 +17,7 @@ const text = (text) => ({ content: [{ type: "text", text }] });
 const start = START && (await run(START));
 if (start?.failure) {
   console.error(`cannot start: ${start.text}`);
-  if (!STALLS) process.exit(3);
+  if (!STALLS && !FAILS) process.exit(3);
 }
 const more = `${TOOLS} ${fs.existsSync(`${HOME}/.tools`) ? fs.readFileSync(`${HOME}/.tools`) : ""}`.split(/\s+/).filter(Boolean);
 let calls = 0;
@@ -44,10 +45,11 @@ const methods = {
 };
 
 createInterface({ input: process.stdin }).on("line", async (line) => {
-  if (start?.failure) return;
+  if (start?.failure && STALLS) return;
   if (!line.startsWith("{")) return write(`not a message: ${line.length}`);
   const { id, method, params = {} } = JSON.parse(line);
   if (id === undefined || !method) return;
+  if (start?.failure && method === FAILS) return write(JSON.stringify({ jsonrpc: "2.0", id, error: { code: -32000, message: start.text } }));
   if (method === "subscriptions/listen") {
     const acknowledged = { _meta: { "io.modelcontextprotocol/subscriptionId": id }, notifications: params.notifications };
     return write(JSON.stringify({ jsonrpc: "2.0", method: "notifications/subscriptions/acknowledged", params: acknowledged }));

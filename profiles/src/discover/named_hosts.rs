@@ -38,17 +38,18 @@ impl NamedHosts<'_> {
         let (place, after) = rest.split_once('}').unwrap_or((rest, ""));
         let mut values =
             if place == AWS_REGION { vec![self.aws_region()] } else { named_values(place, self.args, self.variable) };
+        if !before.is_empty() {
+            for value in &mut values {
+                *value = value.trim_start_matches("https://").trim_end_matches('/').to_owned();
+            }
+        }
         // A `/` or a `#` would end the host before the part that the catalog has fixed.
         let is_part_of_name = |value: &str| value.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
         values.retain(|value| !value.is_empty() && (before.is_empty() && after.is_empty() || is_part_of_name(value)));
         let mut urls = Vec::new();
         for value in values {
             let text = format!("{before}{value}{after}");
-            if text.contains("://") {
-                urls.push(text);
-            } else if text != value || place != "*" {
-                urls.push(format!("https://{text}"));
-            }
+            urls.push(if text.contains("://") { text } else { format!("https://{text}") });
         }
         urls
     }

@@ -162,9 +162,10 @@ fn program(name: &str, sandbox: &Sandbox, dirs: &Dirs) -> Option<Finding> {
     Some(Finding { attempt: format!("run the program {}", inert::quoted(name)), weight: Weight::ProbeAtStart, offer })
 }
 
-/// Fonts are for other programs too.
+/// Fonts are for other programs too. A link in `/opt` often leads to the system's Chromium.
 fn is_part_of_browser(path: &str, dirs: &Dirs) -> bool {
-    let mut parts = BROWSER.read.iter().map(|part| dirs.expand(part).to_string_lossy().into_owned());
+    let parts = BROWSER.read.iter().chain(BROWSER.find.values().flatten());
+    let mut parts = parts.map(|part| dirs.expand(part).to_string_lossy().into_owned());
     !path.contains("font") && parts.any(|part| path.starts_with(part.trim_end_matches('*')))
 }
 

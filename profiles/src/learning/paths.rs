@@ -102,6 +102,8 @@ impl<'a> PathJudge<'a> {
             {
                 Vec::new()
             }
+            // `mkdir -p` first tries the last folder, and then makes those on the way to it.
+            MissingPermission::Folder(path) if self.is_own_state(path.as_ref()) => Vec::new(),
             MissingPermission::Read(path) => {
                 refusal("read", path.as_ref(), Weight::Refusal, self.offer_to_read(path.as_ref()))
             }
@@ -147,6 +149,13 @@ impl<'a> PathJudge<'a> {
             }
         }
         found
+    }
+
+    /// Whether the server has it in its private home by now, under a name that the user would not look for.
+    fn is_own_state(&self, path: &Path) -> bool {
+        let Ok(in_home) = path.strip_prefix(&self.home) else { return false };
+        in_home.as_os_str().as_encoded_bytes().starts_with(b".")
+            && self.circumstances.sandbox.home.join(in_home).exists()
     }
 
     fn is_granted(&self, path: &Path) -> bool {

@@ -39,6 +39,9 @@ impl<H: Host> Session<H> {
             self.own_request_is_answered(own, &line, has_failed);
         } else if let Some(call) = self.calls.remove(id) {
             self.life.last_active = self.now;
+            if has_failed && self.stands_in_after_error(&call.request, &line) {
+                return;
+            }
             self.learn_from_answer(&call, &line, has_failed);
             self.deliver(call, line, has_failed);
         } else if self.replay.listens.contains_key(id) {

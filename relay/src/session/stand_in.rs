@@ -1,12 +1,12 @@
-//! Gives the client a session although the server's first start has died or stalled on a refusal.
+//! Gives the client a session although the server's first start has died, stalled or failed on a refusal.
 //!
 //! A client that gets no handshake gives the server up, and then nobody could be told or asked.
 
 use bulkhead_settings::inert;
 use serde_json::{Value, json};
 
-use super::Session;
-use crate::host::{Host, Refusal, Standing};
+use super::{Session, State};
+use crate::host::{Host, Refusal, Standing, Weight};
 use crate::note::{Met, Note, When};
 use crate::rpc::{self, CALL, DISCOVER, INITIALIZE, LISTEN, NO_SUCH_METHOD, Request};
 
@@ -50,6 +50,27 @@ impl StandIn {
 }
 
 impl<H: Host> Session<H> {
+    /// For a server that lives on, but answers its handshake or its list of tools with an error. Returns whether a refusal
+    /// explains that, and the client has had the relay's answer in its place.
+    pub(super) fn stands_in_after_error(&mut self, request: &Request, answer: &[u8]) -> bool {
+        if ![INITIALIZE, "tools/list"].contains(&request.method.as_str()) || self.state != State::Running {
+            return false;
+        }
+        self.collect_at_start();
+        let can_be_allowed = |met: &Met| met.refusal.weight == Weight::Refusal && met.refusal.offer.is_ok();
+        if !self.notes.waiting.iter().any(can_be_allowed) {
+            return false;
+        }
+        let why = inert::quoted(rpc::parse(answer)["error"]["message"].as_str().unwrap_or_default());
+        let failure = format!("Bulkhead: the server has answered {} with the error {why}.", request.method);
+        self.stand_in.begin(std::mem::take(&mut self.notes.waiting), failure);
+        if request.method == INITIALIZE {
+            self.state = State::Stopping;
+            self.host.stop();
+        }
+        self.stand_in_answers(request)
+    }
+
     /// Returns whether it has answered.
     pub(super) fn stand_in_answers(&mut self, request: &Request) -> bool {
         let Some((mut met, failure)) = self.stand_in.failure.clone() else {

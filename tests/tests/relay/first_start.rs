@@ -52,3 +52,18 @@ fn one_that_dies_with_no_refusal_fails_as_it_would_with_no_relay() {
     assert_eq!(client.process.await_end().status, 3);
     world.sh("bulkhead run --mcp -- no-such-program").refused(127, &["no-such-program"]);
 }
+
+#[test]
+fn so_is_one_that_lives_on_and_answers_with_an_error() {
+    for method in ["initialize", "tools/list"] {
+        let net = internet();
+        let script = relayed(&format!("--set FAILS={method} --set 'START={GET} https://api.example.test'"));
+        let mut client = Client::open(&net.world, &script, Era::Initialize, true);
+        assert_eq!(client.tools(), [TOOL]);
+        client.decisions.push_back("always");
+        client.call(TOOL, json!({})).has(true, &[&format!("answered {method} with the error"), "now lets it reach"]);
+        client.await_other("notifications/tools/list_changed");
+        assert_eq!(client.tools().len(), 4);
+        client.sh("true").ok();
+    }
+}

@@ -1,6 +1,4 @@
-//! Every package of the catalog is proven by a tool call. An image is not, and gets no more than one of them.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! A tool call to each of the servers that the other suites use too, with and without the relay, and in a container.
 
 use bulkhead_tests::catalog::{Case, HOME, case, cases};
 use bulkhead_tests::docker::{Container, HOOKED, Host};
@@ -17,7 +15,7 @@ fn prove(shell: &impl Shell, net: &Internet, case: &Case, flags: &str) -> Option
     let outcome = shell.sh(&case.client_with(flags, &shell.mcp(), &case.call.to_string()));
     let is_proven =
         outcome.status == 0 && outcome.stdout.contains(&case.expect) && (tokens() > before) == case.sends_token;
-    let has_remark = outcome.stderr.contains("real launcher") || outcome.stdout.contains("Bulkhead:");
+    let has_remark = outcome.stderr.contains("real launcher") || outcome.stdout.contains("Bulkhead: the server");
     (!is_proven || has_remark).then(|| format!("{} {flags}: {outcome:#?}", case.package))
 }
 
@@ -31,26 +29,6 @@ fn the_caller_opens_a_snapshot(shell: &impl Shell) {
     client.send(r#"{"name": "browser_snapshot", "arguments": {}}"#);
     assert!(client.line().contains(&playwright.expect));
     client.finish().ok();
-}
-
-fn catalog() -> BTreeMap<String, BTreeMap<String, toml::Table>> {
-    toml::from_str(include_str!("../../../profiles/builtin/catalog.toml")).unwrap()
-}
-
-#[test]
-fn the_catalog_and_its_cases_list_the_same_packages() {
-    let kinds = catalog().into_iter().filter(|(kind, _)| kind != "oci");
-    let listed: BTreeSet<String> = kinds.flat_map(|(_, entries)| entries.into_keys()).collect();
-    assert_eq!(listed, cases().into_iter().map(|case| case.package).collect());
-}
-
-#[test]
-fn an_image_gets_nothing_that_a_proven_package_does_not() {
-    let mut packages = catalog();
-    for (image, grants) in packages.remove("oci").unwrap() {
-        let covers = |package: &toml::Table| grants.iter().all(|(key, value)| package.get(key) == Some(value));
-        assert!(packages.values().flat_map(BTreeMap::values).any(covers), "{image}");
-    }
 }
 
 #[test]

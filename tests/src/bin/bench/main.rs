@@ -3,6 +3,7 @@
 mod clients;
 mod engine;
 mod floor;
+mod installs;
 mod launch;
 mod masks;
 mod network;
@@ -30,6 +31,7 @@ fn main() -> Result<()> {
             stats::report,
             network::report,
             servers::report,
+            installs::report,
             relay::report,
             clients::report,
             secrets::report,
@@ -38,13 +40,14 @@ fn main() -> Result<()> {
         ["stats"] => &[stats::report],
         ["secrets"] => &[secrets::report],
         ["servers"] => &[servers::report],
+        ["installs"] => &[installs::report],
         ["relay"] => &[relay::report],
         ["clients"] => &[clients::report],
         ["launch"] => &[launch::report],
         ["masks"] => &[masks::report],
         ["network"] => &[network::report],
         _ => bail!(
-            "usage: scripts/bench [launch | masks | stats | engine | network | servers | relay | clients | secrets]"
+            "usage: scripts/bench [launch | masks | stats | engine | network | servers | installs | relay | clients | secrets]"
         ),
     };
     ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod case;
+#[cfg(test)]
+mod checks;
 mod desktop;
 mod draft;
 mod session;
