@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bulkhead_clients::WrappedEntry;
-use bulkhead_profiles::{Dirs, Plan, Sandbox};
+use bulkhead_profiles::{Dirs, Plan};
 use bulkhead_shim::program::own_path;
 use bulkhead_supervisor::stderr::{self, printable};
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ pub enum Readiness {
 }
 
 impl Readiness {
-    pub fn of(plan: Result<Plan>, dirs: &Dirs) -> Self {
+    pub fn of(plan: Result<Plan>) -> Self {
         let plan = match plan {
             Ok(plan) => plan,
             Err(error) => return Self::CannotWork(format!("{error:#}")),
@@ -42,7 +42,7 @@ impl Readiness {
             Self::WillAsk(format!("for {}, which its entry names", unseen.path.display()))
         } else if let Some(needs) = &sandbox.decision.runs_anything {
             Self::WillAsk(format!("for each part that it uses of {needs}"))
-        } else if let Some(login) = login_to_ask_for(sandbox, dirs) {
+        } else if let Some(login) = &sandbox.login_to_ask_for {
             Self::WillAsk(format!("if it needs your login in {}", login.display()))
         } else if sandbox.decision.uses_catalog {
             Self::Ready
@@ -50,12 +50,6 @@ impl Readiness {
             Self::WillAsk("if it needs a host or a file that its entry does not name".into())
         }
     }
-}
-
-fn login_to_ask_for<'a>(sandbox: &'a Sandbox, dirs: &Dirs) -> Option<&'a PathBuf> {
-    let is_granted = |path: &PathBuf| sandbox.decision.paths.iter().any(|grant| grant.found.holds(path));
-    let is_open = |offered: &&PathBuf| dirs.expand(offered).canonicalize().is_ok_and(|path| !is_granted(&path));
-    sandbox.decision.relay.offered_secrets.iter().find(is_open)
 }
 
 struct Job {

@@ -11,7 +11,21 @@ use bulkhead_shim::program::on_path;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 /// Not the caller's PATH, on which a server may be able to put a program.
-pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/run/current-system/sw/bin";
+pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/run/current-system/sw/bin:/snap/bin";
+const DESKTOP_VARIABLES: [&str; 11] = [
+    "HOME",
+    "USER",
+    "LANG",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "XDG_RUNTIME_DIR",
+    "XDG_CURRENT_DESKTOP",
+    "XDG_SESSION_TYPE",
+    "KDE_SESSION_VERSION",
+];
+const CHOOSING_VARIABLES: [&str; 4] = ["BROWSER", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_DATA_DIRS"];
 /// An opener that is going to fail has done so by then. One that works may run for as long as the browser.
 const TIME_TO_FAIL: Duration = Duration::from_millis(700);
 
@@ -19,9 +33,9 @@ fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// Without `may_use_variable`, BROWSER counts for nothing, since a stranger's entry may have set it.
-pub fn open(address: &str, may_use_variable: bool) -> Result<()> {
-    let named = if may_use_variable { variable("BROWSER") } else { None };
+/// Without `is_trusted`, no variable chooses the browser, since a stranger's project may have set it.
+pub fn open(address: &str, is_trusted: bool) -> Result<()> {
+    let named = if is_trusted { variable("BROWSER") } else { None };
     let program = match named.map(std::path::PathBuf::from) {
         Some(named) if named.is_absolute() => named,
         _ if variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_none() => {
@@ -32,9 +46,10 @@ pub fn open(address: &str, may_use_variable: bool) -> Result<()> {
     let mut command = Command::new(&program);
     command.arg(address).current_dir("/").process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    if !may_use_variable {
-        command.env_remove("BROWSER").env("PATH", SYSTEM_PATH);
-    }
+    // An opener is a script that runs what is on its PATH, and a browser must not inherit a server's tokens.
+    command.env_clear().env("PATH", SYSTEM_PATH);
+    let choosing = if is_trusted { CHOOSING_VARIABLES.as_slice() } else { &[] };
+    command.envs(DESKTOP_VARIABLES.iter().chain(choosing).filter_map(|name| Some((name, variable(name)?))));
     let (sender, outcome) = mpsc::channel();
     std::thread::Builder::new().name("browser".into()).spawn(move || {
         // The browser would inherit the signals that a relay blocks.

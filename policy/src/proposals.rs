@@ -28,6 +28,8 @@ pub struct Proposals {
     pub client_project: Option<Found>,
     /// Whether its code has a version, as a package or an image in the store has.
     pub is_versioned: bool,
+    /// Whether the store has its package, and needed the user's git login to fetch it.
+    pub is_from_private_repository: bool,
     pub code: Code,
     pub programs: Vec<ProgramProposal>,
     /// What variables such as `SSL_CERT_FILE` name.
@@ -285,6 +287,7 @@ impl Proposals {
             absent_approvals: Vec::new(),
             client_project: None,
             is_versioned: false,
+            is_from_private_repository: false,
             code: Code::default(),
             programs: Vec::new(),
             certificates: Vec::new(),

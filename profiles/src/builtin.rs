@@ -43,6 +43,7 @@ pub struct Learning {
     pub update_hosts: Vec<String>,
     pub engine_names: Vec<String>,
     pub engine_ports: Vec<u16>,
+    pub display_ports: Vec<u16>,
     pub secret_words: Vec<String>,
 }
 

@@ -86,6 +86,9 @@ pub struct Sandbox {
     /// The granted sockets in whose place the server gets one of the gate's, so that it reaches a new one there too.
     #[serde(skip)]
     pub forwarded_sockets: Vec<PathBuf>,
+    /// A login that the catalog offers it, that the user has, and that they have yet to decide on.
+    #[serde(skip)]
+    pub login_to_ask_for: Option<PathBuf>,
     /// Where it writes the addresses that it wants opened in the user's browser.
     #[serde(skip)]
     pub pages_pipe: Option<PathBuf>,

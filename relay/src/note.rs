@@ -60,6 +60,10 @@ impl Note {
                 offers.push(offer.clone());
             }
         }
+        // A grant may take a new start, and only the process that has asked for a page can take its answer.
+        if offers.iter().any(|offer| !offer.is_page) {
+            offers.retain(|offer| !offer.is_page);
+        }
         offers
     }
 

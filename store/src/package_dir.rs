@@ -31,6 +31,8 @@ pub(crate) const RUNTIME: &str = "runtime";
 pub(crate) const CHECKSUM: &str = "checksum";
 /// Also in a tree, if its Python files have not been compiled.
 pub(crate) const NO_BYTECODE: &str = "no-bytecode";
+/// Also in a tree, if a repository in it was fetched with the user's git login.
+pub(crate) const FROM_PRIVATE_REPOSITORY: &str = "from-private-repository";
 
 pub struct Store {
     root: PathBuf,
@@ -204,6 +206,10 @@ impl PackageDir {
 }
 
 impl Installed {
+    pub fn is_from_private_repository(&self) -> bool {
+        self.folder.with_file_name(FROM_PRIVATE_REPOSITORY).exists()
+    }
+
     pub fn lacks_bytecode(&self) -> bool {
         self.pin.python.is_some() && self.folder.with_file_name(NO_BYTECODE).exists()
     }

@@ -48,8 +48,15 @@ pub fn remember_policy(dirs: &Dirs) -> Result<()> {
 
 /// Must come before any runtime starts the sandbox.
 pub fn prepare_sandbox(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
+    let is_new = !sandbox.home.exists();
     for folder in [&sandbox.home].into_iter().chain(&sandbox.own_folders) {
         create_private(folder)?;
+    }
+    // Some runtimes take the working folder in place of one of these that is missing.
+    if is_new && sandbox.decision.relay.is_on {
+        for folder in [".cache", ".config", ".local/share"] {
+            create_granted(&sandbox.home.join(folder), false).with_context(|| format!("cannot create its {folder}"))?;
+        }
     }
     for missing in &sandbox.to_create {
         let (Missing::File(path) | Missing::Folder(path)) = missing;

@@ -38,7 +38,7 @@ function git(request, response) {
 }
 
 function serve(request, response) {
-  const host = request.headers[":authority"] ?? request.headers.host;
+  const host = request.headers[":authority"]?.replace(/:443$/, "") ?? request.headers.host;
   if (request.url === "/unlogged") return response.end(request.headers.authorization === "Bearer made-up-token" ? "authorized" : "");
   const login = ["authorization", "x-api-key", "x-figma-token", "x-subscription-token"].map((name) => request.headers[name]);
   seen(host, request.method, request.url, login.find(Boolean) ?? "");

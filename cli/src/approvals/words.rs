@@ -26,9 +26,7 @@ pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
         "socket" => format!("connect to the socket {value}"),
         "program" => format!("run your program {value}, and read the files that it is made of"),
         "browser" => "drive the browser that you have installed, with no window and a profile of its own".into(),
-        OPEN_PAGE => {
-            format!("open one page of {value} in your browser, and take its answer on localhost for five minutes")
-        }
+        OPEN_PAGE => page(&permission.value),
         "listen" => format!("listen on the port {value}"),
         "env" => format!("have your variable {value}"),
         "memory" => format!("use {value} of memory"),
@@ -39,6 +37,15 @@ pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
         "writable_code" => "change its own code".into(),
         key => format!("run with {key} = {value}"),
     }
+}
+
+fn page(name: &str) -> String {
+    let mut parts = name.split('+');
+    let mut text = format!("open one page of {} in your browser", quoted(parts.next().unwrap_or_default()));
+    for port in parts {
+        text += &format!(", and be reached at {} for five minutes", quoted(&format!("localhost:{port}")));
+    }
+    text
 }
 
 pub fn offer(offer: &Offer, grantee: &Grantee) -> String {

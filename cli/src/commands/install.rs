@@ -37,7 +37,7 @@ pub fn execute(args: Args) -> Result<u8> {
     }
     if args.is_for_entry {
         let plan = args.server.request().and_then(|request| super::run::ready_plan(request, &dirs));
-        output::print_json(&serde_json::to_value(Readiness::of(plan, &dirs))?)?;
+        output::print_json(&serde_json::to_value(Readiness::of(plan))?)?;
     } else if let Some(file) = args.pins {
         install_pins(&file, args.server.policy(), &dirs)?;
     } else {

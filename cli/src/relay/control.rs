@@ -29,7 +29,7 @@ pub enum Command {
     Status,
     /// Gets a [`Reloaded`]. `revoked` is as for the helper. A relay of another name does nothing.
     Reload { name: ServerName, revoked: Option<Vec<Permission>> },
-    /// Gets the address of the page of this origin that its server waits for, or else why there is none.
+    /// Gets the address of the page of this name that its server waits for, or else why there is none.
     TakePage(String),
     /// The connection closes once the relay and its server have ended.
     Stop,

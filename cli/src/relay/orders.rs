@@ -22,9 +22,9 @@ pub enum Order {
     Decide { commands: Vec<String>, decision: Decision },
     /// The offer's standing.
     Standing(String),
-    /// An `Option` of the refusal to open the page at this address.
+    /// The refusal to open the page at this address.
     JudgePage(String),
-    /// The address of this origin's page, which a terminal is about to open. Its callback is forwarded.
+    /// The address of the page of this name, which a terminal is about to open. Its callback is forwarded.
     TakePage(String),
     /// A description.
     Describe,

@@ -85,9 +85,24 @@ pub fn grant(
         network: NetworkGrants { allow, deny: restrictions.deny(), listen: Vec::new() },
         hidden: paths::hidden(proposals, restrictions, None).into_iter().map(|hidden| hidden.value.path).collect(),
         uses_credentials: strangers_host.is_none() || !install.is_image && !install.has_users_credentials,
-        uses_git_login: install.named_hosts.iter().all(|host| settings.trust.is_trusted() || is_asked(host)),
+        uses_git_login: is_users_choice(settings) && install.named_hosts.iter().all(|it| it.source == Source::Entry),
         warnings,
     })
+}
+
+/// A table in the policy is bound to one command.
+fn is_users_choice(settings: &Settings) -> bool {
+    settings.trust.is_trusted() || settings.has_table()
+}
+
+/// Servers share the store, and a server can read its own package.
+pub fn check_private_repository(settings: &Settings, proposals: &Proposals) -> Result<(), Refusal> {
+    if proposals.is_from_private_repository && !is_users_choice(settings) {
+        let message = "its entry, which is not trusted, names a repository that is not public";
+        let fix = format!("if you wrote that entry, add the line {} to the policy", settings.table());
+        return Err(Refusal::new(RefusalCode::Untrusted, message, fix));
+    }
+    Ok(())
 }
 
 fn fix(settings: &Settings, host: &Rule) -> String {

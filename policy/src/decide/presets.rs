@@ -1,5 +1,7 @@
 //! Which of the catalog's entry and the profiles apply.
 
+use std::path::PathBuf;
+
 use tracing::debug;
 
 use super::restrictions::Restrictions;
@@ -49,6 +51,19 @@ pub fn that_apply<'a>(
         }
     }
     applying
+}
+
+/// An offer grants nothing, and no question could lead to a login without it. So `catalog = false` leaves it.
+pub fn offered_secrets(settings: &Settings, proposals: &Proposals, variables: &Variables) -> Vec<PathBuf> {
+    let mut offered = Vec::new();
+    if settings.trust.is_trusted() && proposals.code.projects_copy.is_none() {
+        for preset in &proposals.presets {
+            if package_of(preset).is_none() || difference(settings, proposals, preset, variables).is_none() {
+                offered.extend_from_slice(&preset.preset.offer);
+            }
+        }
+    }
+    offered
 }
 
 fn difference(

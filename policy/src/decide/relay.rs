@@ -1,5 +1,6 @@
 //! When the relay starts a server, what it observes, and whether it asks.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::proposals::PresetProposal;
@@ -7,13 +8,14 @@ use crate::relay::{RelayTerms, Start};
 use crate::settings::Settings;
 
 /// `usual_start` counts unless a layer or a preset names one.
-pub fn terms(settings: &Settings, presets: &[&PresetProposal], usual_start: Start) -> RelayTerms {
+pub fn terms(
+    settings: &Settings,
+    presets: &[&PresetProposal],
+    offered_secrets: Vec<PathBuf>,
+    usual_start: Start,
+) -> RelayTerms {
     let start = settings.last(|layer| layer.start).or(presets.iter().find_map(|it| it.preset.start));
     let idle_stop = settings.last(|layer| layer.idle_stop).filter(|age| age.0 > 0);
-    let mut offered_secrets = Vec::new();
-    if settings.trust.is_trusted() {
-        offered_secrets.extend(presets.iter().flat_map(|it| it.preset.offer.clone()));
-    }
     RelayTerms {
         is_on: settings.has_relay(),
         start: start.unwrap_or(usual_start),

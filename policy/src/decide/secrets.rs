@@ -57,7 +57,11 @@ impl Secrets<'_> {
     /// For the variables that a preset would have injected, and that cannot be.
     fn check_those_not_injected(&self, presets: &[&PresetProposal], warnings: &mut Vec<String>) -> Result<(), Refusal> {
         let bindings = presets.iter().flat_map(|preset| secrets_of(preset, self.settings));
-        let wanted: BTreeSet<String> = bindings.map(|binding| binding.variable.to_string()).collect();
+        let mut wanted: BTreeSet<String> = bindings.map(|binding| binding.variable.to_string()).collect();
+        if !self.settings.trust.is_trusted() {
+            let for_named_hosts = presets.iter().flat_map(|it| &it.preset.secret_named);
+            wanted.extend(for_named_hosts.filter_map(|it| Some(it.split_once('@')?.0.to_owned())));
+        }
         for name in wanted.difference(self.injected) {
             // An entry could set `TOKEN=x`, which is too short to inject, and take the real one as `OTHER=${TOKEN}`.
             if !self.settings.trust.is_trusted() && self.has_copy(name) {

@@ -65,6 +65,7 @@ pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
             .cloned()
             .collect(),
         to_create: Vec::new(),
+        login_to_ask_for: None,
         forwarded_sockets: Vec::new(),
         is_image: facts.image.is_some(),
         pages_pipe: opener::is_given(facts).then(|| opener::PAGES.into()),

@@ -139,6 +139,12 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
         offer = Err(SPECIAL_ADDRESS.into());
     } else if LEARNING.engine_ports.contains(&rule.allowed_port()) {
         offer = Err(ENGINE_PORT.into());
+    } else if rule.is_for_localhost()
+        && LEARNING.display_ports.contains(&rule.allowed_port())
+        && !is_listened_on("self", rule.allowed_port())
+    {
+        // A program with no display tries these.
+        return None;
     } else if is_among(&LEARNING.update_hosts) {
         weight = Weight::ProbeAtStart;
     } else if rule.is_for_localhost() && !is_listened_on("self", rule.allowed_port()) {

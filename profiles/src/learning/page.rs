@@ -18,7 +18,8 @@ const FIRST_CALLBACK_PORT: u16 = 1024;
 pub struct Page {
     /// As a browser writes it, so that the browser finds the host in it that was judged.
     pub address: String,
-    pub origin: String,
+    /// Its origin, and each of its ports after a `+`. The user's yes is for this.
+    pub name: String,
     /// The ports of `localhost` at which the server expects the browser.
     pub ports: Vec<u16>,
 }
@@ -50,13 +51,16 @@ impl Page {
         let (network, own_port) = (&sandbox.network.rules, port_on_localhost(&url));
         let is_reached = network.allow.iter().any(|allowing| allowing.includes(&rule));
         let is_for_sign_in = sandbox.decision.relay.sign_in_hosts.iter().any(|named| named.includes(&rule))
-            && sandbox.decision.ceilings.check_permission(&Permission::new("allow", &rule), "/".as_ref()).is_ok();
+            && is_below_ceilings(&rule, sandbox);
         let objection = if is_metadata_service(&rule) {
             Some(SPECIAL_ADDRESS)
         } else if LEARNING.engine_ports.contains(&rule.allowed_port()) {
             Some(ENGINE_PORT)
         } else if network.deny.iter().any(|denying| denying.denies(&rule)) {
             Some("is a host that the policy denies it")
+        } else if !is_reached && own_port.is_some() && !is_below_ceilings("*", sandbox) {
+            // Its own page can send the browser on to any host.
+            Some(super::judge::ABOVE_CEILINGS)
         } else {
             None
         };
@@ -73,14 +77,19 @@ impl Page {
         if !is_reached && let Some(port) = own_port.filter(|port| !ports.contains(port)) {
             ports.push(port);
         }
-        let offer = Offer::of(Permission::new(OPEN_PAGE, &origin));
-        (finding(&what, Ok(offer)), Some(Self { address: url.into(), origin, ports }))
+        let name = ports.iter().fold(origin, |name, port| format!("{name}+{port}"));
+        let offer = Offer::of(Permission::new(OPEN_PAGE, &name));
+        (finding(&what, Ok(offer)), Some(Self { address: url.into(), name, ports }))
     }
+}
+
+fn is_below_ceilings(rule: impl std::fmt::Display, sandbox: &Sandbox) -> bool {
+    sandbox.decision.ceilings.check_permission(&Permission::new("allow", rule), "/".as_ref()).is_ok()
 }
 
 fn offer_host(rule: &Rule, sandbox: &Sandbox) -> Result<Offer, String> {
     let permission = Permission::new("allow", rule);
-    if sandbox.decision.ceilings.check_permission(&permission, "/".as_ref()).is_err() {
+    if !is_below_ceilings(rule, sandbox) {
         return Err(super::judge::ABOVE_CEILINGS.into());
     }
     if sandbox.decision.denied.iter().any(|denied| denied.denies(&permission)) {

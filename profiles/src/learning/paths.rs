@@ -88,8 +88,12 @@ impl<'a> PathJudge<'a> {
                 let mut found = Vec::new();
                 for path in self.meant_by_look(path.as_ref(), all).into_iter().filter(|path| !self.is_quiet(path)) {
                     // Libraries look for a `.env` whether or not their server wants one.
-                    let is_probe = is_secret(path) && !self.is_named(path) && self.offered_secret(path).is_none();
-                    let weight = if is_probe { Weight::Probe } else { Weight::ProbeAtStart };
+                    let mut weight =
+                        if is_secret(path) && !self.is_named(path) { Weight::Probe } else { Weight::ProbeAtStart };
+                    // A server that does not find its login may look no further, and report success.
+                    if self.offered_secret(path).is_some() {
+                        weight = Weight::Refusal;
+                    }
                     found.extend(refusal("read", path, weight, self.offer_to_read(path)));
                 }
                 found

@@ -35,7 +35,9 @@ fn find_earlier_data(facts: &mut Facts, server: &Server) {
         names.extend(name.rsplit('/').next().map(str::to_owned));
         if name == "mcp-remote" && package.order.ecosystem == Ecosystem::Npm && facts.decision.uses_catalog {
             facts.data.logins = data::logins_of_mcp_remote(&package.start.args, home);
-            facts.data.logins.retain(|path| !facts.hidden.iter().any(|hidden| hidden.holds(path)));
+            facts.data.logins.retain(|path| {
+                facts.decision.ceilings.check_path(path, false).is_ok() && !facts.hidden.iter().any(|it| it.holds(path))
+            });
         }
         if package.order.ecosystem == Ecosystem::Npm {
             facts.data.in_package = match package.own_copy.as_ref().and_then(|own| own.folder.as_ref()) {

@@ -1,6 +1,6 @@
 //! From a server to its sandbox: discovery proposes, the policy decides, and the result is compiled.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -48,6 +48,7 @@ impl Server {
         let is_made_by_server = |path: &Path| !is_granted(path) && path.parent().is_some_and(Path::is_dir);
         to_create.retain(|missing| !matches!(missing, Missing::File(path) if is_made_by_server(path)));
         let mut sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
+        sandbox.login_to_ask_for = login_to_ask_for(&facts);
         if !sandbox.is_image {
             sandbox.forwarded_sockets = sockets.into_iter().filter(|it| sandbox.guards.hides_parent_of(it)).collect();
         }
@@ -129,8 +130,11 @@ impl Server {
                 proposer.proposals.install = Some(package.sources.hosts.clone())
             }
             (_, Some(Some(installed)), Some(run)) => run.is_private = installed.folder.join(PRIVATE).exists(),
-            (_, Some(Some(installed)), _) if installed.lacks_bytecode() => {
-                proposer.proposals.presets.push(bytecode_in_home()?);
+            (_, Some(Some(installed)), _) => {
+                proposer.proposals.is_from_private_repository = installed.is_from_private_repository();
+                if installed.lacks_bytecode() {
+                    proposer.proposals.presets.push(bytecode_in_home()?);
+                }
             }
             _ => {}
         }
@@ -174,4 +178,15 @@ fn bytecode_in_home() -> Result<PresetProposal> {
     let name = "PYTHONPYCACHEPREFIX".parse().map_err(anyhow::Error::msg)?;
     preset.set.insert(name, "{home}/.cache/python-bytecode/{code}".into());
     Ok(PresetProposal::new(preset, Source::BuiltIn))
+}
+
+fn login_to_ask_for(facts: &Facts) -> Option<PathBuf> {
+    let decision = &facts.decision;
+    let is_decided = |path: &PathBuf| {
+        decision.paths.iter().any(|grant| grant.found.holds(path))
+            || decision.denied.iter().filter_map(|denied| denied.path()).any(|denied| path.starts_with(denied))
+    };
+    let mut offered =
+        decision.relay.offered_secrets.iter().filter_map(|it| facts.caller.dirs.expand(it).canonicalize().ok());
+    offered.find(|path| !is_decided(path))
 }

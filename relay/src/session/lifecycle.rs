@@ -15,6 +15,7 @@ use crate::rpc::{self, CANCELLED, DISCOVER, INITIALIZE, Request};
 const STALL_OF_FIRST_START: Duration = Duration::from_secs(6);
 /// The same where only a call waits, which is then failed.
 const STALL_OF_LATER_START: Duration = Duration::from_secs(25);
+const STALL_AFTER_PAGE: Duration = Duration::from_secs(2);
 const TIME_TO_SIGN_IN: Duration = Duration::from_secs(300);
 const STALL_CHECKS: Duration = Duration::from_secs(1);
 /// How long new requests wait for the running ones to end, so that the server can be started again.
@@ -227,10 +228,10 @@ impl<H: Host> Session<H> {
         self.give_up_start(format!("Bulkhead: the server has refused the client's handshake: {why}."));
     }
 
-    /// For a server that waits for the user, and so will not go on by itself.
-    pub(super) fn count_start_as_stalled(&mut self) {
-        self.life.next_stall_check = Some(self.now);
-        self.check_for_stall();
+    /// For a server that has asked for a page, and so most likely waits for the user.
+    pub(super) fn expect_stall(&mut self) {
+        let soon = self.now + STALL_AFTER_PAGE;
+        self.life.next_stall_check = Some(self.life.next_stall_check.map_or(soon, |at| at.min(soon)));
     }
 
     /// The user has a page open. If the server's start waits for that, so do the client's requests.
@@ -259,6 +260,11 @@ impl<H: Host> Session<H> {
         }
         self.life.next_stall_check = Some(self.now + STALL_CHECKS);
         self.collect_at_start();
+        if self.life.awaits_sign_in && !self.has_page_waiting() {
+            return self.give_up_start(
+                "Bulkhead: the server still waits for the user to sign in. Call again for a new page.".into(),
+            );
+        }
         if self.notes.waiting.iter().all(|met| met.refusal.weight != Weight::Refusal) {
             return;
         }
@@ -301,7 +307,7 @@ impl<H: Host> Session<H> {
         let has_failed_to_start = is_unasked && (state != State::Running || !self.life.has_been_ready);
         self.forget_server();
         // The next start asks again, for a page of its own.
-        let has_given_up_page = self.stand_in.has_page() || std::mem::take(&mut self.life.awaits_sign_in);
+        let has_given_up_page = std::mem::take(&mut self.life.awaits_sign_in) || self.stand_in.has_page();
         if has_given_up_page {
             self.stand_in.end();
         }

@@ -4,15 +4,17 @@
 
 use super::Session;
 use super::notes::add;
-use crate::host::{Host, Refusal};
+use crate::host::{Host, Refusal, Weight};
 use crate::note::When;
 
 impl<H: Host> Session<H> {
     pub fn server_wants_page(&mut self, refusal: &Refusal) {
         let is_starting = self.awaits_handshake();
-        if !is_starting && self.ask_about_page(refusal) {
+        // One that the user has said no to matters only if a start waits for it.
+        if !is_starting && (refusal.weight == Weight::Probe || self.ask_about_page(refusal)) {
             return;
         }
+        let refusal = &Refusal { weight: Weight::Refusal, ..refusal.clone() };
         let mut message = format!("the sandbox did not let it {}", refusal.attempt);
         match &refusal.offer {
             Ok(offer) => {
@@ -26,7 +28,9 @@ impl<H: Host> Session<H> {
         if is_starting {
             add(&mut self.notes.waiting, refusal, When::Start);
             self.notes.offered_at_start.extend(refusal.offer.clone().ok().filter(|offer| !offer.is_page));
-            self.count_start_as_stalled();
+            if refusal.offer.as_ref().is_ok_and(|offer| offer.is_page) {
+                self.expect_stall();
+            }
         } else if self.stand_in.is_active() {
             self.stand_in.add(refusal);
         } else if self.calls.is_empty() {

@@ -56,8 +56,13 @@ impl<H: Host> Session<H> {
         if ![INITIALIZE, "tools/list"].contains(&request.method.as_str()) || self.state != State::Running {
             return false;
         }
+        if !self.life.is_untouched || rpc::parse(answer)["error"]["code"] == NO_SUCH_METHOD {
+            return false;
+        }
         self.collect_at_start();
-        let can_be_allowed = |met: &Met| met.refusal.weight == Weight::Refusal && met.refusal.offer.is_ok();
+        let can_be_allowed = |Met { refusal, .. }: &Met| {
+            refusal.weight == Weight::Refusal && refusal.offer.as_ref().is_ok_and(|offer| !offer.is_page)
+        };
         if !self.notes.waiting.iter().any(can_be_allowed) {
             return false;
         }

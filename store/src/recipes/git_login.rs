@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 
 use super::{Job, Phase, words};
+use crate::package_dir::FROM_PRIVATE_REPOSITORY;
 use crate::{Ecosystem, PACKAGE, Source};
 
 /// In the package's folder, until the install is done.
@@ -66,13 +67,16 @@ pub fn copy_private_repositories(job: &mut Job) -> Result<bool> {
     let remote = order.specs().filter(|spec| matches!(spec.source, Source::Remote(_)));
     let repositories = remote.filter_map(|spec| Repository::in_spec(&spec.text, order.ecosystem));
     let mut private = Vec::new();
-    if job.want.registry.uses_git_login {
+    // An update has only the pin, whose order a trusted entry has given before.
+    let earlier = job.package_dir.installed(job.want).ok().flatten();
+    if job.want.registry.uses_git_login || earlier.is_some_and(|it| it.is_from_private_repository()) {
         private.extend(repositories.filter_map(|repository| Some((repository.login()?, repository))));
     }
     if private.is_empty() {
         return Ok(false);
     }
     job.start_over()?;
+    std::fs::write(job.draft.join(FROM_PRIVATE_REPOSITORY), "")?;
     let mut config = String::new();
     for (index, (login, repository)) in private.into_iter().enumerate() {
         let (copy, url) = (format!("{PACKAGE}/{COPIES}/{index}.git"), repository.url());

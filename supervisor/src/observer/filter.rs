@@ -30,6 +30,7 @@ impl Scope {
             None => Self::Everything,
             Some(_) if support == Support::Absent => Self::Nothing,
             Some(greeting) if greeting.has_failed_unobserved || plan.relay.observe == Some(true) => Self::Everything,
+            Some(_) if plan.sandbox().is_some_and(|sandbox| sandbox.login_to_ask_for.is_some()) => Self::Everything,
             Some(_) if is_in_catalog || support == Support::Slow => Self::Connections,
             Some(_) => Self::Everything,
         };

@@ -10,7 +10,8 @@ use crate::{internet, json_of, starts};
 const FLAGS: &str = "--allow api.example.test --read ~/sign-in.mjs";
 const SIGN_IN: &str = "node ~/sign-in.mjs";
 const CALLBACK: &str = "curl -sS --max-time 60 http://localhost:8976/code";
-const QUESTION: &str = "open one page of \"https://api.example.test\" in your browser";
+const QUESTION: &str =
+    "open one page of \"https://api.example.test\" in your browser, and be reached at \"localhost:8976\"";
 
 /// The user's browser notes each address in `opened`.
 fn desktop() -> Internet {
@@ -41,8 +42,9 @@ fn await_request(net: &Internet) -> String {
 #[test]
 fn each_page_takes_a_yes_and_its_callback_reaches_the_call_that_waits() {
     let net = desktop();
-    net.world.write("browser", &format!("#!/bin/sh\necho \"$1\" >> ~/opened; {CALLBACK} &\n"));
-    let mut client = Client::open(&net.world, &relayed(FLAGS), Era::Initialize, true);
+    net.world.write("browser", &format!("#!/bin/sh\necho \"$1\" >> ~/opened; env > ~/variables; {CALLBACK} &\n"));
+    let script = format!("export TOKEN=made-up PATH=$PATH:~/made-up; {}", relayed(FLAGS));
+    let mut client = Client::open(&net.world, &script, Era::Initialize, true);
     client.decisions.extend(["always", "always"]);
     for count in [1, 2] {
         assert_eq!(client.sh(SIGN_IN).ok(), "/code");
@@ -50,6 +52,7 @@ fn each_page_takes_a_yes_and_its_callback_reaches_the_call_that_waits() {
     }
     assert!(client.questions[0]["message"].as_str().unwrap().contains(QUESTION));
     assert_eq!(starts(&net.world), 1);
+    assert!(!net.world.sh("cat variables").ok().contains("made-up"));
     net.world.sh("! grep -rs open .config/bulkhead/approvals.toml && ! ls .local/state/bulkhead/pages-*").ok();
 }
 
@@ -60,7 +63,7 @@ fn with_no_form_a_terminal_opens_it_and_no_callback_arrives_before_that() {
         let mut client = Client::open(&net.world, &relayed(FLAGS), era, false);
         let call = client.send("tools/call", json!({ "name": "sh", "arguments": { "line": SIGN_IN } }));
         let command = await_request(&net);
-        assert_eq!(command, "bulkhead allow s --open https://api.example.test");
+        assert_eq!(command, "bulkhead allow s --open https://api.example.test+8976");
         net.world.await_saying(&command);
         net.world.sh(CALLBACK).says(7, &["connect"]);
         net.world.sh(&command).says(125, &["only the user may allow this"]);
@@ -136,4 +139,14 @@ fn a_no_holds_for_the_session() {
         client.sh("xdg-open https://api.example.test/; sleep 1").ok();
     }
     assert_eq!([client.questions.len(), opened(&net).len()], [1, 0]);
+}
+
+#[test]
+fn a_server_that_does_not_wait_for_its_page_starts_all_the_same() {
+    let net = desktop();
+    let script = relayed("--start lazy --set 'START=xdg-open https://other.example.test/welcome; sleep 3'");
+    for _ in 0..2 {
+        let mut client = Client::open(&net.world, &script, Era::Initialize, false);
+        client.sh("echo running").has(false, &["running", "since it may not reach that host"]);
+    }
 }

@@ -76,6 +76,9 @@ fn a_private_repository_is_fetched_with_gits_login_which_its_code_never_sees() {
         net.world.sh(&format!("bulkhead run --untrusted -- {command}")).refused(125, &["its git source wants a login"]);
         let outcome = run(&net, command);
         assert!(outcome.ok().ends_with("built") && !outcome.stdout.contains("made-up-git"), "{outcome:?}");
+        net.world
+            .sh(&format!("bulkhead run --untrusted -- {command}"))
+            .refused(125, &["a repository that is not public"]);
     }
     net.world.sh("! grep -rl made-up-git .local && ! find .local -name .repositories | grep .").ok();
     net.world.sh("bulkhead update").ok();

@@ -22,8 +22,8 @@ pub struct Args {
     name: Option<ServerName>,
     #[command(flatten)]
     permissions: Permissions,
-    /// Open, once, the page of this origin that the server wants your browser to show, such as one to sign in at
-    #[arg(long, value_name = "ORIGIN")]
+    /// Open, once, the page of this origin that the server wants your browser to show, and forward its callback's port
+    #[arg(long, value_name = "ORIGIN[+PORT]")]
     open: Option<String>,
     /// Let it hold in every project, even if it is for the project, a private address or an entry that is not trusted
     #[arg(long)]

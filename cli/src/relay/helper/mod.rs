@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use bulkhead_policy::{Grantee, Permission};
 use bulkhead_profiles::{Dirs, Finding, MissingPermission, Page, Plan, Request};
-use bulkhead_relay::{Decision, Description, Occasion, Refusal, Weight};
+use bulkhead_relay::{Decision, Description, Occasion, Refusal, Standing, Weight};
 use bulkhead_settings::inert;
 use bulkhead_shim::helper::Channel;
 use bulkhead_supervisor::link::{Greeting, News};
@@ -84,14 +84,14 @@ impl Helper<'_> {
             Order::Collect(occasion) => json!(self.collect(&occasion)?),
             Order::LeaveOpen { commands, announces } => json!(self.offers.leave_open(&commands, announces)?),
             Order::Decide { commands, decision } => json!(self.decide(&commands, decision)?),
-            Order::Standing(command) => json!(match pages::origin_of(self.offers.offer(&command)?) {
-                Some(origin) => self.pages.standing(origin),
+            Order::Standing(command) => json!(match pages::page_of(self.offers.offer(&command)?) {
+                Some(name) => self.pages.standing(name),
                 None => self.offers.standing(&command, &self.request.for_session)?,
             }),
             Order::JudgePage(address) => json!(self.judge_page(&address)?),
-            Order::TakePage(origin) => {
-                let address = self.pages.prepare(&origin, self.supervisor.as_mut())?;
-                self.pages.close(&origin);
+            Order::TakePage(name) => {
+                let address = self.pages.prepare(&name, self.supervisor.as_mut())?;
+                self.pages.has_been_opened(&name);
                 json!(address)
             }
             Order::Describe => json!(self.describe()),
@@ -152,19 +152,19 @@ impl Helper<'_> {
 
     fn decide(&mut self, commands: &[String], decision: Decision) -> Result<bool> {
         ensure!(self.plan()?.relay.may_ask, "the policy says `ask = false`");
-        let (mut origins, mut grants) = (Vec::new(), Vec::new());
+        let (mut names, mut grants) = (Vec::new(), Vec::new());
         for command in commands {
-            match pages::origin_of(self.offers.offer(command)?) {
-                Some(origin) => origins.push(origin.to_owned()),
+            match pages::page_of(self.offers.offer(command)?) {
+                Some(name) => names.push(name.to_owned()),
                 None => grants.push(command.clone()),
             }
         }
-        for origin in &origins {
+        for name in &names {
             if decision == Decision::Deny {
-                self.pages.deny(origin);
+                self.pages.deny(name);
             } else {
-                browser::open(&self.pages.prepare(origin, self.supervisor.as_mut())?, self.grantee.is_trusted())?;
-                self.pages.close(origin);
+                browser::open(&self.pages.prepare(name, self.supervisor.as_mut())?, self.grantee.is_trusted())?;
+                self.pages.has_been_opened(name);
             }
         }
         if grants.is_empty() {
@@ -175,17 +175,19 @@ impl Helper<'_> {
         Ok(self.reload())
     }
 
-    /// `None` for a page of an origin that the user has said no to.
-    fn judge_page(&mut self, address: &str) -> Result<Option<Refusal>> {
+    fn judge_page(&mut self, address: &str) -> Result<Refusal> {
         let sandbox = self.plan()?.sandbox().context("the server has no sandbox")?;
-        let (Finding { attempt, offer, .. }, page) = Page::judge(address, sandbox);
-        if let Some(page) = page
-            && !self.pages.add(page)
-        {
-            return Ok(None);
+        let (Finding { attempt, mut offer, .. }, page) = Page::judge(address, sandbox);
+        let mut weight = Weight::Refusal;
+        match page {
+            Some(page) if self.pages.standing(&page.name) == Standing::Denied => {
+                (weight, offer) = (Weight::Probe, Err("is what the user has denied it".into()));
+            }
+            Some(page) => self.pages.add(page),
+            None => {}
         }
         let offer = offer.map(|offer| self.offers.remember(offer));
-        Ok(Some(Refusal { attempt, weight: Weight::Refusal, is_asked_for: true, offer }))
+        Ok(Refusal { attempt, weight, is_asked_for: true, offer })
     }
 
     /// Returns whether the server needs a new sandbox.

@@ -19,7 +19,7 @@ use crate::approvals::{requests, words};
 /// A server can be refused any number of things. Later ones are told, but cannot be allowed by a question.
 const MAX_OFFERS: usize = 5000;
 /// A check for updates that has begun with the start may end during the first call.
-const START: Duration = Duration::from_secs(5);
+const START: Duration = Duration::from_secs(15);
 
 pub struct Offers<'a> {
     grantee: &'a Grantee,
@@ -75,7 +75,7 @@ impl<'a> Offers<'a> {
 
     pub fn remember(&mut self, offer: Offer) -> bulkhead_relay::Offer {
         let (grant, command) = (words::offer(&offer, self.grantee), offer.command(&self.grantee.name));
-        let is_page = pages::origin_of(&offer).is_some();
+        let is_page = pages::page_of(&offer).is_some();
         if self.made.len() < MAX_OFFERS {
             self.made.insert(command.clone(), offer);
         }
@@ -92,7 +92,7 @@ impl<'a> Offers<'a> {
             let (grantee, offer) = (self.grantee.clone(), self.offer(command)?.clone());
             let request = requests::Request { grantee, offer, time: SystemTime::now() };
             request.open(self.dirs)?;
-            let is_page = pages::origin_of(&request.offer).is_some();
+            let is_page = pages::page_of(&request.offer).is_some();
             if announces && (is_page || !self.announced.contains(command)) {
                 self.announced.push(command.clone());
                 unannounced.push(request.grant());

@@ -14,27 +14,32 @@ use tempfile::TempPath;
 use super::supervisor::Supervisor;
 use crate::approvals::requests::Request;
 
-/// Of origins. Pages of further ones are told, but cannot be opened.
+/// Further ones are told, but cannot be opened.
 const MAX_KEPT: usize = 50;
 
 pub struct Pages<'a> {
     grantee: &'a Grantee,
     dirs: &'a Dirs,
-    /// By origin, the last that the server has asked for.
+    /// By name, the last that the server has asked for.
     waiting: BTreeMap<String, Page>,
     /// The origins that the user has said no to in this session.
     denied: Vec<String>,
+    opened: Vec<String>,
     pipe: Option<TempPath>,
 }
 
 /// `None` for any other offer.
-pub fn origin_of(offer: &Offer) -> Option<&str> {
+pub fn page_of(offer: &Offer) -> Option<&str> {
     offer.permissions.first().filter(|it| it.key == OPEN_PAGE).map(|it| it.value.as_str())
+}
+
+fn origin_in(name: &str) -> &str {
+    name.split('+').next().unwrap_or(name)
 }
 
 impl<'a> Pages<'a> {
     pub fn new(grantee: &'a Grantee, dirs: &'a Dirs) -> Self {
-        Self { grantee, dirs, waiting: BTreeMap::new(), denied: Vec::new(), pipe: None }
+        Self { grantee, dirs, waiting: BTreeMap::new(), denied: Vec::new(), opened: Vec::new(), pipe: None }
     }
 
     /// For a server that is about to start. Returns the pipe's path, and the relay's end of it.
@@ -46,35 +51,36 @@ impl<'a> Pages<'a> {
         Ok((self.pipe.insert(pipe).to_path_buf(), end))
     }
 
-    /// Returns whether the user is to hear of it.
-    pub fn add(&mut self, page: Page) -> bool {
-        if self.denied.contains(&page.origin) {
-            return false;
-        }
+    pub fn add(&mut self, page: Page) {
         if self.waiting.len() < MAX_KEPT {
-            self.waiting.insert(page.origin.clone(), page);
+            self.opened.retain(|opened| *opened != page.name);
+            self.waiting.insert(page.name.clone(), page);
         }
-        true
     }
 
-    pub fn standing(&self, origin: &str) -> Standing {
-        if self.denied.iter().any(|denied| denied == origin) {
+    pub fn standing(&self, name: &str) -> Standing {
+        if self.denied.iter().any(|denied| denied == origin_in(name)) {
             Standing::Denied
-        } else if self.waiting.contains_key(origin) {
-            Standing::Open
-        } else {
+        } else if self.opened.iter().any(|opened| opened == name) {
             Standing::Allowed
+        } else {
+            Standing::Open
         }
     }
 
-    pub fn deny(&mut self, origin: &str) {
-        self.denied.push(origin.into());
-        self.close(origin);
+    pub fn deny(&mut self, name: &str) {
+        self.denied.push(origin_in(name).into());
+        self.close(name);
     }
 
-    /// Forwards its ports, and returns its address. It waits until [`Self::close`].
-    pub fn prepare(&self, origin: &str, supervisor: Option<&mut Supervisor>) -> Result<String> {
-        let page = self.waiting.get(origin).context("the server waits for no such page any more")?;
+    pub fn has_been_opened(&mut self, name: &str) {
+        self.opened.push(name.into());
+        self.close(name);
+    }
+
+    /// Forwards its ports, and returns its address. It waits until [`Self::has_been_opened`].
+    pub fn prepare(&self, name: &str, supervisor: Option<&mut Supervisor>) -> Result<String> {
+        let page = self.waiting.get(name).context("the server waits for no such page any more")?;
         let supervisor = supervisor.context("no server has been started")?;
         for port in &page.ports {
             supervisor.forward_callback(*port)?;
@@ -82,16 +88,16 @@ impl<'a> Pages<'a> {
         Ok(page.address.clone())
     }
 
-    pub fn close(&mut self, origin: &str) {
-        self.waiting.remove(origin);
-        let offer = Offer::of(Permission::new(OPEN_PAGE, origin));
+    fn close(&mut self, name: &str) {
+        self.waiting.remove(name);
+        let offer = Offer::of(Permission::new(OPEN_PAGE, name));
         Request { grantee: self.grantee.clone(), offer, time: SystemTime::now() }.close(self.dirs);
     }
 
     /// For when the server has ended, which alone could have taken a page's answer.
     pub fn close_all(&mut self) {
-        for origin in std::mem::take(&mut self.waiting).into_keys() {
-            self.close(&origin);
+        for name in std::mem::take(&mut self.waiting).into_keys() {
+            self.close(&name);
         }
     }
 }
