@@ -24,14 +24,19 @@ pub fn parse(launcher: &Launcher, program: &str, args: &[String]) -> Option<Form
     Some(form)
 }
 
-/// `3.12`, `>=3.12`, or none for any. `None` if the request is of another kind.
+/// `3.12`, `>=3.12`, `>=3.10,<3.14`, or none for any. `None` if the request is of another kind.
 pub fn python_versions(request: &str) -> Option<Option<String>> {
     let version =
         request.trim_start_matches("cpython").trim_start_matches("python").trim_start_matches(['@', '-', '=']);
-    match version.trim_start_matches(">=").strip_prefix("3.") {
-        Some(minor) => minor.parse::<u8>().ok().map(|_| Some(version.to_owned())),
-        None => ["", "3"].contains(&version).then_some(None),
+    if ["", "3"].contains(&version) {
+        return Some(None);
     }
+    let is_bound = |bound: &str| {
+        let number = [">=", "<"].iter().find_map(|sign| bound.strip_prefix(sign)).unwrap_or(bound);
+        number.strip_prefix("3.").is_some_and(|minor| minor.parse::<u8>().is_ok()) || ["<4", "<4.0"].contains(&bound)
+    };
+    let version = version.replace(' ', "");
+    if version.split(',').all(is_bound) { Some(Some(version)) } else { None }
 }
 
 fn tool(mut reader: Reader) -> Form {

@@ -65,7 +65,10 @@ impl RuntimeLocator {
             }
         }
         if runtimes.is_empty() {
-            let version = wanted.unwrap_or("3").trim_start_matches(">=");
+            let version = wanted
+                .and_then(|it| it.split(',').find(|it| !it.starts_with('<')))
+                .unwrap_or("3")
+                .trim_start_matches(">=");
             let fix = format!("install it, with `uv python install {version}` for example");
             return Err(CannotRun::NotFound(format!("Python {version} is missing\n  {fix}")).into());
         }
@@ -88,9 +91,14 @@ pub fn puller() -> Result<Tools> {
     Ok(Tools { runtimes: vec![Runtime { program: installer.clone(), abi: String::new() }], installer })
 }
 
+/// `wanted` is as [`bulkhead_launchers::python_versions`] gives it.
 pub fn fits(version: &str, wanted: &str) -> bool {
-    let minor = |version: &str| version.rsplit('.').next().and_then(|minor| minor.parse::<u32>().ok());
-    wanted.strip_prefix(">=").map_or(version == wanted, |least| minor(version) >= minor(least))
+    let number = |text: &str| text.split('.').map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>();
+    wanted.split(',').all(|bound| match (bound.strip_prefix(">="), bound.strip_prefix('<')) {
+        (Some(least), _) => number(version) >= number(least),
+        (_, Some(limit)) => number(version) < number(limit),
+        _ => version == bound,
+    })
 }
 
 /// The installation's own binary, whose library tells its version.

@@ -187,7 +187,12 @@ fn choose(mut launch: LauncherCommand, projects_copy: Option<PathBuf>) -> Result
     }
     let own_copy = launch.own_copy()?;
     let Some(reason) = launch.form.unserved.take().or_else(|| why_unserved(&launch).map(str::to_owned)) else {
-        return Ok(Target::Package(Box::new(StoredPackage::new(launch, own_copy, projects_copy)?)));
+        // The first release left a range of Pythons to the real launcher, and its home and its table go by that identity.
+        let has_range = launch.form.python.as_ref().is_some_and(|request| request.contains('<'));
+        let former = if has_range { Some(Box::new(launch.own_code()?.decisive)) } else { None };
+        let mut package = StoredPackage::new(launch, own_copy, projects_copy)?;
+        package.decisive.former = former.or(package.decisive.former.take());
+        return Ok(Target::Package(Box::new(package)));
     };
     debug!("the store cannot serve {reason}");
     let refusal = unseen_copy(&launch, local, own_copy).map(|program| {

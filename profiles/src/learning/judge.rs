@@ -125,7 +125,10 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
     };
     let denying = network.deny.iter().find(|denying| denying.value.denies(rule));
     let is_allowed_by_now = denying.is_none() && network.allow.iter().any(|allowing| allowing.value == *rule);
+    // A check of whether a certificate is revoked, which clients do without.
+    let is_ocsp = rule.allowed_port() == 80 && rule.domain().is_some_and(|name| name.as_str().starts_with("ocsp."));
     if is_among(&LEARNING.telemetry_hosts)
+        || is_ocsp
         || sandbox.decision.relay.quiet_hosts.iter().any(|quiet| quiet.denies(rule))
         || denying.is_some_and(|it| it.source != Source::Ceilings)
         || is_allowed_by_now

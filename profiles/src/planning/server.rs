@@ -78,7 +78,9 @@ impl Server {
         let identity_of = |decisive| Identity::of(decisive, &settings, &variables(&target, &settings), &caller);
         let identity = identity_of(target.decisive());
         let kept = target.decisive().former.as_ref().and_then(|former| {
-            former_digest::find(&name, &identity, &identity_of(former), &settings.policy().path, &caller.dirs)
+            // The summary of a real launcher's identity does not tell what it runs.
+            let find = if former.is_package { former_digest::find } else { former_digest::find_exactly };
+            find(&name, &identity, &identity_of(former), &settings.policy().path, &caller.dirs)
         });
         let grantee = settings.grantee(&name, &identity.digest, &identity.summary, &caller.client_folder);
         let (name_record, digest_record, remainder) = (None, None, Remainder::default());

@@ -100,6 +100,16 @@ impl<H: Host> Session<H> {
                 if self.calls.is_empty() { Outcome::Allowed { restarts: true } } else { Outcome::AwaitsRestart };
             return self.release(held, &outcome);
         }
+        if !offers.is_empty() && offers.iter().all(|offer| self.notes.raised_early.contains(offer)) {
+            match self.settled_outcome(&offers) {
+                // The server has tried again, and got through.
+                Some(Outcome::Allowed { .. }) if !held.note.has_failed && !held.note.has_lost_write() => {
+                    return self.to_client.push(held.answer);
+                }
+                Some(outcome) => return self.release(held, &outcome),
+                None => {}
+            }
+        }
         if may_ask && has_form && self.questions.has_room(self.now) {
             let is_same = |open: &&mut Question| !open.is_stateless && open.offers == offers;
             if let Some(open) = self.questions.open.iter_mut().find(is_same) {
@@ -116,13 +126,11 @@ impl<H: Host> Session<H> {
         self.release(held, &Outcome::Open);
     }
 
-    /// Asks at once, with no answer held. Only a client of the era of `initialize` can be asked so. Returns whether it has.
-    pub(super) fn ask_about_page(&mut self, refusal: &Refusal) -> bool {
+    /// Asks with no answer held. Only a client of the era of `initialize` can be asked so. Returns whether it has.
+    pub(super) fn ask_at_once(&mut self, offers: &[Offer], page: Option<&Refusal>) -> bool {
         let has_form = self.replay.initialize().is_some_and(|first| question::shows_forms(&first["capabilities"]));
         let is_listening = self.replay.is_initialized && !self.life.client_has_ended;
-        let Ok(offer) = &refusal.offer else { return false };
-        let offers = vec![offer.clone()];
-        if !offer.is_page || !has_form || !is_listening || !self.terms.may_ask || self.stand_in.is_active() {
+        if !has_form || !is_listening || !self.terms.may_ask || self.stand_in.is_active() {
             return false;
         }
         if self.questions.awaited().any(|open| open.offers == offers) {
@@ -131,10 +139,10 @@ impl<H: Host> Session<H> {
         if !self.questions.allowance.take(self.now) {
             return false;
         }
-        self.host.leave_open(&offers, false);
-        self.ask(offers, None, false);
+        self.host.leave_open(offers, false);
+        self.ask(offers.to_vec(), None, false);
         if let Some(asked) = self.questions.open.last_mut() {
-            asked.page = Some(refusal.clone());
+            asked.page = page.cloned();
         }
         true
     }
@@ -207,7 +215,7 @@ impl<H: Host> Session<H> {
     fn apply_answer(&mut self, question: &Question, result: &Value) -> Outcome {
         let Some(decision) = question::decision(result) else {
             let had_no_user = self.now < question.asked_at + BY_ITSELF;
-            return self.outcome_from_terminal(&question.offers).unwrap_or_else(|| {
+            return self.settled_outcome(&question.offers).unwrap_or_else(|| {
                 self.host.leave_open(&question.offers, had_no_user);
                 Outcome::Open
             });
@@ -232,7 +240,7 @@ impl<H: Host> Session<H> {
     }
 
     /// `None` while any of the offers is open.
-    fn outcome_from_terminal(&mut self, offers: &[Offer]) -> Option<Outcome> {
+    fn settled_outcome(&mut self, offers: &[Offer]) -> Option<Outcome> {
         let standings: Vec<Standing> = offers.iter().map(|offer| self.host.standing(offer)).collect();
         if standings.iter().all(|standing| *standing == Standing::Allowed) {
             Some(Outcome::Allowed { restarts: false })
@@ -267,7 +275,7 @@ impl<H: Host> Session<H> {
     }
 
     pub(super) fn withdraw_settled_questions(&mut self) {
-        self.withdraw_questions(|session, question| session.outcome_from_terminal(&question.offers));
+        self.withdraw_questions(|session, question| session.settled_outcome(&question.offers));
     }
 
     /// What the user has allowed or denied by now is not told any more.

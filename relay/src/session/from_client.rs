@@ -100,6 +100,7 @@ impl<H: Host> Session<H> {
             if request.method == LISTEN {
                 self.replay.add_listen(request, false);
             } else {
+                self.life.last_active = self.now;
                 self.calls.insert(request.id.clone(), Call { request, met: Vec::new(), is_recorded });
             }
         }

@@ -10,6 +10,7 @@ mod lifecycle;
 mod notes;
 mod pages;
 mod replay;
+mod slow_calls;
 mod stand_in;
 #[cfg(test)]
 mod tests;
@@ -131,13 +132,14 @@ impl<H: Host> Session<H> {
         if is_due {
             self.expire_questions();
             self.check_for_stall();
+            self.check_slow_calls();
             self.advance();
         }
     }
 
     /// `None` while nothing will happen by itself.
     pub fn deadline(&self) -> Option<Instant> {
-        self.life_deadline().into_iter().chain(self.questions.deadline()).min()
+        [self.life_deadline(), self.questions.deadline(), self.slow_call_deadline()].into_iter().flatten().min()
     }
 
     pub fn receive_from_client(&mut self, bytes: &[u8]) {

@@ -1,6 +1,7 @@
 //! Which refusals go with which answer.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use super::{Call, Session};
 use crate::host::{Host, Occasion, Offer, Refusal, Weight};
@@ -19,6 +20,9 @@ pub(super) struct Notes {
     pub state_is_new: bool,
     /// For what the running server was refused at its start. It may never try that again.
     pub offered_at_start: Vec<Offer>,
+    /// What the user has heard of while its call was still running.
+    pub raised_early: Vec<Offer>,
+    pub slow_calls_checked: Option<Instant>,
 }
 
 pub(super) fn add(list: &mut Vec<Met>, refusal: &Refusal, when: When) {

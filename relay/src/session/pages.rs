@@ -43,6 +43,13 @@ impl<H: Host> Session<H> {
         self.advance();
     }
 
+    fn ask_about_page(&mut self, refusal: &Refusal) -> bool {
+        match &refusal.offer {
+            Ok(offer) if offer.is_page => self.ask_at_once(std::slice::from_ref(offer), Some(refusal)),
+            _ => false,
+        }
+    }
+
     pub fn page_was_opened_from_terminal(&mut self) {
         self.await_sign_in();
         self.withdraw_settled_questions();

@@ -149,3 +149,12 @@ fn a_grant_of_a_folder_keeps_a_secret_file_that_was_granted_before() {
     world.sh("bulkhead allow s --read docs/other-token --yes").ok();
     assert!(client.sh("cat ~/docs/other-token").ok().contains("canary"));
 }
+
+#[test]
+fn a_call_that_keeps_trying_is_asked_about_while_it_runs() {
+    let net = crate::internet();
+    let mut client = Client::open(&net.world, &relayed(""), Era::Initialize, true);
+    client.decisions.push_back("session");
+    let reply = client.sh("until curl -s https://api.example.test; do sleep 1; done");
+    assert!(reply.ok().starts_with(crate::HELLO) && client.questions.len() == 1, "{reply:#?}");
+}

@@ -26,6 +26,7 @@ fn each_form_does_what_the_real_launcher_does() {
         "uvx --index-url https://open.corp.test/simple other",
         "uvx -p3.11 unbuilt",
         "uvx --python '>=3.10' other",
+        "uvx --python '>=3.10,<3.14' other",
         "uv run --with other,greet python -c 'import greet; print(greet.__name__)'",
     ] {
         let outcome = run(&net, command);

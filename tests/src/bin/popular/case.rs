@@ -15,6 +15,7 @@ pub struct Case {
     pub version: String,
     #[serde(default)]
     pub also_fetch: Vec<String>,
+    pub extra: Option<String>,
     pub left_out: Option<String>,
     #[serde(default)]
     pub command: Vec<String>,
@@ -62,6 +63,14 @@ impl Case {
     /// The name of its file, and of its folder in the mirror.
     pub fn short_name(&self) -> String {
         self.package.trim_start_matches('@').replace(['/', '.'], "-")
+    }
+
+    /// The first cell of its row in the manual.
+    pub fn title(&self) -> String {
+        match &self.extra {
+            Some(what) => format!("`{}`, {what}", self.package),
+            None => format!("`{}`", self.package),
+        }
     }
 
     /// As `npm install` or `pip download` takes them.

@@ -35,8 +35,8 @@ fn catalog() -> BTreeMap<(String, String), Table> {
 
 /// The cells of each row.
 fn rows() -> Vec<Vec<&'static str>> {
-    let rows = MANUAL.lines().filter_map(|line| line.strip_prefix("| `")?.strip_suffix(" |"));
-    rows.map(|row| row.split(" | ").map(|cell| cell.trim_end_matches('`')).collect()).collect()
+    let rows = MANUAL.lines().filter(|line| line.starts_with("| `"));
+    rows.map(|row| row.trim_matches(['|', ' ']).split(" | ").collect()).collect()
 }
 
 #[test]
@@ -65,8 +65,8 @@ fn no_entry_has_home_and_no_image_has_a_secret_injected() {
 #[test]
 fn the_manual_has_a_row_for_each_case_and_meets_the_targets() {
     let listed: BTreeSet<String> = rows().iter().map(|row| row[0].to_owned()).collect();
-    assert_eq!(listed, cases().into_iter().map(|case| case.package).collect());
-    let counted: Vec<_> = rows().into_iter().filter(|row| row.len() == 4).collect();
+    assert_eq!(listed, cases().iter().map(Case::title).collect());
+    let counted: Vec<_> = rows().into_iter().filter(|row| row.len() == 4 && row[0].ends_with('`')).collect();
     let unasked = counted.iter().filter(|row| row[2] == "works" || row[2].starts_with("1 answer, for ")).count();
     let asked =
         counted.iter().filter(|row| ["works", "works, with a note", "1 answer", "2 answers"].contains(&row[3])).count();

@@ -38,6 +38,7 @@ impl Desktop {
             "mount --bind {}/store {STORE}; mkdir -m 755 -p /run/certs; cp ca.pem /run/certs/all.pem
              mount --bind /run/certs/all.pem /etc/ssl/certs/ca-certificates.crt
              mkdir -p /run/opt/google/chrome; ln -s /usr/bin/chromium /run/opt/google/chrome/chrome; mount --bind /run/opt /opt
+             mkdir -p -m 1777 ../tmp; mount --bind ../tmp /tmp
              export PATH=$HOME/bin:{stage}/newer/node/bin:{stage}/newer/python/bin:$PATH
              export USER=dev LANG=C.UTF-8 SHELL=/bin/bash BROWSER=$HOME/bin/xdg-open AWS_CA_BUNDLE=$HOME/ca.pem\n",
             installs.display()

@@ -82,16 +82,16 @@ impl Runner<'_> {
 
     /// Its row of the table in the manual, and what happened.
     fn row(&self) -> (String, String) {
-        let Case { package, version, .. } = self.case;
+        let (title, version) = (self.case.title(), &self.case.version);
         if let Some(reason) = &self.case.left_out {
-            return (format!("| `{package}` | {version} | {reason} |"), String::new());
+            return (format!("| {title} | {version} | {reason} |"), String::new());
         }
         let [plain, wrapped, no_catalog] = [Way::Plain, Way::Wrapped, Way::NoCatalog].map(|way| self.session(way));
         let mut with_catalog = verdict(&wrapped, &plain);
         if let (Some(what), "1 answer") = (&self.case.asks_for, with_catalog.as_str()) {
             with_catalog = format!("1 answer, for {what}");
         }
-        let row = format!("| `{package}` | {version} | {with_catalog} | {} |", verdict(&no_catalog, &plain));
+        let row = format!("| {title} | {version} | {with_catalog} | {} |", verdict(&no_catalog, &plain));
         let transcripts = [("plain", plain), ("wrapped", wrapped), ("no catalog", no_catalog)];
         (row, transcripts.map(|(way, session)| format!("--- {way}\n{}", session.transcript)).concat())
     }

@@ -1,0 +1,46 @@
+//! A server may try a refused host again and again, for longer than its client waits. No answer then comes that a note could
+//! go with, so the user is asked while the call still runs.
+
+use std::time::{Duration, Instant};
+
+use super::notes::add;
+use super::{Session, State};
+use crate::host::{Host, Occasion, Weight};
+use crate::note::{Note, When};
+
+/// Clients give a call a minute or more.
+const SLOW: Duration = Duration::from_secs(20);
+
+impl<H: Host> Session<H> {
+    pub(super) fn slow_call_deadline(&self) -> Option<Instant> {
+        let has_work = self.state == State::Running && self.calls.values().any(|call| call.request.is_work());
+        let since = self.life.last_active.max(self.notes.slow_calls_checked.unwrap_or(self.life.last_active));
+        has_work.then_some(since + SLOW)
+    }
+
+    pub(super) fn check_slow_calls(&mut self) {
+        if self.slow_call_deadline().is_none_or(|deadline| deadline > self.now) {
+            return;
+        }
+        self.notes.slow_calls_checked = Some(self.now);
+        if !self.host.has_news() {
+            return;
+        }
+        let arguments = self.calls.values().take(8).flat_map(|call| call.request.arguments()).collect();
+        let mut met = Vec::new();
+        for refusal in self.host.collect(Occasion { has_failed: false, is_start: false, arguments }) {
+            for call in self.calls.values_mut() {
+                add(&mut call.met, &refusal, When::ThisCall);
+            }
+            let is_new = refusal.offer.as_ref().is_ok_and(|offer| !self.notes.raised_early.contains(offer));
+            if refusal.weight == Weight::Refusal && is_new {
+                add(&mut met, &refusal, When::ThisCall);
+            }
+        }
+        let offers = Note { met, has_failed: false }.offers();
+        if !offers.is_empty() && !self.ask_at_once(&offers, None) {
+            self.host.leave_open(&offers, self.terms.may_ask);
+        }
+        self.notes.raised_early.extend(offers);
+    }
+}
