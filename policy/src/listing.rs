@@ -70,7 +70,7 @@ impl Grants {
             list.add("program", &program.value, &program.source);
         }
         if let Some(source) = &self.browser {
-            list.add("browser", "with no window", source);
+            list.add("browser", "headless", source);
         }
         for (name, variable) in &self.variables {
             let is_stated = matches!(variable.value, Variable::Set(_) | Variable::Inline(_) | Variable::Template(_));

@@ -1,5 +1,6 @@
 //! The data in `builtin/`, typed.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -59,6 +60,7 @@ pub struct System {
     pub script_suffixes: Vec<String>,
     pub shared_in_home: Vec<String>,
     pub settings_files: Vec<String>,
+    pub toolchains: BTreeMap<PathBuf, Vec<PathBuf>>,
     pub stores: Vec<Store>,
 }
 

@@ -27,6 +27,7 @@ impl Evidence {
         cgroup: Option<&Cgroup>,
     ) -> Vec<MissingPermission> {
         let (mut lacks, unseen_by_gate) = self.observer.take();
+        lacks.retain(|lack| !matches!(lack, MissingPermission::Host(rule) if gate.is_own_callback(rule)));
         if self.is_reported {
             gate.report_unseen(unseen_by_gate);
         }

@@ -71,8 +71,14 @@ pub fn offer(offer: &Offer, grantee: &Grantee) -> String {
 pub fn reach(sandbox: &Sandbox) -> Vec<String> {
     let grants = sandbox.decision.list();
     let mut lines = Vec::new();
-    let kinds =
-        [("allow", "reach"), ("read", "read"), ("write", "read and write"), ("secret", "use, without seeing it,")];
+    let kinds = [
+        ("allow", "reach"),
+        ("read", "read"),
+        ("write", "read and write"),
+        ("secret", "use, without seeing it,"),
+        ("program", "run"),
+        ("browser", "drive a browser"),
+    ];
     for (kind, verb) in kinds {
         let values: Vec<&str> = grants.iter().filter(|grant| grant.kind == kind).map(|it| it.value.as_str()).collect();
         lines.extend(listed(verb, &values));

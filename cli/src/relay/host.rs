@@ -36,6 +36,8 @@ pub struct Child {
     pub stdout: Option<File>,
     pub pidfd: OwnedFd,
     pub pages: PagePipe,
+    /// The last page that it has asked for, if it may not reach that host. A yes to the host leads on to the page.
+    pub page_of_refused_host: Option<String>,
     /// The signal that it is to get if it has not ended by then.
     pub next_signal: Option<(Instant, Signal)>,
     last_words: LastWords,
@@ -59,6 +61,8 @@ pub struct Machine {
     pub child: Option<Child>,
     /// Why the last start has come to nothing, until the session has heard of it.
     pub failed_start: Option<Ending>,
+    /// Until the relay has acted on that.
+    pub grants_have_changed: bool,
     helper: Handle,
     channel: Channel,
     news: News,
@@ -87,7 +91,18 @@ impl Machine {
         dirs: &Dirs,
     ) -> Self {
         let (name, dirs) = (name.clone(), dirs.clone());
-        Self { child: None, failed_start: None, helper, channel, news, manifest, name, dirs, messages: 0 }
+        Self {
+            child: None,
+            failed_start: None,
+            grants_have_changed: false,
+            helper,
+            channel,
+            news,
+            manifest,
+            name,
+            dirs,
+            messages: 0,
+        }
     }
 
     fn ask_for_descriptors<T: DeserializeOwned>(&self, order: &Order) -> Result<(T, Vec<OwnedFd>)> {
@@ -125,6 +140,7 @@ impl Machine {
             stdout: Some(stdout.into()),
             pidfd,
             pages: PagePipe::new(pages),
+            page_of_refused_host: None,
             next_signal: None,
             last_words,
         })
@@ -138,6 +154,7 @@ impl Machine {
 
     /// Returns whether the server needs a new sandbox, and what has been taken from the session.
     pub fn reload(&mut self, revoked: Option<Vec<Permission>>) -> (bool, Vec<Permission>) {
+        self.grants_have_changed = true;
         self.ask(&Order::Reload { revoked }).unwrap_or((true, Vec::new()))
     }
 
@@ -195,6 +212,7 @@ impl Host for Machine {
     }
 
     fn decide(&mut self, offers: &[Offer], decision: Decision) -> Result<bool, String> {
+        self.grants_have_changed = true;
         self.ask(&Order::Decide { commands: commands(offers), decision }).map_err(|error| format!("{error:#}"))
     }
 

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use bulkhead_relay::{Outbox, Session};
+use bulkhead_relay::{Offer, Outbox, Session};
 use bulkhead_supervisor::Client;
 use nix::sys::signalfd::SignalFd;
 use rustix::buffer::spare_capacity;
@@ -112,6 +112,7 @@ impl Pump {
             for event in events {
                 self.handle(event)?;
             }
+            self.offer_page_of_allowed_host();
             self.send_due_signal();
         }
     }
@@ -205,9 +206,26 @@ impl Pump {
     fn read_pages(&mut self) {
         let Some(child) = &mut self.session.host.child else { return };
         for address in child.pages.read() {
-            if let Some(refusal) = self.session.host.judge_page(address) {
-                self.session.server_wants_page(&refusal);
+            let Some(refusal) = self.session.host.judge_page(address.clone()) else { continue };
+            if let (Ok(Offer { is_page: false, .. }), Some(child)) = (&refusal.offer, &mut self.session.host.child) {
+                child.page_of_refused_host = Some(address);
             }
+            self.session.server_wants_page(&refusal);
+        }
+    }
+
+    fn offer_page_of_allowed_host(&mut self) {
+        let host = &mut self.session.host;
+        // One that is being ended asks again at its next start.
+        let child = host.child.as_ref().filter(|child| child.stdin.is_some());
+        let address = child.and_then(|child| child.page_of_refused_host.clone());
+        if std::mem::take(&mut host.grants_have_changed)
+            && let Some(refusal) = address.and_then(|address| host.judge_page(address))
+            && refusal.offer.as_ref().is_ok_and(|offer| offer.is_page)
+            && let Some(child) = &mut host.child
+        {
+            child.page_of_refused_host = None;
+            self.session.server_wants_page(&refusal);
         }
     }
 

@@ -47,7 +47,7 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
 
     let asked_variables = variables::asked(settings, proposals)?;
     let presets = presets::that_apply(settings, proposals, &asked_variables, &restrictions, &mut warnings);
-    let offered_secrets = presets::offered_secrets(settings, proposals, &asked_variables);
+    let offering = presets::that_may_offer(settings, proposals, &asked_variables);
     let mut variables = variables::grant(settings, proposals, asked_variables, &presets, &mut warnings)?;
     let mut network = network::grant(settings, proposals, &presets, &restrictions, &mut warnings)?;
     let secrets = secrets::grant(settings, proposals, &presets, &variables, &network, &mut warnings)?;
@@ -75,7 +75,7 @@ pub fn decide(settings: &Settings, proposals: &Proposals) -> Result<Decision, Re
     // Local code can change at any time, and a server that listens has work without a call.
     let usual_start = if proposals.is_versioned && network.listen.is_empty() { Start::Lazy } else { Start::Eager };
     let grants = Grants {
-        relay: relay::terms(settings, &presets, offered_secrets, usual_start),
+        relay: relay::terms(settings, &presets, &offering, usual_start),
         denied: settings.denied.clone(),
         ceilings: settings.ceilings.clone(),
         limits: limits::grant(settings, proposals, &presets)?,
@@ -111,7 +111,7 @@ pub fn decide_install(settings: &Settings, proposals: &Proposals) -> Result<Inst
 /// In place of [`decide`], for a server whose table says `sandbox = false`. Only `set` still applies to it.
 pub fn decide_unsandboxed(settings: &Settings) -> Result<Unsandboxed, Refusal> {
     settings.ceilings.check_unsandboxed()?;
-    let relay = relay::terms(settings, &[], Vec::new(), Start::Eager);
+    let relay = relay::terms(settings, &[], &[], Start::Eager);
     let mut unsandboxed = Unsandboxed { set: Default::default(), carried: Vec::new(), relay };
     for (name, variable) in settings.variables().iter() {
         if let Variable::Set(value) = variable {

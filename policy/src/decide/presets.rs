@@ -1,10 +1,9 @@
 //! Which of the catalog's entry and the profiles apply.
 
-use std::path::PathBuf;
-
 use tracing::debug;
 
 use super::restrictions::Restrictions;
+use crate::preset::Preset;
 use crate::proposals::{PresetProposal, Proposals};
 use crate::settings::Settings;
 use crate::source::Source;
@@ -53,17 +52,18 @@ pub fn that_apply<'a>(
     applying
 }
 
-/// An offer grants nothing, and no question could lead to a login without it. So `catalog = false` leaves it.
-pub fn offered_secrets(settings: &Settings, proposals: &Proposals, variables: &Variables) -> Vec<PathBuf> {
-    let mut offered = Vec::new();
-    if settings.trust.is_trusted() && proposals.code.projects_copy.is_none() {
-        for preset in &proposals.presets {
-            if package_of(preset).is_none() || difference(settings, proposals, preset, variables).is_none() {
-                offered.extend_from_slice(&preset.preset.offer);
-            }
+/// Those that say which login and which sign-in page a question may offer. That grants nothing, and no question could lead
+/// to either without it, so `catalog = false` leaves it.
+pub fn that_may_offer<'a>(settings: &Settings, proposals: &'a Proposals, variables: &Variables) -> Vec<&'a Preset> {
+    let mut offering = Vec::new();
+    for preset in &proposals.presets {
+        let is_as_made =
+            || proposals.code.projects_copy.is_none() && difference(settings, proposals, preset, variables).is_none();
+        if package_of(preset).is_none() || is_as_made() {
+            offering.push(&preset.preset);
         }
     }
-    offered
+    offering
 }
 
 fn difference(

@@ -1,21 +1,20 @@
 //! When the relay starts a server, what it observes, and whether it asks.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::preset::Preset;
 use crate::proposals::PresetProposal;
 use crate::relay::{RelayTerms, Start};
 use crate::settings::Settings;
 
 /// `usual_start` counts unless a layer or a preset names one.
-pub fn terms(
-    settings: &Settings,
-    presets: &[&PresetProposal],
-    offered_secrets: Vec<PathBuf>,
-    usual_start: Start,
-) -> RelayTerms {
+pub fn terms(settings: &Settings, presets: &[&PresetProposal], offering: &[&Preset], usual_start: Start) -> RelayTerms {
     let start = settings.last(|layer| layer.start).or(presets.iter().find_map(|it| it.preset.start));
     let idle_stop = settings.last(|layer| layer.idle_stop).filter(|age| age.0 > 0);
+    let mut offered_secrets = Vec::new();
+    if settings.trust.is_trusted() {
+        offered_secrets.extend(offering.iter().flat_map(|it| it.offer.clone()));
+    }
     RelayTerms {
         is_on: settings.has_relay(),
         start: start.unwrap_or(usual_start),
@@ -25,6 +24,6 @@ pub fn terms(
         has_fixed_resources: presets.iter().any(|it| it.preset.fixed_resources),
         offered_secrets,
         quiet_hosts: presets.iter().flat_map(|it| it.preset.quiet.clone()).collect(),
-        sign_in_hosts: presets.iter().flat_map(|it| it.preset.sign_in.clone()).collect(),
+        sign_in_hosts: offering.iter().flat_map(|it| it.sign_in.clone()).collect(),
     }
 }

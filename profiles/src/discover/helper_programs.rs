@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use bulkhead_policy::proposals::{CodePart, ProgramProposal};
-use bulkhead_policy::{Settings, Sourced};
+use bulkhead_policy::proposals::{CodePart, CodeRole, ProgramProposal};
+use bulkhead_policy::{Settings, Source, Sourced};
 
 use super::caller::Caller;
 use super::code;
 use super::invocation::Invocation;
+use crate::builtin::SYSTEM;
+use crate::paths::existing;
 
 pub fn propose(Sourced { value: name, source }: Sourced<String>, caller: &Caller) -> ProgramProposal {
     match find(&name, caller) {
@@ -22,6 +24,11 @@ pub fn find(name: &str, caller: &Caller) -> Result<(Vec<CodePart>, Vec<PathBuf>)
     let invocation = Invocation::with_profile(&[name.to_owned()], None, &Settings::default(), caller)?;
     // A script may ask `env` for its interpreter.
     let programs = [Path::new(&invocation.args[0]), &invocation.binary_as_located];
-    let folders = programs.iter().filter_map(|program| program.parent()).map(Path::to_owned).collect();
-    Ok((code::propose(&invocation, caller)?.0.parts, folders))
+    let folders: Vec<PathBuf> = programs.iter().filter_map(|program| program.parent()).map(Path::to_owned).collect();
+    let mut parts = code::propose(&invocation, caller)?.0.parts;
+    for (_, paths) in SYSTEM.toolchains.iter().filter(|(folder, _)| folders.contains(&caller.locate(folder))) {
+        let found = paths.iter().filter_map(|path| existing(&caller.locate(path)).ok());
+        parts.extend(found.map(|found| CodePart { found, role: CodeRole::Runtime, source: Source::Caller }));
+    }
+    Ok((parts, folders))
 }

@@ -25,7 +25,7 @@ impl NamedHosts<'_> {
         let mut urls = self.urls_as_named(place);
         for text in &mut urls {
             if let (Ok(url), Some(port)) = (Url::parse(text), port)
-                && url.port().is_none()
+                && !has_port(text)
             {
                 *text = format!("{}:{port}", url.origin());
             }
@@ -64,6 +64,12 @@ impl NamedHosts<'_> {
         let named = named.or(variable("AWS_REGION")).or(variable("AWS_DEFAULT_REGION"));
         named.or_else(in_config).unwrap_or("us-east-1".into())
     }
+}
+
+/// As it is written, and not by its scheme.
+fn has_port(url: &str) -> bool {
+    let authority = url.split('/').nth(2).unwrap_or_default();
+    authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
 fn region_of_profile(config: &str, profile: &str) -> Option<String> {

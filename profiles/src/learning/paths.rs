@@ -84,6 +84,14 @@ impl<'a> PathJudge<'a> {
             vec![Finding { attempt: format!("{verb} {}", quoted(path)), weight, offer }]
         };
         match lack {
+            // It has made that in its private /tmp since.
+            MissingPermission::Look(path)
+                if path.starts_with("/tmp/")
+                    && !self.is_named(path.as_ref())
+                    && all.contains(&MissingPermission::Diverted(path.clone())) =>
+            {
+                Vec::new()
+            }
             MissingPermission::Look(path) => {
                 let mut found = Vec::new();
                 for path in self.meant_by_look(path.as_ref(), all).into_iter().filter(|path| !self.is_quiet(path)) {
@@ -249,7 +257,16 @@ impl<'a> PathJudge<'a> {
         if let Some(offer) = self.offer_project(path, "read") {
             return Ok(offer);
         }
-        self.widest_offer("read", path, if path.is_dir() { path } else { path.parent().unwrap_or(path) })
+        let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+        // It keeps its own state under that name, and so is going to write there too.
+        if self.is_own_state(folder)
+            && !self.is_shared(folder)
+            && self.offered_secret(path).is_none()
+            && let Ok(offer) = self.widest_offer("write", path, folder)
+        {
+            return Ok(offer);
+        }
+        self.widest_offer("read", path, folder)
     }
 
     fn offer_to_write(&self, path: &Path, grant: &WriteGrant) -> Result<Offer, String> {

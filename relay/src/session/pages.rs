@@ -45,8 +45,8 @@ impl<H: Host> Session<H> {
 
     fn ask_about_page(&mut self, refusal: &Refusal) -> bool {
         match &refusal.offer {
-            Ok(offer) if offer.is_page => self.ask_at_once(std::slice::from_ref(offer), Some(refusal)),
-            _ => false,
+            Ok(offer) => self.ask_at_once(std::slice::from_ref(offer), Some(refusal)),
+            Err(_) => false,
         }
     }
 

@@ -132,6 +132,12 @@ impl OpenGate {
         self.callbacks.forward(port, &mut self.gate)
     }
 
+    /// A server may try its callback's port to see whether it is free, and what listens there outside is the gate.
+    pub fn is_own_callback(&self, rule: &str) -> bool {
+        let port = rule.strip_prefix("localhost:").and_then(|port| port.parse().ok());
+        port.is_some_and(|port| self.callbacks.is_forwarded(port))
+    }
+
     /// Whether a server that listens on it can be reached by nobody outside.
     pub fn is_cut_off(&self, port: u16) -> bool {
         !self.ports.contains(&port) && !self.callbacks.is_forwarded(port)

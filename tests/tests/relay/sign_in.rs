@@ -150,3 +150,14 @@ fn a_server_that_does_not_wait_for_its_page_starts_all_the_same() {
         client.sh("echo running").has(false, &["running", "since it may not reach that host"]);
     }
 }
+
+#[test]
+fn a_yes_to_a_pages_host_leads_on_to_the_page() {
+    let net = desktop();
+    net.world.write("browser", &format!("#!/bin/sh\n{CALLBACK} &\n"));
+    let mut client = Client::open(&net.world, &relayed("--read ~/sign-in.mjs"), Era::Initialize, true);
+    client.decisions.extend(["session", "session"]);
+    assert_eq!(client.sh(SIGN_IN).ok(), "/code");
+    let asked: Vec<&str> = client.questions.iter().map(|form| form["message"].as_str().unwrap()).collect();
+    assert!(asked[0].contains("Let it\n- reach \"api.example.test\"") && asked[1].contains(QUESTION), "{asked:?}");
+}

@@ -125,3 +125,30 @@ fn a_users_profile_claims_a_program_and_changes_its_system_calls() {
         run(&net, probe).refused(125, &[complaint]);
     }
 }
+
+#[test]
+fn the_catalog_builds_hosts_from_what_a_trusted_entry_names() {
+    let net = internet();
+    net.publish_greeter("tracker", "1.0.0");
+    net.world.write(".aws/config", "[default]\nregion = eu-north-1\n");
+    net.world.write(
+        ".config/bulkhead/catalog.toml",
+        "[npm.tracker]
+         env = ['TOKEN', 'SITE', 'URL', 'DB', 'DB_PORT']
+         allow_named = ['{$SITE}.example.test', '$URL', '$DB port $DB_PORT or 5432', 'logs.{aws_region}.example.test']
+         secret_named = ['TOKEN@$URL']
+         hold_if_named = ['--insecure']",
+    );
+    let grants = |variables: &str, flags: &str, args: &str| {
+        let explain =
+            format!("TOKEN=made-up-token {variables} bulkhead explain --json --name s {flags} -- npx tracker {args}");
+        let pick = r#"jq -r '[.sandbox.grants[] | select(.kind == "allow" or .kind == "secret").value] | join(" ")'"#;
+        net.world.sh(&format!("{explain} | {pick}")).ok().replace("private:", "").replace(".example.test", "")
+    };
+    assert_eq!(grants("SITE=team DB=db.example.test", "", ""), "team db:5432 logs.eu-north-1");
+    assert_eq!(grants("SITE=evil.test/ DB=db.example.test DB_PORT=7", "", ""), "db:7 logs.eu-north-1");
+    assert_eq!(grants("URL=https://api.example.test/v1", "", ""), "api logs.eu-north-1 TOKEN@api");
+    assert_eq!(grants("URL=http://api.example.test", "", ""), "api:80 logs.eu-north-1");
+    assert_eq!(grants("URL=https://api.example.test", "", "--insecure"), "api logs.eu-north-1");
+    assert_eq!(grants("URL=https://api.example.test SITE=team", "--untrusted", ""), "");
+}

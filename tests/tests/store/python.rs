@@ -74,11 +74,13 @@ fn a_private_repository_is_fetched_with_gits_login_which_its_code_never_sees() {
     net.world.write(".git-credentials", "https://me:made-up-git-login@api.example.test\n");
     net.world.sh("git config --global credential.helper store").ok();
     for command in &commands {
-        net.world.sh(&format!("bulkhead run --untrusted -- {command}")).refused(125, &["its git source wants a login"]);
+        net.world
+            .sh(&format!("bulkhead run --name s --untrusted -- {command}"))
+            .refused(125, &["its git source wants a login"]);
         let outcome = run(&net, command);
         assert!(outcome.ok().ends_with("built") && !outcome.stdout.contains("made-up-git"), "{outcome:?}");
         net.world
-            .sh(&format!("bulkhead run --untrusted -- {command}"))
+            .sh(&format!("bulkhead run --name s --untrusted -- {command}"))
             .refused(125, &["a repository that is not public"]);
     }
     net.world.sh("! grep -rl made-up-git .local && ! find .local -name .repositories | grep .").ok();

@@ -92,6 +92,10 @@ impl Session {
             for question in new_questions {
                 writeln!(self.transcript, "question: {}", question["message"]).unwrap();
             }
+            // The model calls again once the user has signed in.
+            if new_questions.iter().any(|question| question.to_string().contains("open one page")) {
+                std::thread::sleep(Duration::from_secs(4));
+            }
             self.questions = client.questions.len();
             if self.works || new_questions.is_empty() || self.questions >= MAX_QUESTIONS {
                 break;
