@@ -31,6 +31,9 @@ pub struct Preset {
     pub read: Vec<PathBuf>,
     #[serde(deserialize_with = "anchored_paths")]
     pub write: Vec<PathBuf>,
+    /// As `write`, but one that is missing is made if the folder around it exists.
+    #[serde(deserialize_with = "anchored_paths")]
+    pub create_folder: Vec<PathBuf>,
     /// It counts only under `--mcp`.
     pub project: Option<ProjectAccess>,
     /// Secret files that the server does not get, but that a question may offer.
@@ -65,6 +68,8 @@ pub struct Preset {
     pub browser: bool,
     /// Set for a server whose job is to run anything. It says what the server would need.
     pub runs_anything: Option<String>,
+    /// What it cannot do in a sandbox, where no refusal would show that. The model and the user are told.
+    pub caveat: Option<String>,
 }
 
 impl Preset {
@@ -75,6 +80,8 @@ impl Preset {
         self.find.extend(later.find);
         self.read.extend(later.read);
         self.write.extend(later.write);
+        self.create_folder.extend(later.create_folder);
+        self.caveat = later.caveat.or(self.caveat.take());
         self.project = later.project.or(self.project);
         self.offer.extend(later.offer);
         self.start = later.start.or(self.start);

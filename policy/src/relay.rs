@@ -25,6 +25,8 @@ pub struct RelayTerms {
     pub quiet_hosts: Vec<Rule>,
     /// The hosts that the catalog names for its sign-in.
     pub sign_in_hosts: Vec<Rule>,
+    /// What the catalog says that it cannot do in a sandbox.
+    pub caveats: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]

@@ -14,9 +14,6 @@ const MAX_OFFERS: usize = 5;
 
 pub const STATE_IS_NEW: &str = "The server has been started again, so it has lost what it had only in its memory.";
 
-pub const BROWSER_HAS_NO_WINDOW: &str =
-    "This server's browser runs in a sandbox, so the user sees no window, and it has none of the user's logins.";
-
 /// A refusal, and when the server met it.
 #[derive(Clone, PartialEq)]
 pub struct Met {

@@ -32,14 +32,14 @@ use self::pump::Pump;
 
 /// Serves the client until it ends, and returns the exit status. The process must have no other thread.
 pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> Result<u8> {
-    let Outline { grantee, is_sandboxed, is_lazy, idle_stop, may_ask, has_browser, manifest } = outline;
+    let Outline { grantee, is_sandboxed, is_lazy, idle_stop, may_ask, caveats, manifest } = outline;
     let starts_at_once = manifest.as_ref().is_none_or(|manifest| !manifest.exists());
     let terms = Terms {
         name: grantee.name.to_string(),
         is_lazy,
         idle_stop,
         may_ask,
-        has_browser,
+        caveats,
         secret: manifests::random_text()?,
         own_prefix: format!("bulkhead-{}-", manifests::random_text()?),
     };

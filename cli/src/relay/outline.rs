@@ -19,7 +19,7 @@ pub struct Outline {
     pub is_lazy: bool,
     pub idle_stop: Option<Duration>,
     pub may_ask: bool,
-    pub has_browser: bool,
+    pub caveats: Vec<String>,
     /// `None` for a server that does not sleep, and before an install, which decides what runs.
     pub manifest: Option<Manifest>,
 }
@@ -64,7 +64,7 @@ impl Outline {
             is_lazy,
             idle_stop: plan.relay.idle_stop,
             may_ask: plan.relay.may_ask,
-            has_browser: plan.sandbox().is_some_and(|sandbox| sandbox.decision.browser.is_some()),
+            caveats: plan.relay.caveats.clone(),
             manifest: if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None },
         }))
     }

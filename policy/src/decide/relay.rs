@@ -15,6 +15,10 @@ pub fn terms(settings: &Settings, presets: &[&PresetProposal], offering: &[&Pres
     if settings.trust.is_trusted() {
         offered_secrets.extend(offering.iter().flat_map(|it| it.offer.clone()));
     }
+    let has_browser = presets.iter().any(|it| it.preset.browser);
+    let true_here = offering.iter().filter(|it| has_browser || !it.browser);
+    let mut caveats: Vec<String> = true_here.filter_map(|it| it.caveat.clone()).collect();
+    caveats.dedup();
     RelayTerms {
         is_on: settings.has_relay(),
         start: start.unwrap_or(usual_start),
@@ -23,6 +27,7 @@ pub fn terms(settings: &Settings, presets: &[&PresetProposal], offering: &[&Pres
         may_ask: settings.last(|layer| layer.ask) != Some(false) && settings.ceilings.allow_questions(),
         has_fixed_resources: presets.iter().any(|it| it.preset.fixed_resources),
         offered_secrets,
+        caveats,
         quiet_hosts: presets.iter().flat_map(|it| it.preset.quiet.clone()).collect(),
         sign_in_hosts: offering.iter().flat_map(|it| it.sign_in.clone()).collect(),
     }

@@ -56,12 +56,9 @@ struct Secrets<'a> {
 impl Secrets<'_> {
     /// For the variables that a preset would have injected, and that cannot be.
     fn check_those_not_injected(&self, presets: &[&PresetProposal], warnings: &mut Vec<String>) -> Result<(), Refusal> {
-        let bindings = presets.iter().flat_map(|preset| secrets_of(preset, self.settings));
-        let mut wanted: BTreeSet<String> = bindings.map(|binding| binding.variable.to_string()).collect();
-        if !self.settings.trust.is_trusted() {
-            let for_named_hosts = presets.iter().flat_map(|it| &it.preset.secret_named);
-            wanted.extend(for_named_hosts.filter_map(|it| Some(it.split_once('@')?.0.to_owned())));
-        }
+        let injects = |preset: &&&PresetProposal| preset.named_secrets.is_some() || !self.settings.trust.is_trusted();
+        let bindings = presets.iter().filter(injects).flat_map(|preset| &preset.preset.secret);
+        let wanted: BTreeSet<String> = bindings.map(|binding| binding.variable.to_string()).collect();
         for name in wanted.difference(self.injected) {
             // An entry could set `TOKEN=x`, which is too short to inject, and take the real one as `OTHER=${TOKEN}`.
             if !self.settings.trust.is_trusted() && self.has_copy(name) {
@@ -101,16 +98,16 @@ impl Secrets<'_> {
     }
 }
 
-/// An entry that is not trusted can neither name a secret's host, nor get to hold the secret by what it names.
+/// An entry that is not trusted can neither move a secret that has a host, nor get to hold it by what it names. A host that
+/// it names for any other secret counts only once the user has allowed that host.
 fn secrets_of(preset: &PresetProposal, settings: &Settings) -> Vec<Binding> {
-    let listed = preset.preset.secret.clone();
-    if !settings.trust.is_trusted() {
-        return listed;
+    let (listed, is_trusted) = (&preset.preset.secret, settings.trust.is_trusted());
+    if preset.named_secrets.is_none() && is_trusted {
+        return Vec::new();
     }
-    match &preset.named_secrets {
-        Some(named) => [listed, named.clone()].concat(),
-        None => Vec::new(),
-    }
+    let mut named = preset.named_secrets.clone().unwrap_or_default();
+    named.retain(|binding| is_trusted || listed.iter().all(|own| own.variable != binding.variable));
+    [listed.clone(), named].concat()
 }
 
 fn holds_secrets(settings: &Settings) -> bool {

@@ -201,7 +201,18 @@ impl<'a> Proposer<'a> {
             // A relative argument means what it means to the server.
             let inside = Caller { cwd: package.start.cwd.clone(), ..self.caller.clone() };
             let proposal = presets::propose(&entry, Source::Catalog(name), args, self.settings, &inside);
-            let proposal = PresetProposal { difference, ..proposal };
+            let mut proposal = PresetProposal { difference, ..proposal };
+            for typed in entry.create_folder.iter().map(|path| self.caller.locate(path)) {
+                let Ok(mut found) = resolve(&typed) else { continue };
+                if found.kind == Kind::Absent && found.path.parent().is_some_and(|parent| parent.is_dir()) {
+                    self.to_create.push(Missing::Folder(found.path.clone()));
+                    found.kind = Kind::Directory;
+                }
+                if found.kind == Kind::Directory {
+                    let source = proposal.source.clone();
+                    proposal.paths.push(PathProposal { typed, found, access: Access::Write, source });
+                }
+            }
             self.proposals.presets.push(proposal);
         }
         if package.own_copy.is_none() {

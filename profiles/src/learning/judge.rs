@@ -74,12 +74,38 @@ pub fn findings(
             _ => found.extend(paths.judge(lack, lacks)),
         }
     }
+    found.extend(needed_with(&found, sandbox, &paths));
     found.retain(|finding| !is_denied(finding, sandbox) && (finding.weight > Weight::Probe || !circumstances.worked));
     for finding in &mut found {
         keep_below_ceilings(finding, sandbox);
     }
     share_write_offers(&mut found);
     Ok(found)
+}
+
+/// What the server is certain to lack next, if the user says yes to an offer of a program or a login.
+fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge) -> Vec<Finding> {
+    let mut more = Vec::new();
+    for finding in found {
+        let Ok(Offer { permissions, .. }) = &finding.offer else { continue };
+        let (mut causes, mut next) = (Vec::new(), Vec::new());
+        if permissions[0].key == "program" {
+            causes.push(permissions[0].value.clone());
+        } else if let Some(login) = permissions[0].path().filter(|path| paths.offered_secret(path) == Some(path)) {
+            causes.extend(sandbox.decision.relay.sign_in_hosts.iter().map(Rule::to_string));
+            if permissions[0].key == "read" {
+                next = paths.own_folders_in(login);
+            }
+        }
+        next.extend(causes.iter().filter_map(|cause| host(LEARNING.needed_with.get(cause)?, sandbox)));
+        for other in next {
+            if found.iter().chain(&more).all(|known| known.offer != other.offer) {
+                let attempt = format!("{}, which it needs too", other.attempt);
+                more.push(Finding { attempt, weight: finding.weight, ..other });
+            }
+        }
+    }
+    more
 }
 
 /// A server looks at a folder before it writes there, and one grant serves both.

@@ -16,9 +16,10 @@ use super::ways_out::{ENGINE_SOCKET, is_engine_socket};
 use crate::builtin::{LEARNING, SYSTEM};
 use crate::dirs::Dirs;
 use crate::layout::Exposure;
+use crate::paths::names_in;
 use crate::planning::never_granted;
 use crate::private_home::PROGRAM_FOLDERS;
-use crate::write_advice::WriteGrant;
+use crate::write_advice::{Missing, WriteGrant};
 
 /// How much of a folder is searched for secrets, from its top down.
 const MAX_ENTRIES: usize = 20_000;
@@ -249,7 +250,23 @@ impl<'a> PathJudge<'a> {
         names.any(|name| self.home.join(name) == folder) || ["/var/tmp", "/var/lib"].map(Path::new).contains(&folder)
     }
 
-    fn offered_secret(&self, path: &Path) -> Option<&Path> {
+    /// The folders that the server has made in its private stand-in for `login`. A grant to read that would take them away.
+    pub fn own_folders_in(&self, login: &Path) -> Vec<Finding> {
+        let Ok(in_home) = login.strip_prefix(&self.home) else { return Vec::new() };
+        let (private, mut found) = (self.circumstances.sandbox.home.join(in_home), Vec::new());
+        for name in names_in(&private).filter(|name| inert::is_plain(name)).take(2) {
+            let path = login.join(&name);
+            // One that the user has may hold their login, or code that it runs.
+            if private.join(&name).is_dir() && path.symlink_metadata().is_err() && !self.is_granted(&path) {
+                let missing = Some(Missing::Folder(path.clone()));
+                let offer = Ok(Offer { missing, ..Offer::of(Permission::new("write", path.display())) });
+                found.push(Finding { attempt: format!("write {}", quoted(&path)), weight: Weight::Refusal, offer });
+            }
+        }
+        found
+    }
+
+    pub fn offered_secret(&self, path: &Path) -> Option<&Path> {
         self.offered_secrets.iter().map(PathBuf::as_path).find(|offered| path.starts_with(offered))
     }
 

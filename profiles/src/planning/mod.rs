@@ -38,6 +38,7 @@ pub fn preview(request: &Request, cwd: &Path, dirs: &Dirs) -> Result<Vec<String>
         return Ok(Vec::new());
     };
     let mut warnings = [sandbox.file_warnings.clone(), sandbox.guards.surveyor().first().notices].concat();
+    warnings.extend_from_slice(&sandbox.decision.relay.caveats);
     if let Some(needs) = &sandbox.decision.runs_anything {
         warnings.push(format!(
             "its job is to run anything, and for that it would need {needs}, which leaves no sandbox\n  \

@@ -47,6 +47,8 @@ impl Server {
         let is_granted = |path: &Path| facts.grants.iter().any(|grant| grant.found.path == path);
         let is_made_by_server = |path: &Path| !is_granted(path) && path.parent().is_some_and(Path::is_dir);
         to_create.retain(|missing| !matches!(missing, Missing::File(path) if is_made_by_server(path)));
+        let is_writable = |path: &Path| facts.grants.iter().any(|grant| grant.writable && grant.found.holds(path));
+        to_create.retain(|missing| !matches!(missing, Missing::Folder(path) if !is_writable(path)));
         let mut sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
         sandbox.login_to_ask_for = login_to_ask_for(&facts);
         if !sandbox.is_image {

@@ -39,8 +39,8 @@ pub struct Terms {
     pub is_lazy: bool,
     pub idle_stop: Option<Duration>,
     pub may_ask: bool,
-    /// Whether the server drives a browser, which has no window. The model is told that once.
-    pub has_browser: bool,
+    /// What the server cannot do in its sandbox. The model is told that with the first answer of a tool.
+    pub caveats: Vec<String>,
     /// Random, and never shown to the server. It is a part of each question's id.
     pub secret: String,
     /// Random too. It sets the ids of the relay's requests to the server apart from the client's.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Call, Session};
 use crate::host::{Host, Occasion, Offer, Refusal, Weight};
-use crate::note::{self, BROWSER_HAS_NO_WINDOW, Manner, Met, Note, Outcome, STATE_IS_NEW, When};
+use crate::note::{self, Manner, Met, Note, Outcome, STATE_IS_NEW, When};
 use crate::rpc::{self, CLIENT_KEY, NO_SUCH_METHOD, Request};
 
 /// Of the refusals that wait for an answer, and of those that are remembered as told.
@@ -84,7 +84,11 @@ impl<H: Host> Session<H> {
             return self.to_client.push(answer);
         }
         self.collect_for(&mut call, has_failed);
-        if call.met.is_empty() && self.notes.waiting.is_empty() && !self.notes.state_is_new && !self.terms.has_browser {
+        if call.met.is_empty()
+            && self.notes.waiting.is_empty()
+            && !self.notes.state_is_new
+            && self.terms.caveats.is_empty()
+        {
             return self.to_client.push(answer);
         }
         let manner = Manner { makes_error: false, replaces_structure: false };
@@ -140,12 +144,9 @@ impl<H: Host> Session<H> {
         if !request.expects_tool_result() {
             return answer;
         }
-        let mut remarks = Vec::new();
+        let mut remarks = std::mem::take(&mut self.terms.caveats);
         if std::mem::take(&mut self.notes.state_is_new) {
-            remarks.push(STATE_IS_NEW);
-        }
-        if std::mem::take(&mut self.terms.has_browser) {
-            remarks.push(BROWSER_HAS_NO_WINDOW);
+            remarks.push(STATE_IS_NEW.into());
         }
         if remarks.is_empty() {
             return answer;

@@ -151,4 +151,5 @@ fn the_catalog_builds_hosts_from_what_a_trusted_entry_names() {
     assert_eq!(grants("URL=http://api.example.test", "", ""), "api:80 logs.eu-north-1");
     assert_eq!(grants("URL=https://api.example.test", "", "--insecure"), "api logs.eu-north-1");
     assert_eq!(grants("URL=https://api.example.test SITE=team", "--untrusted", ""), "");
+    assert_eq!(grants("URL=https://api.example.test", "--untrusted --allow api.example.test", ""), "api TOKEN@api");
 }

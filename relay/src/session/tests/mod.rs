@@ -106,7 +106,7 @@ fn read(outbox: &mut Outbox, unfinished: &mut Vec<u8>) -> Vec<Value> {
 impl Bench {
     fn new(is_stateless: bool, manifest: BTreeMap<Signature, String>, idle_stop: Option<Duration>) -> Self {
         let (name, secret, own_prefix) = ("s".into(), SECRET.into(), "own-".into());
-        let terms = Terms { name, is_lazy: true, idle_stop, may_ask: true, has_browser: false, secret, own_prefix };
+        let terms = Terms { name, is_lazy: true, idle_stop, may_ask: true, caveats: Vec::new(), secret, own_prefix };
         let (now, starts_at_once) = (Instant::now(), manifest.is_empty());
         let session = Session::new(Machine { manifest, ..Machine::default() }, terms, starts_at_once, now);
         Self { session, now, is_stateless, for_client: Vec::new(), for_server: Vec::new() }

@@ -100,7 +100,7 @@ impl Runner<'_> {
 fn verdict(session: &Session, plain: &Session) -> String {
     match session.questions {
         _ if !plain.works => "FAILS PLAIN".into(),
-        _ if !session.works && session.has_note => "fails, and says why".into(),
+        _ if !session.works && (session.has_note || session.has_caveat) => "fails, and says why".into(),
         _ if !session.works => "FAILS UNTOLD".into(),
         _ if plain.tools.iter().any(|tool| !session.tools.contains(tool)) => "LACKS TOOLS".into(),
         0 if session.has_note => "works, with a note".into(),

@@ -27,6 +27,8 @@ pub struct Session {
     pub questions: usize,
     /// Whether the last answers have a note of Bulkhead's.
     pub has_note: bool,
+    /// Whether the catalog has told the model of something that the server cannot do.
+    pub has_caveat: bool,
     pub tools: Vec<String>,
     pub transcript: String,
 }
@@ -121,6 +123,7 @@ impl Session {
             let note = reply.text.find("Bulkhead: the server").map_or("", |start| &reply.text[start..]);
             let kind = if reply.is_error { "error" } else { "answer" };
             writeln!(self.transcript, "{kind} of {}: {:.1200}", call.tool, reply.text.replace(note, "")).unwrap();
+            self.has_caveat |= reply.text.contains("Bulkhead: This server cannot");
             if !note.is_empty() {
                 self.has_note = true;
                 writeln!(self.transcript, "note: {note}").unwrap();
