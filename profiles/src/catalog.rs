@@ -38,7 +38,7 @@ impl<Entry> Catalog<Entry> {
 }
 
 fn users(dirs: &Dirs) -> Result<Option<Catalog<Preset>>> {
-    Ok(bulkhead_settings::read_if_present(&dirs.config.join("catalog.toml"))?)
+    bulkhead_settings::read_if_present(&dirs.config.join("catalog.toml"))
 }
 
 /// For each variable, the packages that get it.
