@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use bulkhead_egress::Rule;
 use bulkhead_policy::Preset;
 use serde::Deserialize;
 
@@ -45,7 +44,7 @@ pub struct Learning {
     pub update_hosts: Vec<String>,
     pub engine_names: Vec<String>,
     pub engine_ports: Vec<u16>,
-    pub needed_with: BTreeMap<String, Rule>,
+    pub needed_with: BTreeMap<String, String>,
     pub display_ports: Vec<u16>,
     pub secret_words: Vec<String>,
 }

@@ -74,7 +74,7 @@ pub fn findings(
             _ => found.extend(paths.judge(lack, lacks)),
         }
     }
-    found.extend(needed_with(&found, sandbox, &paths));
+    found.extend(needed_with(&found, sandbox, &paths, dirs));
     found.retain(|finding| !is_denied(finding, sandbox) && (finding.weight > Weight::Probe || !circumstances.worked));
     for finding in &mut found {
         keep_below_ceilings(finding, sandbox);
@@ -84,7 +84,7 @@ pub fn findings(
 }
 
 /// What the server is certain to lack next, if the user says yes to an offer of a program or a login.
-fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge) -> Vec<Finding> {
+fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge, dirs: &Dirs) -> Vec<Finding> {
     let mut more = Vec::new();
     for finding in found {
         let Ok(Offer { permissions, .. }) = &finding.offer else { continue };
@@ -97,7 +97,13 @@ fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge) -> Vec<F
                 next = paths.own_folders_in(login);
             }
         }
-        next.extend(causes.iter().filter_map(|cause| host(LEARNING.needed_with.get(cause)?, sandbox)));
+        for needed in causes.iter().filter_map(|cause| LEARNING.needed_with.get(cause)) {
+            if needed.starts_with('~') {
+                next.extend(paths.unseen_login(&dirs.expand(needed.as_ref())));
+            } else {
+                next.extend(needed.parse().ok().and_then(|rule| host(&rule, sandbox)));
+            }
+        }
         for other in next {
             if found.iter().chain(&more).all(|known| known.offer != other.offer) {
                 let attempt = format!("{}, which it needs too", other.attempt);

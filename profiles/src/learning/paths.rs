@@ -129,6 +129,10 @@ impl<'a> PathJudge<'a> {
                 refusal("connect to the socket", path.as_ref(), Weight::Refusal, self.offer_socket(path.as_ref()))
             }
             MissingPermission::Lost(lost) => self.lost_write(lost).into_iter().collect(),
+            // It has made an empty login in the place of the user's.
+            MissingPermission::Diverted(folder) if self.offered_secret(folder.as_ref()).is_some() => {
+                self.unseen_login(folder.as_ref()).into_iter().collect()
+            }
             MissingPermission::Diverted(folder) => self.diverted_writes(folder.as_ref(), all),
             _ => Vec::new(),
         }
@@ -248,6 +252,13 @@ impl<'a> PathJudge<'a> {
     fn is_shared(&self, folder: &Path) -> bool {
         let mut names = PROGRAM_FOLDERS.into_iter().chain(SYSTEM.shared_in_home.iter().map(String::as_str));
         names.any(|name| self.home.join(name) == folder) || ["/var/tmp", "/var/lib"].map(Path::new).contains(&folder)
+    }
+
+    /// `None` unless the catalog offers it, and the server does not have it yet.
+    pub fn unseen_login(&self, path: &Path) -> Option<Finding> {
+        let login = self.offered_secret(path).filter(|login| !self.is_granted(login) && !self.is_hidden(login))?;
+        let offer = Ok(Offer::of(Permission::new("read", login.display())));
+        Some(Finding { attempt: format!("read {}", quoted(login)), weight: Weight::Refusal, offer })
     }
 
     /// The folders that the server has made in its private stand-in for `login`. A grant to read that would take them away.

@@ -21,6 +21,8 @@ pub struct Files {
     code: Vec<PathBuf>,
     masked: Vec<PathBuf>,
     home: Option<PathBuf>,
+    /// A login of the caller's, which the server misses even if it has made an empty one.
+    login: Option<PathBuf>,
 }
 
 /// What the sandbox has at a path.
@@ -62,6 +64,7 @@ impl Files {
             code: code.chain([PACKAGE.into()]).collect(),
             masked: sandbox.paths(Exposure::Masked).cloned().collect(),
             home: sandbox.private_home.as_ref().map(|home| home.at.clone()),
+            login: sandbox.login_to_ask_for.clone(),
         }
     }
 
@@ -109,6 +112,7 @@ impl Files {
     fn is_own_state(&self, root: &Root, path: &Path) -> bool {
         let in_home = self.home.as_ref().and_then(|home| path.strip_prefix(home).ok());
         in_home.is_some_and(|rest| rest.as_os_str().as_encoded_bytes().starts_with(b"."))
+            && self.login.as_deref() != Some(path)
             && inside(root, path).is_some_and(|found| found.is_writable && found.has_content())
     }
 }
