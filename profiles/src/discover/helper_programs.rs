@@ -26,7 +26,8 @@ pub fn find(name: &str, caller: &Caller) -> Result<(Vec<CodePart>, Vec<PathBuf>)
     let programs = [Path::new(&invocation.args[0]), &invocation.binary_as_located];
     let folders: Vec<PathBuf> = programs.iter().filter_map(|program| program.parent()).map(Path::to_owned).collect();
     let mut parts = code::propose(&invocation, caller)?.0.parts;
-    for (_, paths) in SYSTEM.toolchains.iter().filter(|(folder, _)| folders.contains(&caller.locate(folder))) {
+    let real_folder = existing(programs[0])?.path.parent().map(Path::to_owned);
+    for (_, paths) in SYSTEM.toolchains.iter().filter(|(folder, _)| real_folder == Some(caller.locate(folder))) {
         let found = paths.iter().filter_map(|path| existing(&caller.locate(path)).ok());
         parts.extend(found.map(|found| CodePart { found, role: CodeRole::Runtime, source: Source::Caller }));
     }

@@ -20,8 +20,10 @@ pub struct Finding {
 pub enum Weight {
     /// Servers often try this and do without, so it counts only if a call fails.
     Probe,
-    /// The same while a server starts, but not later: a check for updates, or for whether a file is there.
+    /// The same while a server starts, but not later: a look for whether a file or a program is there.
     ProbeAtStart,
+    /// The same for some seconds longer.
+    UpdateCheck,
     Refusal,
     /// The server takes it for done.
     LostWrite,

@@ -181,7 +181,7 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
         // A program with no display tries these.
         return None;
     } else if is_among(&LEARNING.update_hosts) {
-        weight = Weight::ProbeAtStart;
+        weight = Weight::UpdateCheck;
     } else if rule.is_for_localhost() && !is_listened_on("self", rule.allowed_port()) {
         // Without a sandbox it would have found the port closed too. It may only be looking for a free one.
         weight = Weight::Probe;

@@ -47,13 +47,13 @@ impl<'a> Offers<'a> {
         let circumstances = Circumstances { sandbox, worked: false, named: &named, with_secrets: false };
         let mut refusals = Vec::new();
         for Finding { attempt, weight, offer, .. } in findings(lacks, &circumstances, true, self.dirs)? {
-            let is_host = offer.as_ref().is_ok_and(|offer| offer.permissions[0].host().is_some());
             let weight = match weight {
-                bulkhead_profiles::Weight::ProbeAtStart if occasion.is_start || is_host && age < START => Weight::Probe,
+                bulkhead_profiles::Weight::ProbeAtStart if occasion.is_start => Weight::Probe,
+                bulkhead_profiles::Weight::UpdateCheck if occasion.is_start || age < START => Weight::Probe,
                 // Such as a library's read of `.env`. No answer could keep it from being told in every session.
                 bulkhead_profiles::Weight::Refusal if occasion.is_start && offer.is_err() => Weight::Probe,
                 bulkhead_profiles::Weight::Probe => Weight::Probe,
-                bulkhead_profiles::Weight::ProbeAtStart | bulkhead_profiles::Weight::Refusal => Weight::Refusal,
+                bulkhead_profiles::Weight::ProbeAtStart | bulkhead_profiles::Weight::UpdateCheck | bulkhead_profiles::Weight::Refusal => Weight::Refusal,
                 bulkhead_profiles::Weight::LostWrite => Weight::LostWrite,
             };
             let is_asked_for = named.iter().any(|path| attempt.contains(&inert::quoted(&path.to_string_lossy())));

@@ -134,8 +134,9 @@ impl Session {
                 return;
             }
         }
+        let passes_check = || case.expect.check.as_ref().is_none_or(|it| desktop.sh_in_project(it).status == 0);
         // A server may ask for a page just after it has answered.
-        if case.asks_for.is_some() {
+        if case.asks_for.is_some() || !passes_check() {
             std::thread::sleep(Duration::from_secs(2));
             client.tools();
             std::thread::sleep(Duration::from_secs(2));
@@ -143,7 +144,7 @@ impl Session {
         let has_credential = case.expect.credential.as_ref().is_none_or(|credential| {
             desktop.requests().iter().any(|it| it["is_known"] == true && it.to_string().contains(credential))
         });
-        let passes_check = case.expect.check.as_ref().is_none_or(|it| desktop.sh_in_project(it).status == 0);
+        let passes_check = passes_check();
         writeln!(self.transcript, "text: {has_text}, credential: {has_credential}, check: {passes_check}").unwrap();
         self.works = has_text && has_credential && passes_check;
     }
