@@ -39,6 +39,8 @@ pub struct Preset {
     /// Secret files that the server does not get, but that a question may offer.
     #[serde(deserialize_with = "anchored_paths")]
     pub offer: Vec<PathBuf>,
+    /// Whether it has to write what `offer` lists, and not only to read it.
+    pub writes_offer: bool,
     pub start: Option<Start>,
     /// Whether its list of resources is the same at every start.
     pub fixed_resources: bool,
@@ -84,6 +86,7 @@ impl Preset {
         self.caveat = later.caveat.or(self.caveat.take());
         self.project = later.project.or(self.project);
         self.offer.extend(later.offer);
+        self.writes_offer |= later.writes_offer;
         self.start = later.start.or(self.start);
         self.fixed_resources |= later.fixed_resources;
         self.allow.extend(later.allow);

@@ -21,6 +21,7 @@ pub struct RelayTerms {
     pub has_fixed_resources: bool,
     /// The secret files that a question may offer, as the catalog spells them.
     pub offered_secrets: Vec<PathBuf>,
+    pub writes_offered_secrets: bool,
     /// The hosts that the catalog says it does its job without.
     pub quiet_hosts: Vec<Rule>,
     /// The hosts that the catalog names for its sign-in.

@@ -298,8 +298,12 @@ impl Paths<'_> {
     fn add_unasked(&mut self, proposal: &PathProposal, writable: bool) -> bool {
         let (found, shown) = (&proposal.found, proposal.found.path.display());
         // A yes to reading a login is not meant to take away a folder in it that the catalog lets the server write.
-        let is_for_login = |grant: &Grant| grant.source == Source::Approval && !grant.writable && grant.found.path != found.path;
-        let covering = self.grants.iter().filter(|grant| !matches!(proposal.source, Source::Catalog(_)) || !writable || !is_for_login(grant));
+        let is_for_login =
+            |grant: &Grant| grant.source == Source::Approval && !grant.writable && grant.found.path != found.path;
+        let covering = self
+            .grants
+            .iter()
+            .filter(|grant| !matches!(proposal.source, Source::Catalog(_)) || !writable || !is_for_login(grant));
         let decided = covering.map(|grant| &grant.found).chain(self.hidden.iter().map(|it| &it.value));
         if decided.into_iter().any(|other| other.holds(&found.path)) {
             debug!("{shown} is not added: a grant or `hide` covers it already");

@@ -27,6 +27,7 @@ pub fn terms(settings: &Settings, presets: &[&PresetProposal], offering: &[&Pres
         may_ask: settings.last(|layer| layer.ask) != Some(false) && settings.ceilings.allow_questions(),
         has_fixed_resources: presets.iter().any(|it| it.preset.fixed_resources),
         offered_secrets,
+        writes_offered_secrets: offering.iter().any(|it| it.writes_offer),
         caveats,
         quiet_hosts: presets.iter().flat_map(|it| it.preset.quiet.clone()).collect(),
         sign_in_hosts: offering.iter().flat_map(|it| it.sign_in.clone()).collect(),

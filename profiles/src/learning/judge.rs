@@ -12,7 +12,7 @@ use super::lack::{Circumstances, MissingPermission};
 use super::paths::PathJudge;
 use super::ports::is_listened_on;
 use super::ways_out::{ENGINE_PORT, SPECIAL_ADDRESS, is_metadata_service};
-use crate::builtin::{BROWSER, LEARNING, SYSCALLS};
+use crate::builtin::{BROWSER, LEARNING, SYSCALLS, SYSTEM_PATH};
 use crate::dirs::Dirs;
 use crate::discover::{Caller, helper_programs};
 use crate::layout::Exposure;
@@ -95,6 +95,9 @@ fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge, dirs: &D
             causes.extend(sandbox.decision.relay.sign_in_hosts.iter().map(Rule::to_string));
             if permissions[0].key == "read" {
                 next = paths.own_folders_in(login);
+            } else if sandbox.decision.relay.writes_offered_secrets {
+                let others = sandbox.decision.relay.offered_secrets.iter();
+                next.extend(others.filter_map(|other| paths.unseen_login(&dirs.expand(other))));
             }
         }
         for needed in causes.iter().filter_map(|cause| LEARNING.needed_with.get(cause)) {
@@ -200,7 +203,10 @@ fn program(name: &str, sandbox: &Sandbox, dirs: &Dirs) -> Option<Finding> {
     if !parts.iter().all(|part| may_read(&part.found.path)) {
         offer = Err(ABOVE_CEILINGS.into());
     }
-    Some(Finding { attempt: format!("run the program {}", inert::quoted(name)), weight: Weight::ProbeAtStart, offer })
+    // The system's is most often as good.
+    let has_other = SYSTEM_PATH.iter().any(|folder| Path::new(folder).join(name).exists());
+    let weight = if has_other { Weight::Probe } else { Weight::ProbeAtStart };
+    Some(Finding { attempt: format!("run the program {}", inert::quoted(name)), weight, offer })
 }
 
 /// Fonts are for other programs too. A link in `/opt` often leads to the system's Chromium.

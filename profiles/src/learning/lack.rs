@@ -25,6 +25,8 @@ pub enum MissingPermission {
     Look(String),
     Read(String),
     Write(String),
+    /// It only asked whether it could write there.
+    WriteCheck(String),
     /// It tried to make this, and the caller has none that could be granted.
     Folder(String),
     /// It wrote to a private folder that stands where the caller has this one.
@@ -35,7 +37,7 @@ pub enum MissingPermission {
     Tasks,
     /// The caller has a Unix socket at this path.
     Socket(String),
-    /// It has searched its PATH for this name in vain, and the caller's PATH has it.
+    /// The caller's PATH has a program of this name, and the server has found none, or the system's.
     Program(String),
     /// It listens on this port, to which nothing outside is forwarded.
     Listen(u16),

@@ -109,6 +109,7 @@ impl<'a> PathJudge<'a> {
             }
             MissingPermission::Read(path)
             | MissingPermission::Write(path)
+            | MissingPermission::WriteCheck(path)
             | MissingPermission::Folder(path)
             | MissingPermission::Socket(path)
                 if self.is_quiet(path.as_ref()) =>
@@ -124,6 +125,10 @@ impl<'a> PathJudge<'a> {
                 let path = Path::new(path);
                 let grant = if path.exists() { WriteGrant::for_name(path, &self.home) } else { self.for_folder(path) };
                 refusal("write", path, Weight::Refusal, self.offer_to_write(path, &grant))
+            }
+            MissingPermission::WriteCheck(path) => {
+                let grant = WriteGrant::for_name(path.as_ref(), &self.home);
+                refusal("write", path.as_ref(), Weight::Probe, self.offer_to_write(path.as_ref(), &grant))
             }
             MissingPermission::Socket(path) => {
                 refusal("connect to the socket", path.as_ref(), Weight::Refusal, self.offer_socket(path.as_ref()))
@@ -257,7 +262,7 @@ impl<'a> PathJudge<'a> {
     /// `None` unless the catalog offers it, and the server does not have it yet.
     pub fn unseen_login(&self, path: &Path) -> Option<Finding> {
         let login = self.offered_secret(path).filter(|login| !self.is_granted(login) && !self.is_hidden(login))?;
-        let offer = Ok(Offer::of(Permission::new("read", login.display())));
+        let offer = Ok(self.offer_login("read", login));
         Some(Finding { attempt: format!("read {}", quoted(login)), weight: Weight::Refusal, offer })
     }
 
@@ -305,8 +310,11 @@ impl<'a> PathJudge<'a> {
             return Err("is a database, which needs a folder of its own before it can be granted".into());
         }
         let Some(missing) = grant.missing() else { return self.widest_offer("write", path, &grant.path) };
-        self.check(path, "write")?;
-        self.check(&grant.path, "write")?;
+        // A new folder in a login that is offered anyway holds nothing of the user's.
+        if self.offered_secret(&grant.path).is_none() || self.is_hidden(path) || matches!(missing, Missing::File(_)) {
+            self.check(path, "write")?;
+            self.check(&grant.path, "write")?;
+        }
         Ok(Offer { missing: Some(missing), ..Offer::of(Permission::new("write", grant.path.display())) })
     }
 
@@ -325,12 +333,17 @@ impl<'a> PathJudge<'a> {
         Some(Offer::of(Permission::new("project", access)))
     }
 
+    fn offer_login(&self, key: &str, login: &Path) -> Offer {
+        let key = if self.circumstances.sandbox.decision.relay.writes_offered_secrets { "write" } else { key };
+        Offer::of(Permission::new(key, login.display()))
+    }
+
     /// One grant should serve the next call too, so a file is offered alone only if its folder cannot be.
     fn widest_offer(&self, key: &str, path: &Path, folder: &Path) -> Result<Offer, String> {
         if let Some(offered) = self.offered_secret(path)
             && !self.is_hidden(path)
         {
-            return Ok(Offer::of(Permission::new(key, offered.display())));
+            return Ok(self.offer_login(key, offered));
         }
         self.check(path, key)?;
         let in_home = path.strip_prefix(&self.home).ok().and_then(|rest| Some(self.home.join(rest.iter().next()?)));

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::Session;
 use super::notes::add;
-use crate::host::{Decision, Host, Offer, Refusal, Standing, Weight};
-use crate::note::{Met, Note, Outcome, When};
+use crate::host::{Decision, Host, Offer, Refusal, Standing};
+use crate::note::{Note, Outcome, When};
 use crate::question::{self, Allowance, ELICIT};
 use crate::rpc::{self, CANCELLED, CAPABILITIES_KEY, Id, Request};
 
@@ -85,11 +85,7 @@ impl Questions {
 
 impl<H: Host> Session<H> {
     pub(super) fn ask_or_tell(&mut self, request: Request, answer: Vec<u8>, mut note: Note) {
-        // The rest of the call ran without what the user has allowed, and so met things that the next will not need.
-        let was_raised = |met: &Met| met.refusal.offer.as_ref().is_ok_and(|it| self.notes.raised_early.contains(it));
-        if self.awaits_restart() && note.met.iter().any(was_raised) {
-            note.met.retain(|met| was_raised(met) || met.refusal.weight == Weight::LostWrite);
-        }
+        self.leave_out_what_was_decided_early(&mut note);
         let (offers, params) = (note.offers(), request.params());
         let is_stateless = !self.replay.has_initialize();
         let capabilities =

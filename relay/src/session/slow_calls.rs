@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::notes::add;
 use super::{Session, State};
-use crate::host::{Host, Occasion, Weight};
-use crate::note::{Note, When};
+use crate::host::{Host, Occasion, Standing, Weight};
+use crate::note::{Met, Note, When};
 
 /// Clients give a call a minute or more.
 const SLOW: Duration = Duration::from_secs(20);
@@ -42,5 +42,22 @@ impl<H: Host> Session<H> {
             self.host.leave_open(&offers, self.terms.may_ask);
         }
         self.notes.raised_early.extend(offers);
+    }
+
+    /// For the note of a call that the user was asked about while it ran.
+    pub(super) fn leave_out_what_was_decided_early(&mut self, note: &mut Note) {
+        // The rest of the call ran without what the user has allowed, and so met things that the next will not need.
+        let was_raised = |met: &Met| met.refusal.offer.as_ref().is_ok_and(|it| self.notes.raised_early.contains(it));
+        if self.awaits_restart() && note.met.iter().any(was_raised) {
+            note.met.retain(|met| was_raised(met) || met.refusal.weight == Weight::LostWrite);
+        }
+        let (host, raised) = (&mut self.host, &self.notes.raised_early);
+        let mut still_open = note.met.clone();
+        still_open.retain(|met| {
+            !met.refusal.offer.as_ref().is_ok_and(|it| raised.contains(it) && host.standing(it) != Standing::Open)
+        });
+        if still_open.iter().any(|met| met.refusal.offer.is_ok()) {
+            note.met = still_open;
+        }
     }
 }

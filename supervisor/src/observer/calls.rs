@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_shim::seccomp::listener::Call;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rustix::fs::OFlags;
+use rustix::fs::{Access, OFlags};
 
 const PATH_MAX: usize = 4096;
 /// No page is smaller.
@@ -21,6 +21,8 @@ pub enum Intent {
     Look,
     Read,
     Write,
+    /// Only whether it is there, and could be written.
+    CheckWrite,
     /// To write, and to make it if it is absent.
     Create,
     MakeFolder,
@@ -98,6 +100,9 @@ pub fn attempts(name: &str, call: &Call) -> Vec<Attempt> {
             _ => "cwd".into(),
         };
         let path = absolute(call, &read_string(call, call.args[at])?, &start)?;
+        if name.contains("access") && call.args[at + 1] & u64::from(Access::WRITE_OK.bits()) != 0 {
+            return Some(Attempt::File { path, intent: Intent::CheckWrite });
+        }
         Some(Attempt::File { path, intent: intent.or_else(|| of_open(call.args[at + 1]))? })
     };
     paths_of(name).filter_map(attempt).collect()

@@ -69,7 +69,7 @@ impl Files {
     }
 
     pub fn lack(&self, pid: u32, path: &Path, intent: Intent) -> Option<MissingPermission> {
-        let only_reads = matches!(intent, Intent::Look | Intent::Read);
+        let only_reads = matches!(intent, Intent::Look | Intent::Read | Intent::CheckWrite);
         if only_reads && let Some(name) = self.missing_program(path) {
             return Some(MissingPermission::Program(name));
         }
@@ -93,14 +93,17 @@ impl Files {
         if is_there { None } else { text(path).map(MissingPermission::Socket) }
     }
 
-    /// A search of its PATH that finds nothing goes through `/bin`.
+    /// A search of its PATH that finds nothing goes through `/bin`. One that finds the system's program may have missed the
+    /// one that the caller would get.
     fn missing_program(&self, path: &Path) -> Option<String> {
-        let name = path.to_str()?.strip_prefix("/bin/").filter(|name| !name.contains('/'))?;
-        if !self.has_callers_paths || path.exists() {
+        let text = path.to_str()?;
+        let name = ["/bin/", "/usr/bin/", "/usr/local/bin/"].iter().find_map(|folder| text.strip_prefix(folder))?;
+        if !self.has_callers_paths || name.contains('/') || !text.starts_with("/bin/") && !path.exists() {
             return None;
         }
         let found = on_path(name.as_ref(), &std::env::var_os("PATH")?).next()?;
-        if self.is_code(&found) { None } else { Some(name.to_owned()) }
+        let is_seen = self.is_code(&found) || found.canonicalize().ok() == path.canonicalize().ok();
+        if is_seen { None } else { Some(name.to_owned()) }
     }
 
     fn is_code(&self, path: &Path) -> bool {
@@ -127,7 +130,7 @@ fn lack(root: &Root, path: &Path, intent: Intent, has_callers_paths: bool) -> Op
     let (folder, found) = (path.parent()?, inside(root, path));
     let is_refused = match (intent, &found) {
         (Intent::Look | Intent::Read, _) | (Intent::MakeFolder, Some(_)) => false,
-        (Intent::Write | Intent::Create, Some(found)) => !found.is_writable,
+        (Intent::Write | Intent::CheckWrite | Intent::Create, Some(found)) => !found.is_writable,
         _ => inside(root, folder).is_some_and(|folder| !folder.is_writable),
     };
     if !has_callers_paths || path.starts_with(PACKAGE) {
@@ -142,7 +145,10 @@ fn lack(root: &Root, path: &Path, intent: Intent, has_callers_paths: bool) -> Op
     let write =
         |path: &Path| access(path, Access::WRITE_OK).ok().and_then(|()| text(path)).map(MissingPermission::Write);
     match (intent, path.exists()) {
-        (Intent::Look, true) if found.is_none() => text(path).map(MissingPermission::Look),
+        (Intent::Look | Intent::CheckWrite, true) if found.is_none() => text(path).map(MissingPermission::Look),
+        (Intent::CheckWrite, true) if is_refused && write(path).is_some() => {
+            text(path).map(MissingPermission::WriteCheck)
+        }
         (Intent::MakeFolder, true) if found.is_none() && is_refused => text(path).map(MissingPermission::Look),
         (Intent::MakeFolder, true) if found.is_none() => text(path).map(MissingPermission::Diverted),
         // An empty folder may stand in for the caller's, and an empty file for a masked one.

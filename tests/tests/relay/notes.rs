@@ -252,3 +252,11 @@ fn a_write_under_a_dot_name_is_told_only_if_the_call_names_it() {
         assert_eq!(reply.text.matches("to its private home").count(), 1, "{}", reply.text);
     }
 }
+
+#[test]
+fn a_check_for_write_access_is_told_only_if_the_call_fails() {
+    let world = World::with("mkdir notes; touch notes/a");
+    let mut client = open(&world, "--read ~/notes");
+    client.sh("test -w ~/notes/a || true").ok();
+    client.sh("test -w ~/notes/a").has(true, &["--write"]);
+}

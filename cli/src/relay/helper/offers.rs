@@ -53,7 +53,9 @@ impl<'a> Offers<'a> {
                 // Such as a library's read of `.env`. No answer could keep it from being told in every session.
                 bulkhead_profiles::Weight::Refusal if occasion.is_start && offer.is_err() => Weight::Probe,
                 bulkhead_profiles::Weight::Probe => Weight::Probe,
-                bulkhead_profiles::Weight::ProbeAtStart | bulkhead_profiles::Weight::UpdateCheck | bulkhead_profiles::Weight::Refusal => Weight::Refusal,
+                bulkhead_profiles::Weight::ProbeAtStart
+                | bulkhead_profiles::Weight::UpdateCheck
+                | bulkhead_profiles::Weight::Refusal => Weight::Refusal,
                 bulkhead_profiles::Weight::LostWrite => Weight::LostWrite,
             };
             let is_asked_for = named.iter().any(|path| attempt.contains(&inert::quoted(&path.to_string_lossy())));
