@@ -36,6 +36,8 @@ pub struct Preset {
     pub create_folder: Vec<PathBuf>,
     /// It counts only under `--mcp`.
     pub project: Option<ProjectAccess>,
+    /// Flags that name the one folder that it works in, so that it needs no `project`.
+    pub project_unless_named: Vec<String>,
     /// Secret files that the server does not get, but that a question may offer.
     #[serde(deserialize_with = "anchored_paths")]
     pub offer: Vec<PathBuf>,
@@ -75,6 +77,16 @@ pub struct Preset {
 }
 
 impl Preset {
+    /// Its `env`. An entry that is not trusted gets no secret whose host is the entry's to name, since it could name none,
+    /// and the server would then hold the secret.
+    pub fn variables_for(&self, is_trusted: bool) -> Vec<String> {
+        let has_only_named_host = |name: &String| {
+            self.secret_named.iter().any(|it| it.split('@').next() == Some(name))
+                && self.secret.iter().all(|it| it.variable.to_string() != *name)
+        };
+        self.env.iter().map(ToString::to_string).filter(|name| is_trusted || !has_only_named_host(name)).collect()
+    }
+
     pub fn extend(&mut self, later: Self) {
         self.commands.extend(later.commands);
         self.env.extend(later.env);
@@ -84,6 +96,7 @@ impl Preset {
         self.write.extend(later.write);
         self.create_folder.extend(later.create_folder);
         self.caveat = later.caveat.or(self.caveat.take());
+        self.project_unless_named.extend(later.project_unless_named);
         self.project = later.project.or(self.project);
         self.offer.extend(later.offer);
         self.writes_offer |= later.writes_offer;

@@ -41,13 +41,15 @@ fn users(dirs: &Dirs) -> Result<Option<Catalog<Preset>>> {
     bulkhead_settings::read_if_present(&dirs.config.join("catalog.toml"))
 }
 
-/// For each variable, the packages that get it.
+/// For each variable, the packages that get it even from an entry that is not trusted.
 pub fn packages_by_variable(dirs: &Dirs) -> Result<BTreeMap<String, Vec<String>>> {
     let mut files: Vec<Catalog<Preset>> = builtin::parse(data!("catalog"));
     files.extend(users(dirs)?);
     let mut all: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (name, entry) in files.into_iter().flat_map(|it| it.npm.into_iter().chain(it.pypi).chain(it.oci)) {
-        entry.env.iter().for_each(|variable| all.entry(variable.to_string()).or_default().push(name.clone()));
+        for variable in entry.variables_for(false) {
+            all.entry(variable).or_default().push(name.clone());
+        }
     }
     Ok(all)
 }

@@ -119,13 +119,13 @@ pub fn grant(
 fn is_given(name: &str, settings: &Settings, presets: &[&PresetProposal]) -> bool {
     settings.list(|layer| &layer.env).iter().any(|own| own.value.to_string() == name)
         || settings.secret_names().iter().any(|own| own == name)
-        || presets.iter().flat_map(|it| &it.preset.env).any(|own| own.to_string() == name)
+        || presets.iter().flat_map(|it| it.preset.variables_for(settings.trust.is_trusted())).any(|own| own == name)
 }
 
 /// Of two with one name, the first counts.
 fn of_preset(proposal: &PresetProposal, settings: &Settings) -> Vec<(String, Variable)> {
     let mut all = Vec::new();
-    for name in proposal.preset.env.iter().map(ToString::to_string) {
+    for name in proposal.preset.variables_for(settings.trust.is_trusted()) {
         if settings.environment().get(&name).is_some() {
             all.push((name, Variable::Passed));
         }

@@ -60,11 +60,15 @@ pub fn propose(
         let mut paths = paths.iter().map(|path| caller.dirs.expand(path));
         Some((name.to_string(), paths.find(|path| path.is_absolute() && path.exists())?))
     });
+    let mut for_this_command = preset.clone();
+    if preset.project_unless_named.iter().any(|place| !named_values(place, args, variable).is_empty()) {
+        for_this_command.project = None;
+    }
     PresetProposal {
         named_hosts: named_hosts(preset, &hosts),
         named_secrets: named_secrets(preset, &hosts),
         found_variables: found_variables.collect(),
-        preset: preset.clone(),
+        preset: for_this_command,
         difference: None,
         source,
         paths,

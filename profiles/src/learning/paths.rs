@@ -343,7 +343,15 @@ impl<'a> PathJudge<'a> {
         if let Some(offered) = self.offered_secret(path)
             && !self.is_hidden(path)
         {
-            return Ok(self.offer_login(key, offered));
+            if key == "read" || self.circumstances.sandbox.decision.relay.writes_offered_secrets {
+                return Ok(self.offer_login(key, offered));
+            }
+            // A login's settings can name a command, which then runs with no sandbox.
+            let cache = folder.ancestors().take_while(|it| *it != offered).find(|it| it.ends_with("cache"));
+            return match cache.filter(|cache| cache.starts_with(offered)) {
+                Some(cache) => Ok(Offer::of(Permission::new(key, cache.display()))),
+                None => Err(SECRET.into()),
+            };
         }
         self.check(path, key)?;
         let in_home = path.strip_prefix(&self.home).ok().and_then(|rest| Some(self.home.join(rest.iter().next()?)));

@@ -33,9 +33,11 @@ fn a_program_on_the_users_path_works_after_one_yes_and_brings_nothing_else() {
 #[test]
 fn a_ceiling_on_reading_holds_for_a_program() {
     let mut world = with_tools();
-    assert_eq!(world.run("--program lint", "lint").ok(), "linted");
+    assert_eq!(world.run("--program lint", "true | lint").ok(), "linted");
     world.put_in_etc("bulkhead/policy.toml", "[ceilings]\nread = ['/srv']");
-    world.run("--program lint", "lint").says(127, &["cannot run the program lint", "does not let a server read"]);
+    world
+        .run("--program lint", "true | lint")
+        .says(127, &["cannot run the program lint", "does not let a server read"]);
     open(&world, "").sh("lint").has(true, &["more than the operator's ceilings allow"]);
 }
 

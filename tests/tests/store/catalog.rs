@@ -151,5 +151,8 @@ fn the_catalog_builds_hosts_from_what_a_trusted_entry_names() {
     assert_eq!(grants("URL=http://api.example.test", "", ""), "api:80 logs.eu-north-1");
     assert_eq!(grants("URL=https://api.example.test", "", "--insecure"), "api logs.eu-north-1");
     assert_eq!(grants("URL=https://api.example.test SITE=team", "--untrusted", ""), "");
-    assert_eq!(grants("URL=https://api.example.test", "--untrusted --allow api.example.test", ""), "api TOKEN@api");
+    assert_eq!(grants("URL=https://api.example.test", "--untrusted --allow api.example.test", ""), "api");
+    net.world.sh("! TOKEN=made-up-token bulkhead explain --name s --untrusted -- npx tracker | grep TOKEN").ok();
+    net.world.write_policy("[servers.s]\nenv = ['TOKEN']\nallow = ['api.example.test']");
+    assert_eq!(grants("URL=https://api.example.test", "--untrusted", ""), "api TOKEN@api");
 }
