@@ -205,7 +205,7 @@ impl Record {
     }
 
     /// Whether the file is still this container's, and has not been removed.
-    pub(crate) fn is_current(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         self.file.metadata().is_ok_and(|metadata| metadata.nlink() > 0)
     }
 

@@ -145,5 +145,11 @@ pub fn stop(records: &[Record], dirs: &Dirs) -> Result<()> {
         }
     }
     sweep(dirs);
+    // The server of a launcher that had to be killed takes a moment to die, and has its totals written only then.
+    let deadline = Instant::now() + TIME_TO_END;
+    while records.iter().any(|record| record.is_current()) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(10));
+        sweep(dirs);
+    }
     Ok(())
 }

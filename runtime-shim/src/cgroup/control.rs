@@ -109,7 +109,8 @@ impl Cgroup {
         let is_removed = |root: &Path| {
             is_gone(fs::remove_dir(root)) || tree(root).iter().rev().all(|directory| is_gone(fs::remove_dir(directory)))
         };
-        self.hierarchies.iter().filter(|it| !is_removed(&it.directory)).count() == 0
+        // It stops at the first that is in use, so that its figures can still be read from the others.
+        self.hierarchies.iter().all(|it| is_removed(&it.directory))
     }
 
     /// Kills whatever is still in it.
