@@ -63,16 +63,17 @@ pub fn findings(
                 }
             }
             MissingPermission::Syscall(name) => found.extend(system_call(name)),
-            MissingPermission::WritableCode => {
-                let offer = Ok(Offer::of(Permission::new("writable_code", true)));
-                found.push(Finding { attempt: "change its own code".into(), weight: Weight::Probe, offer });
-            }
+            MissingPermission::WritableCode => found.push(writable_code("change its own code")),
+            MissingPermission::NpmInOwnCode => found.push(writable_code("install packages into its own code")),
             MissingPermission::Refused(words) => {
                 let (attempt, why) = ("use the network".into(), format!("ended as follows: {}", inert::quoted(words)));
                 found.push(Finding { attempt, weight: Weight::Refusal, offer: Err(why) });
             }
             _ => found.extend(paths.judge(lack, lacks)),
         }
+    }
+    if lacks.contains(&MissingPermission::NpmInOwnCode) {
+        ask_for_whole_install(&mut found);
     }
     found.extend(needed_with(&found, sandbox, &paths, dirs));
     found.retain(|finding| !is_denied(finding, sandbox) && (finding.weight > Weight::Probe || !circumstances.worked));
@@ -83,7 +84,20 @@ pub fn findings(
     Ok(found)
 }
 
-/// What the server is certain to lack next, if the user says yes to an offer of a program or a login.
+/// npm asks its registry before it writes anything. Its other needs would each take a question of their own after that.
+fn ask_for_whole_install(found: &mut [Finding]) {
+    if found.iter().all(|finding| finding.weight != Weight::UpdateCheck) {
+        return;
+    }
+    for finding in found {
+        let is_part = |offer: &Offer| ["writable_code", "program"].contains(&offer.permissions[0].key.as_str());
+        if finding.weight == Weight::UpdateCheck || finding.offer.as_ref().is_ok_and(is_part) {
+            finding.weight = Weight::Refusal;
+        }
+    }
+}
+
+/// What the server is certain to lack next, if the user says yes to an offer of a program, a login or its own code.
 fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge, dirs: &Dirs) -> Vec<Finding> {
     let mut more = Vec::new();
     for finding in found {
@@ -91,6 +105,9 @@ fn needed_with(found: &[Finding], sandbox: &Sandbox, paths: &PathJudge, dirs: &D
         let (mut causes, mut next) = (Vec::new(), Vec::new());
         if permissions[0].key == "program" {
             causes.push(permissions[0].value.clone());
+        } else if permissions[0].key == "writable_code" {
+            // A server that fails on that has not come as far as its login.
+            next.extend(sandbox.login_to_ask_for.as_ref().and_then(|login| paths.unseen_login(login)));
         } else if let Some(login) = permissions[0].path().filter(|path| paths.offered_secret(path) == Some(path)) {
             causes.extend(sandbox.decision.relay.sign_in_hosts.iter().map(Rule::to_string));
             if permissions[0].key == "read" {
@@ -214,6 +231,11 @@ fn is_part_of_browser(path: &str, dirs: &Dirs) -> bool {
     let parts = BROWSER.read.iter().chain(BROWSER.find.values().flatten());
     let mut parts = parts.map(|part| dirs.expand(part).to_string_lossy().into_owned());
     !path.contains("font") && parts.any(|part| path.starts_with(part.trim_end_matches('*')))
+}
+
+fn writable_code(attempt: &str) -> Finding {
+    let offer = Ok(Offer::of(Permission::new("writable_code", true)));
+    Finding { attempt: attempt.into(), weight: Weight::Probe, offer }
 }
 
 fn browser() -> Finding {

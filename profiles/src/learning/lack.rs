@@ -32,6 +32,8 @@ pub enum MissingPermission {
     /// It wrote to a private folder that stands where the caller has this one.
     Diverted(String),
     WritableCode,
+    /// It has started npm in the folder of its own code, which it cannot change.
+    NpmInOwnCode,
     Syscall(String),
     Memory,
     Tasks,

@@ -73,6 +73,9 @@ impl Files {
         if only_reads && let Some(name) = self.missing_program(path) {
             return Some(MissingPermission::Program(name));
         }
+        if intent == Intent::Read && is_npm(path) && works_in_read_only_code(pid) {
+            return Some(MissingPermission::NpmInOwnCode);
+        }
         if only_reads && (!self.has_callers_paths || self.is_code(path) || !path.exists()) {
             return None;
         }
@@ -118,6 +121,16 @@ impl Files {
             && self.login.as_deref() != Some(path)
             && inside(root, path).is_some_and(|found| found.is_writable && found.has_content())
     }
+}
+
+fn is_npm(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().ends_with(b"/npm-cli.js")
+}
+
+fn works_in_read_only_code(pid: u32) -> bool {
+    let Ok(folder) = std::fs::read_link(format!("/proc/{pid}/cwd")) else { return false };
+    folder.starts_with(PACKAGE)
+        && root_of(pid).and_then(|root| inside(&root, &folder)).is_some_and(|it| !it.is_writable)
 }
 
 /// As `Path::starts_with`, in a tenth of its time, for a `folder` that is spelled plainly.
