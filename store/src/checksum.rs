@@ -14,7 +14,7 @@ const MAX_CHUNKS: usize = 1024;
 
 /// It follows no link. What cannot be read counts as such.
 pub fn of_tree(root: &Path) -> String {
-    let (mut pending, mut parts) = (vec![root.to_owned()], Vec::new());
+    let (mut pending, mut parts, mut buffer) = (vec![root.to_owned()], Vec::new(), Vec::new());
     while let Some(path) = pending.pop() {
         let content = match path.symlink_metadata() {
             Ok(it) if it.is_dir() => {
@@ -24,7 +24,7 @@ pub fn of_tree(root: &Path) -> String {
             Ok(it) if it.is_symlink() => path.read_link().unwrap_or_default().into_os_string().into_vec(),
             Ok(it) if it.is_file() => {
                 let is_executable = it.permissions().mode() & 0o100 != 0;
-                format!("{} {is_executable} {}", it.len(), of_file(&path).unwrap_or_default()).into_bytes()
+                format!("{} {is_executable} {}", it.len(), of_file(&path, &mut buffer).unwrap_or_default()).into_bytes()
             }
             _ => Vec::new(),
         };
@@ -34,14 +34,14 @@ pub fn of_tree(root: &Path) -> String {
     digest(parts)
 }
 
-fn of_file(path: &Path) -> io::Result<String> {
+fn of_file(path: &Path, chunk: &mut Vec<u8>) -> io::Result<String> {
     let (file, mut parts) = (File::open(path)?, Vec::new());
     for _ in 0..MAX_CHUNKS {
-        let mut chunk = Vec::new();
-        if (&file).take(CHUNK).read_to_end(&mut chunk)? == 0 {
+        chunk.clear();
+        if (&file).take(CHUNK).read_to_end(chunk)? == 0 {
             break;
         }
-        parts.push(digest([chunk]));
+        parts.push(digest([&chunk]));
     }
     Ok(digest(parts))
 }

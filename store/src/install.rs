@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::package_dir::{CACHE, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, RUNTIME, TREE};
+use crate::package_dir::{CACHE, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, RUNTIME, TREE, UV_DOWNLOADS};
 use crate::pin::LaterFormat;
 use crate::recipes::{self, Job};
 use crate::{InstallTarget, PackageDir, Pin, PinFile, Runner, Tools, checksum, hostile};
@@ -98,12 +98,33 @@ impl PackageDir {
         tools: &Tools,
         runner: &mut dyn Runner,
     ) -> Result<(Pin, bool)> {
+        self.keep_downloads_of_killed_install();
         self.remove_all(DRAFT);
         let made = self.make_in_draft(want, pin, tools, runner);
         self.remove_all(DRAFT);
         // Only a kill leaves the downloads for the next try: after a failure they may be what fills the disk.
         self.remove_all(CACHE);
         made
+    }
+
+    fn keep_downloads_of_killed_install(&self) {
+        // A draft of such a name was a tree, which a server may have been allowed to write.
+        let retired = self.entries(&format!("{DRAFT}{TREE}"));
+        for draft in self.entries(DRAFT).iter().filter(|draft| !retired.contains(draft)) {
+            let _ = std::fs::rename(draft.join(CONTENT).join(UV_DOWNLOADS), self.folder.join(UV_DOWNLOADS));
+        }
+    }
+
+    /// Removes the downloads, so that they are never written to the disk, and writes the draft there. Its checksum is
+    /// worked out meanwhile.
+    fn flush_and_sum(&self, draft: &Path) -> Result<String> {
+        std::thread::scope(|scope| {
+            let summing =
+                std::thread::Builder::new().spawn_scoped(scope, || checksum::of_tree(&draft.join(CONTENT)))?;
+            self.remove_all(CACHE);
+            rustix::fs::syncfs(File::open(draft)?)?;
+            summing.join().ok().context("its checksum cannot be worked out")
+        })
     }
 
     fn make_in_draft(
@@ -122,7 +143,7 @@ impl PackageDir {
         let tree = self.tree(&pin, want);
         let commit = || -> Result<()> {
             symlink(&job.runtime.program, job.draft.join(RUNTIME))?;
-            std::fs::write(job.draft.join(CHECKSUM), checksum::of_tree(&job.draft.join(CONTENT)))?;
+            std::fs::write(job.draft.join(CHECKSUM), self.flush_and_sum(&job.draft)?)?;
             std::fs::write(job.draft.join(PIN), PinFile::of(vec![pin.clone()]).text()?)?;
             rustix::fs::syncfs(File::open(&job.draft)?)?;
             self.set_aside(&tree)?;

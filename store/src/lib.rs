@@ -28,7 +28,7 @@ pub use self::digest::digest;
 pub use self::ecosystem::Ecosystem;
 pub use self::hostile::remove_tree;
 pub use self::install::{Change, Versions};
-pub use self::package_dir::{InstallTarget, Installed, PackageDir, Store};
+pub use self::package_dir::{EditableProject, InstallTarget, Installed, PackageDir, Store};
 pub use self::pin::{Pin, PinFile, Resolved};
 pub use self::prune::Pruned;
 pub use self::redact::{host_part, without_login};

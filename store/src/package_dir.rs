@@ -24,6 +24,8 @@ pub(crate) const LOCK: &str = "lock";
 pub(crate) const TREE: &str = "tree-";
 pub(crate) const DRAFT: &str = "draft-";
 pub(crate) const CACHE: &str = "cache-";
+/// uv's cache: in a draft's content while uv runs, and beside the drafts after a kill.
+pub(crate) const UV_DOWNLOADS: &str = "cache-of-uv";
 /// In a tree: what the sandbox sees, and a link to the runtime that it was made with.
 pub(crate) const CONTENT: &str = "package";
 pub(crate) const RUNTIME: &str = "runtime";
@@ -47,6 +49,16 @@ pub struct InstallTarget {
     pub owner: Option<String>,
     /// Node's [`crate::Runtime::abi`].
     pub node_abi: String,
+    /// The user's own Python project, of which the order holds the dependencies.
+    pub project: Option<EditableProject>,
+}
+
+/// A project that is installed beside its dependencies, and whose code stays where it is.
+#[derive(Clone)]
+pub struct EditableProject {
+    pub folder: PathBuf,
+    /// Of its `pyproject.toml`, which names its programs.
+    pub digest: String,
 }
 
 pub struct PackageDir {
@@ -173,6 +185,7 @@ impl PackageDir {
         if pin.has_scripts {
             parts.extend(scripts_allowed_in(&pin.lock, &want.registry.settings));
         }
+        parts.extend(want.project.iter().map(|it| format!("project {} {}", it.digest, it.folder.display())));
         let path = |parts: &[String]| self.folder.join(format!("{TREE}{}-{}", pin.digest(), &digest(parts)[..16]));
         // A tree whose scripts were skipped must not serve once they are wanted. One whose scripts have run always does.
         if pin.has_scripts && ignores_scripts(&want.registry.settings) && !path(&parts).exists() {

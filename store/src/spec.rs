@@ -119,6 +119,30 @@ fn is_local(place: &str) -> bool {
         || !place.contains(':') && ARCHIVES.iter().any(|suffix| place.ends_with(suffix))
 }
 
+/// A repository in `git+ssh://USER@HOST/PATH`. npm also takes a `:` before the path.
+pub(crate) struct SshAddress<'a> {
+    pub user: &'a str,
+    /// With its port, if that is written.
+    pub host: &'a str,
+    pub path: &'a str,
+}
+
+impl<'a> SshAddress<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (user, rest) = text.split_once("git+ssh://")?.1.split_once('@')?;
+        // The revision follows one of these.
+        let rest = rest.split(['#', '@']).next()?;
+        let has_port = rest
+            .split_once(':')
+            .is_some_and(|(_, it)| it.split('/').next().is_some_and(|it| it.parse::<u16>().is_ok()));
+        let (host, path) = if has_port { rest.split_once('/')? } else { rest.split_once([':', '/'])? };
+        let is_plain = |part: &str, signs: &str| {
+            !part.starts_with('-') && part.chars().all(|it| it.is_ascii_alphanumeric() || signs.contains(it))
+        };
+        (is_plain(user, "._-") && is_plain(host, ".-:") && is_plain(path, "/._~-")).then_some(Self { user, host, path })
+    }
+}
+
 /// npm has `github:user/repo`, and plain `user/repo` for the same.
 fn elsewhere(place: &str, has_shorthands: bool) -> Source {
     let remote = |urls: &[&str]| Source::Remote(urls.iter().map(|&url| url.to_owned()).collect());
@@ -134,6 +158,9 @@ fn elsewhere(place: &str, has_shorthands: bool) -> Source {
                 Some(url) => remote(&[url.origin()]),
                 None => Source::Other,
             }
+        }
+        Some(("ssh", _)) => {
+            SshAddress::parse(place).map_or(Source::Other, |it| remote(&[&format!("ssh://{}", it.host)]))
         }
         _ if !has_shorthands => Source::Other,
         Some(("github", _)) => remote(&GITHUB),

@@ -144,6 +144,22 @@ impl Internet {
         std::fs::read_to_string(self.world.home.join("hosts/seen.log")).unwrap()
     }
 
+    /// Lets root log in at `api.example.test` with the key in `keys`, and makes that host known to the user. Returns root's
+    /// world, and the daemon.
+    pub fn start_sshd(&self, keys: &std::path::Path) -> (World, Running) {
+        let mut server = World::new(0);
+        server.sh("ssh-keygen -q -N '' -t ed25519 -f key; git config --global safe.directory '*'").ok();
+        let accounts = format!("root:NP:0:0::{}:/bin/sh\nsshd:*:100:65534::/:/bin/false\n", server.home.display());
+        server.put_in_etc("passwd", &accounts);
+        server.put_in_etc("shadow", "root:NP:::::::\n");
+        let options = format!("-o StrictModes=no -o PidFile=none -o AuthorizedKeysFile={}", keys.display());
+        let sshd = server.start(&format!("mkdir /run/sshd; exec /usr/sbin/sshd -D -f /dev/null -h ~/key {options}"));
+        crate::eventually("sshd listens", || {
+            self.world.sh("ssh-keyscan api.example.test > .ssh/known_hosts; test -s .ssh/known_hosts").status == 0
+        });
+        (server, sshd)
+    }
+
     /// Runs `command`, which a shell splits into words, as the server.
     pub fn run(&self, flags: &str, command: &str) -> Outcome {
         self.world.sh(&format!("bulkhead run --name s {flags} -- {command}"))

@@ -1,11 +1,11 @@
-//! What `uv run` would install for a script that lists its dependencies, or for a project that is not itself a package.
+//! What `uv run` would install for a script that lists its dependencies, or for a project that has no venv yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use bulkhead_launchers::python_versions;
 use bulkhead_settings::input;
-use bulkhead_store::{Ecosystem, Source, Spec};
+use bulkhead_store::{Ecosystem, EditableProject, Source, Spec, digest};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -14,12 +14,16 @@ use super::launcher::LauncherCommand;
 const PUBLIC_INDEX: &str = "https://pypi.org/simple";
 /// These choose other dependencies than the usual ones.
 const SELECTING_FLAGS: [&str; 5] = ["--extra", "--all-extras", "--group", "--package", "--no-sync"];
+/// These build a project without writing into its folder.
+const BACKENDS: [&str; 4] = ["hatchling.build", "uv_build", "flit_core.buildapi", "poetry.core.masonry.api"];
 /// Of the ways by which a lock's packages are reached.
 const MAX_WAYS: usize = 5000;
 
 pub struct Declared {
     pub packages: Vec<String>,
     pub python: Option<String>,
+    /// Set for a project that is itself a package.
+    pub project: Option<EditableProject>,
 }
 
 /// A script's block, or the `[project]` of a project.
@@ -36,9 +40,15 @@ struct Metadata {
 #[serde(default, rename_all = "kebab-case")]
 struct Project {
     project: Metadata,
-    build_system: Option<IgnoredAny>,
+    build_system: Option<BuildSystem>,
     dependency_groups: Groups,
     tool: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+struct BuildSystem {
+    build_backend: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,12 +94,14 @@ impl LauncherCommand<'_> {
         if SELECTING_FLAGS.into_iter().any(has_flag) {
             return None;
         }
+        let mut editable = None;
         let (metadata, locked, folder) = match (self.script_with_dependencies(), &self.project) {
             (Some(script), _) if !script.with_extension("py.lock").exists() => {
                 (in_script(&input::file(&script, input::LARGE).ok()?)?, Vec::new(), None)
             }
             (None, Some(project)) if self.venv().is_none() => {
-                let (metadata, locked) = of_project(project, !has_flag("--no-dev"))?;
+                let (metadata, locked);
+                (metadata, locked, editable) = of_project(project, !has_flag("--no-dev"))?;
                 (metadata, locked, Some(project))
             }
             _ => return None,
@@ -105,7 +117,7 @@ impl LauncherCommand<'_> {
             Some(request) => python_versions(request.trim())?,
             None => None,
         };
-        Some(Declared { packages, python })
+        Some(Declared { packages, python, project: editable })
     }
 }
 
@@ -115,26 +127,34 @@ fn in_script(text: &str) -> Option<Metadata> {
     bulkhead_settings::parse(&block.join("\n"), "").ok()
 }
 
-/// Also returns the versions that its lock has.
-fn of_project(folder: &Path, with_dev: bool) -> Option<(Metadata, Vec<String>)> {
+/// Also returns the versions that its lock has, and the project if it has to be installed too.
+fn of_project(folder: &Path, with_dev: bool) -> Option<(Metadata, Vec<String>, Option<EditableProject>)> {
+    let text = input::file(folder.join("pyproject.toml"), input::LARGE).ok()?;
     let Project { project: mut metadata, build_system, dependency_groups, tool } =
-        read(&folder.join("pyproject.toml"))?;
+        bulkhead_settings::parse(&text, "").ok()?;
     let is_in_workspace = folder.ancestors().skip(1).any(|above| above.join("uv.lock").exists());
-    if build_system.is_some() || !metadata.dynamic.is_empty() || folder.join("uv.toml").exists() || is_in_workspace {
+    let has_other_backend = build_system.as_ref().is_some_and(|it| !BACKENDS.contains(&it.build_backend.as_str()));
+    let hides_dependencies =
+        metadata.dynamic.iter().any(|key| key.contains("dependencies") || key == "requires-python");
+    if has_other_backend || hides_dependencies || folder.join("uv.toml").exists() || is_in_workspace {
         return None;
     }
+    let editable = build_system.map(|_| EditableProject { folder: folder.into(), digest: digest([&text]) });
     metadata.tool = tool;
     if with_dev {
         metadata.dependencies.extend(dependency_groups.dev);
     }
     let lock = folder.join("uv.lock");
     let locked = if lock.exists() { locked_versions(&read(&lock)?, with_dev)? } else { Vec::new() };
-    Some((metadata, locked))
+    Some((metadata, locked, editable))
 }
 
 /// Each package that the project leads to, with the conditions on the way there.
 fn locked_versions(lock: &Lock, with_dev: bool) -> Option<Vec<String>> {
-    let root = lock.package.iter().find(|package| package.source.get("virtual").is_some_and(|it| it == "."))?;
+    let is_root = |package: &&Locked| {
+        ["virtual", "editable"].iter().any(|kind| package.source.get(*kind).is_some_and(|it| it == "."))
+    };
+    let root = lock.package.iter().find(is_root)?;
     let of_dev = if with_dev { root.dev_dependencies.get("dev") } else { None };
     let first = root.dependencies.iter().chain(of_dev.into_iter().flatten());
     let mut pending: Vec<(&Edge, BTreeSet<&str>)> = first.map(|edge| (edge, BTreeSet::new())).collect();

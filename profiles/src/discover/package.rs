@@ -7,7 +7,7 @@ use anyhow::Result;
 use bulkhead_launchers::{Entrypoint, Syntax};
 use bulkhead_policy::proposals::Subject;
 use bulkhead_policy::{Preset, ServerName, Settings, min_release_age_seconds};
-use bulkhead_store::{Ecosystem, Installed, PackageRequest, Source, Spec};
+use bulkhead_store::{Ecosystem, EditableProject, Installed, PackageRequest, Source, Spec};
 
 use super::caller::Caller;
 use super::decisive::Decisive;
@@ -32,6 +32,8 @@ pub struct StoredPackage {
     pub own_copy: Option<OwnCopy>,
     /// A script or a project of the user's, of which the packages are only the dependencies.
     pub own_code: Option<Box<Invocation>>,
+    /// Set if that project is a package itself.
+    pub project: Option<EditableProject>,
     /// The program of `own_copy`, if it is the working project's.
     projects_copy: Option<PathBuf>,
     pub warnings: Vec<String>,
@@ -145,6 +147,7 @@ impl StoredPackage {
             forbids_install: form.forbids_install,
             own_copy,
             own_code: None,
+            project: None,
             projects_copy,
             warnings: Vec::new(),
             project_setting,
@@ -152,9 +155,9 @@ impl StoredPackage {
     }
 
     /// Its identity does not change with its dependencies.
-    pub fn for_own_code(mut self, own_code: Invocation) -> Self {
+    pub fn for_own_code(mut self, own_code: Invocation, project: Option<EditableProject>) -> Self {
         self.start.script = None;
-        Self { decisive: own_code.decisive.clone(), own_code: Some(Box::new(own_code)), ..self }
+        Self { decisive: own_code.decisive.clone(), own_code: Some(Box::new(own_code)), project, ..self }
     }
 
     pub fn default_name(&self) -> ServerName {

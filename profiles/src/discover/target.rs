@@ -183,13 +183,14 @@ fn choose(mut launch: LauncherCommand, projects_copy: Option<PathBuf>) -> Result
         let own_code = launch.own_code()?;
         (launch.form.packages, launch.form.python) = (declared.packages, declared.python);
         let package = StoredPackage::new(launch, None, projects_copy)?;
-        return Ok(Target::Package(Box::new(package.for_own_code(own_code))));
+        return Ok(Target::Package(Box::new(package.for_own_code(own_code, declared.project))));
     }
     let own_copy = launch.own_copy()?;
     let Some(reason) = launch.form.unserved.take().or_else(|| why_unserved(&launch).map(str::to_owned)) else {
-        // The first release left a range of Pythons to the real launcher, and its home and its table go by that identity.
+        // The first release left these to the real launcher, and a home and a table go by that identity.
+        let has_ssh_source = launch.form.packages.iter().any(|package| package.contains("git+ssh://"));
         let has_range = launch.form.python.as_ref().is_some_and(|request| request.contains('<'));
-        let former = if has_range { Some(Box::new(launch.own_code()?.decisive)) } else { None };
+        let former = if has_range || has_ssh_source { Some(Box::new(launch.own_code()?.decisive)) } else { None };
         let mut package = StoredPackage::new(launch, own_copy, projects_copy)?;
         package.decisive.former = former.or(package.decisive.former.take());
         return Ok(Target::Package(Box::new(package)));

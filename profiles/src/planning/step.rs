@@ -18,6 +18,7 @@ use crate::{compile, policy};
 /// Compilers need more than most servers.
 const MEMORY: Memory = Memory(4 << 30);
 const TASKS: Tasks = Tasks(1024);
+const KEY_AGENT: &str = "SSH_AUTH_SOCK";
 
 /// The sandbox has the step's folders, the registry, and the variables in `logins`. It has nothing of the server's.
 pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> Result<Plan> {
@@ -27,6 +28,12 @@ pub fn plan_step(step: &Step, terms: &Terms, logins: &[String], dirs: &Dirs) -> 
 
     let mut proposer = Proposer::new(&settings, &caller, Subject::default(), false)?;
     proposer.add_hidden_paths();
+    // No server ever gets the key agent. The step that has it runs only git and ssh.
+    if logins.iter().any(|name| name == KEY_AGENT)
+        && let Some(socket) = settings.environment().get(KEY_AGENT).and_then(|it| Path::new(it).canonicalize().ok())
+    {
+        proposer.proposals.places.never.retain(|never| !never.holds(&socket));
+    }
     for path in &step.read {
         let proposal = proposer.required_path(path.clone(), Access::Read, Source::Caller)?;
         proposer.proposals.paths.push(proposal);

@@ -47,20 +47,21 @@ impl std::error::Error for InstalledByHand {}
 impl Server {
     /// `None` if its code does not come from the store.
     fn want(&self) -> Result<Option<InstallTarget>> {
-        let mut owner = None;
+        let (mut owner, mut project) = (None, None);
         if self.settings.has_writable_code() {
             owner = Some(format!("{}-{}", self.name, self.identity.digest));
         }
         let (order, registry, node_abi) = match &self.target {
             Target::Image(image) => (image.order(), Registry::default(), String::new()),
             Target::Package(package) if package.own_copy.is_none() => {
+                project = package.project.clone();
                 let is_npm = package.order.ecosystem == Ecosystem::Npm;
                 let node_abi = if is_npm { package.locator.node(&self.caller)?.abi } else { String::new() };
                 (package.order.clone(), package.sources.registry.clone(), node_abi)
             }
             _ => return Ok(None),
         };
-        Ok(Some(InstallTarget { order, registry, server: self.name.to_string(), owner, node_abi }))
+        Ok(Some(InstallTarget { order, registry, server: self.name.to_string(), owner, node_abi, project }))
     }
 
     pub fn find_in_store(&self) -> Result<Option<Stored>> {
@@ -172,7 +173,7 @@ impl InstallRequest {
         let age = if is_image { None } else { min_release_age_seconds(&settings, &subject) };
         let grants = install_grants(hosts, subject, &settings, &caller).with_context(|| order.label())?;
         let node_abi = if order.ecosystem == Ecosystem::Npm { tools.runtimes[0].abi.clone() } else { String::new() };
-        let want = InstallTarget { order, registry, server: name.to_string(), owner: None, node_abi };
+        let want = InstallTarget { order, registry, server: name.to_string(), owner: None, node_abi, project: None };
         Ok(Self { min_release_age_seconds: age, ..Self::new(want, tools, &name, &grants, &settings)? })
     }
 }

@@ -28,7 +28,7 @@ const CAUSES: [(&[&str], &str); 9] = [
     (
         &NEEDS_GIT_LOGIN,
         "its git source wants a login, and git has none that works, or its entry is not trusted\n  \
-         have git's credential helper store one for its HTTPS address; an SSH key is not used",
+         have git's credential helper store one for its HTTPS address; for SSH, ~/.ssh has to know the host, and have a key that needs no prompt",
     ),
     (
         &["code EALLOWGIT"],

@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
 use super::{Job, Phase, words};
 use crate::package_dir::FROM_PRIVATE_REPOSITORY;
+use crate::spec::SshAddress;
 use crate::{Ecosystem, PACKAGE, Source};
 
 /// In the package's folder, until the install is done.
@@ -22,12 +24,35 @@ pub struct Repository {
     /// Its host and its path, without `.git`.
     place: String,
     has_suffix: bool,
+    /// Set if it is reached by SSH.
+    ssh_user: Option<String>,
+}
+
+/// What the step that copies a repository gets of the user's.
+struct Login {
+    variables: BTreeMap<String, String>,
+    files: Vec<PathBuf>,
+}
+
+/// The user's keys, known hosts and key agent. ssh can ask nothing in the sandbox.
+fn ssh_login() -> Option<Login> {
+    let mut variables = BTreeMap::from([("GIT_SSH_COMMAND".into(), "ssh -o BatchMode=yes".into())]);
+    let mut files = vec![std::env::home_dir()?.join(".ssh")];
+    if let Ok(agent) = std::env::var("SSH_AUTH_SOCK") {
+        files.push(agent.clone().into());
+        variables.insert("SSH_AUTH_SOCK".into(), agent);
+    }
+    files.retain(|path| path.exists());
+    Some(Login { variables, files })
 }
 
 impl Repository {
     fn in_spec(text: &str, ecosystem: Ecosystem) -> Option<Self> {
         let text = text.split('#').next()?;
-        let place = if let Some((_, rest)) = text.split_once("git+https://") {
+        let ssh = SshAddress::parse(text);
+        let place = if let Some(SshAddress { host, path, .. }) = &ssh {
+            format!("{host}/{path}")
+        } else if let Some((_, rest)) = text.split_once("git+https://") {
             // uv has the revision after an `@`.
             rest.split('@').next()?.to_owned()
         } else if let Some((prefix, host)) = SHORTHANDS.iter().find(|(prefix, _)| text.contains(prefix)) {
@@ -39,15 +64,20 @@ impl Repository {
         };
         let is_plain = place.chars().all(|it| it.is_ascii_alphanumeric() || "/:._~-".contains(it));
         let has_suffix = place.ends_with(".git");
-        is_plain.then(|| Self { place: place.trim_end_matches(".git").to_owned(), has_suffix })
+        let ssh_user = ssh.map(|it| it.user.to_owned());
+        is_plain.then(|| Self { place: place.trim_end_matches(".git").to_owned(), has_suffix, ssh_user })
     }
 
     fn url(&self) -> String {
-        format!("https://{}{}", self.place, if self.has_suffix { ".git" } else { "" })
+        let start = self.ssh_user.as_ref().map_or("https://".into(), |user| format!("ssh://{user}@"));
+        format!("{start}{}{}", self.place, if self.has_suffix { ".git" } else { "" })
     }
 
     /// Runs the user's credential helper, as a plain install would, but lets it ask nothing.
-    fn login(&self) -> Option<BTreeMap<String, String>> {
+    fn login(&self) -> Option<Login> {
+        if self.ssh_user.is_some() {
+            return ssh_login();
+        }
         let mut git = Command::new("git");
         git.args(["-c", "credential.interactive=false", "credential", "fill"]).current_dir("/");
         git.env("GIT_TERMINAL_PROMPT", "0").env("GIT_ASKPASS", "false");
@@ -55,9 +85,9 @@ impl Repository {
         writeln!(child.stdin.take()?, "url={}\n", self.url()).ok()?;
         let answer = String::from_utf8(child.wait_with_output().ok()?.stdout).ok()?;
         let field = |key: &str| answer.lines().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
-        Some(
-            [("GIT_LOGIN_USER".into(), field("username=")?), ("GIT_LOGIN_PASSWORD".into(), field("password=")?)].into(),
-        )
+        let variables =
+            [("GIT_LOGIN_USER".into(), field("username=")?), ("GIT_LOGIN_PASSWORD".into(), field("password=")?)];
+        Some(Login { variables: variables.into(), files: Vec::new() })
     }
 }
 
@@ -84,16 +114,19 @@ pub fn copy_private_repositories(job: &mut Job) -> Result<bool> {
         // For this host alone, whatever it redirects to.
         let mut command = vec!["git".into(), "-c".into(), format!("credential.{origin}.helper={HELPER}")];
         command.extend(words("clone --quiet --mirror --").chain([url, copy.clone()]));
-        job.git_login = login;
+        (job.git_login, job.readable) = (login.variables, login.files);
         let fetched =
             job.run("fetching with your git login", Phase::Fetching, command, &[("GIT_TERMINAL_PROMPT", "0")]);
         job.git_login.clear();
+        job.readable.clear();
         fetched?;
         let place = &repository.place;
         config += &format!("[url \"file://{copy}\"]\n");
         // npm asks the well-known hosts by SSH too. Of those that fit, git takes the longest.
-        for start in ["https://", "ssh://git@"] {
-            config += &format!("insteadOf = {start}{place}.git\ninsteadOf = {start}{place}\n");
+        let user = repository.ssh_user.as_deref().unwrap_or("git");
+        let as_for_scp = place.replacen('/', ":", 1);
+        for url in [format!("https://{place}"), format!("ssh://{user}@{place}"), format!("{user}@{as_for_scp}")] {
+            config += &format!("insteadOf = {url}.git\ninsteadOf = {url}\n");
         }
     }
     job.write(&format!("{COPIES}/config"), &config)?;
@@ -120,6 +153,8 @@ mod tests {
             [url("me/r#v1", Ecosystem::Npm), url("github:me/r", Ecosystem::Npm)],
             ["https://github.com/me/r"; 2]
         );
+        assert_eq!(url("git+ssh://git@a.example:me/r.git#v1", Ecosystem::Npm), "ssh://git@a.example/me/r.git");
+        assert_eq!(url("x @ git+ssh://me@a.example:2222/r@v1", Ecosystem::Pypi), "ssh://me@a.example:2222/r");
         assert_eq!([url("https://a.example/x.tgz", Ecosystem::Npm), url("git+https://a/\"]", Ecosystem::Npm)], [""; 2]);
     }
 }

@@ -40,6 +40,8 @@ pub struct Job<'a> {
     settings: BTreeMap<String, String>,
     /// Set for the one step that fetches a private repository, which gets it in place of the registry's credentials.
     git_login: BTreeMap<String, String>,
+    /// The user's files that the next step may read, beside the installer's settings.
+    readable: Vec<PathBuf>,
 }
 
 /// Fills the draft with what the pin says, or else with the newest versions, and returns the pin of what is there.
@@ -113,6 +115,7 @@ impl<'a> Job<'a> {
             runtime,
             settings: want.registry.settings.clone(),
             git_login: BTreeMap::new(),
+            readable: Vec::new(),
         })
     }
 
@@ -186,7 +189,7 @@ impl<'a> Job<'a> {
                 [crate::package_dir::CACHE, if phase == Phase::Fetching { "fetching" } else { "building" }].concat(),
             ),
             set: self.settings.clone().into_iter().filter(|(name, _)| is_told(name)).collect(),
-            read: registry.trust_files.clone(),
+            read: [registry.trust_files.as_slice(), &self.readable].concat(),
             files: BTreeMap::new(),
             is_question: false,
             logins: Default::default(),

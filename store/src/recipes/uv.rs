@@ -7,17 +7,15 @@ use bulkhead_settings::Url;
 
 use super::failure::OTHER_PYTHON;
 use super::{Failure, Job, Phase, words};
-use crate::package_dir::NO_BYTECODE;
+use crate::package_dir::{NO_BYTECODE, UV_DOWNLOADS};
 use crate::registry::{UV_CONFIG, compare_with_uv};
 use crate::spec::python_name;
 use crate::{PACKAGE, PackageRequest, Pin, Resolved, Runtime, Source, Spec, hostile};
 
 const LOCK_FILE: &str = "requirements.txt";
-/// A linked file would tie the tree to a cache that a package's code can write.
-const SETTINGS: [(&str, &str); 6] = [
+const SETTINGS: [(&str, &str); 5] = [
     ("UV_NO_CONFIG", "1"),
     ("UV_NO_PROGRESS", "1"),
-    ("UV_LINK_MODE", "copy"),
     ("UV_PYTHON_DOWNLOADS", "never"),
     ("UV_HTTP_RETRIES", "1"),
     ("NO_COLOR", "1"),
@@ -69,13 +67,10 @@ fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
 
 fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
     let (venv, python) = (format!("{PACKAGE}/venv"), job.runtime.program.display().to_string());
-    let uv = |job: &mut Job, doing, line: &str, more: Vec<String>| {
-        let mut command: Vec<String> = [job.installer()].into_iter().chain(words(line)).chain(more).collect();
-        if phase == Phase::Fetching && line.starts_with("pip") {
-            command.push("--no-build".into());
-        }
-        job.run(doing, phase, command, &SETTINGS)
-    };
+    let uv = |job: &mut Job, doing, line: &str, more: Vec<String>| run_uv(job, doing, phase, line, more);
+    if phase == Phase::Building {
+        let _ = std::fs::rename(job.package_dir.folder.join(UV_DOWNLOADS), job.content().join(UV_DOWNLOADS));
+    }
     match pin {
         Some(pin) => job.write(LOCK_FILE, checked(&pin.lock)?)?,
         None => job.write("requirements.in", &job.want.order.packages.join("\n"))?,
@@ -92,6 +87,20 @@ fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
     };
     uv(job, "downloading", &format!("pip sync --python {venv} {LOCK_FILE}"), options)?;
     Ok(pin)
+}
+
+fn run_uv(job: &mut Job, doing: &str, phase: Phase, line: &str, more: Vec<String>) -> Result<String> {
+    let mut command: Vec<String> = [job.installer()].into_iter().chain(words(line)).chain(more).collect();
+    if phase == Phase::Fetching && line.starts_with("pip") {
+        command.push("--no-build".into());
+    }
+    // A link takes a fraction of the time of a copy, but cannot cross mounts. A cache that was filled with credentials must
+    // stay out of the package's folder, where a build could read it.
+    if phase == Phase::Building {
+        command.insert(1, format!("--cache-dir={PACKAGE}/{UV_DOWNLOADS}"));
+    }
+    let link_mode = ("UV_LINK_MODE", if phase == Phase::Building { "hardlink" } else { "copy" });
+    job.run(doing, phase, command, &[&SETTINGS[..], &[link_mode]].concat())
 }
 
 /// A requirements file could also hold flags, and name variables.
@@ -143,9 +152,23 @@ fn resolved(entry: &str, spec: &Spec) -> Option<Resolved> {
     })
 }
 
+pub fn build(job: &mut Job) -> Result<()> {
+    if let Some(project) = &job.want.project {
+        job.want.registry.check_without_login("the project has to be built, which is done with no login")?;
+        let mut more = vec![project.folder.display().to_string()];
+        more.extend(job.want.order.options_with_cutoff("--exclude-newer"));
+        job.readable.push(project.folder.clone());
+        let line = format!("pip install --python {PACKAGE}/venv --no-deps --editable");
+        run_uv(job, "building the project", Phase::Building, &line, more)?;
+        job.readable.clear();
+    }
+    hostile::remove_tree(&job.content().join(UV_DOWNLOADS)).context("cannot remove uv's downloads")?;
+    compile(job)
+}
+
 /// Compiling all takes several times as long as the rest, so it is left to the server's first start, which compiles only
 /// what it imports. That is what uv does too, unless the user says otherwise. Starting Python runs the packages' `.pth` files.
-pub fn build(job: &mut Job) -> Result<()> {
+fn compile(job: &mut Job) -> Result<()> {
     if !job.want.registry.compiles_bytecode {
         let marker = job.draft.join(NO_BYTECODE);
         return std::fs::write(&marker, "").with_context(|| format!("cannot write {}", marker.display()));

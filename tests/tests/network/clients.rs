@@ -1,7 +1,7 @@
 //! Real clients work when they are allowed, and fail when they are not.
 
 use bulkhead_tests::internet::{Internet, PUBLIC};
-use bulkhead_tests::{Shell, USERS, World, eventually, quote, stage};
+use bulkhead_tests::{Shell, USERS, eventually, quote, stage};
 use serde_json::json;
 
 use crate::{GET, HELLO, internet, python};
@@ -49,19 +49,8 @@ fn git_over_https() {
 fn git_over_ssh_where_roots_files_appear_to_be_nobodys() {
     let net = internet();
     net.world.sh("mkdir .ssh; ssh-keygen -q -N '' -t ed25519 -f .ssh/id_ed25519").ok();
-    let mut server = World::new(0);
-    server.sh(&format!("mkdir hosts; ssh-keygen -q -N '' -t ed25519 -f key; {MAKE_REPOSITORY}")).ok();
-    server.put_in_etc(
-        "passwd",
-        &format!("root:NP:0:0::{}:/bin/sh\nsshd:*:100:65534::/:/bin/false\n", server.home.display()),
-    );
-    server.put_in_etc("shadow", "root:NP:::::::\n");
-    let keys = net.world.home.join(".ssh/id_ed25519.pub");
-    let options = format!("-o StrictModes=no -o PidFile=none -o AuthorizedKeysFile={}", keys.display());
-    let _sshd = server.start(&format!("mkdir /run/sshd; exec /usr/sbin/sshd -D -f /dev/null -h ~/key {options}"));
-    eventually("sshd listens", || {
-        net.world.sh("ssh-keyscan api.example.test > .ssh/known_hosts; test -s .ssh/known_hosts").status == 0
-    });
+    let (server, _sshd) = net.start_sshd(&net.world.home.join(".ssh/id_ed25519.pub"));
+    server.sh(&format!("mkdir hosts; {MAKE_REPOSITORY}")).ok();
 
     let clone =
         "sh -c 'stat -c %U /usr; git clone -q root@api.example.test:hosts/repo.git /tmp/c && tail -1 /tmp/c/file'";

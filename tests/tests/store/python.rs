@@ -1,6 +1,6 @@
 //! uvx and uv, as people write them.
 
-use bulkhead_tests::Shell;
+use bulkhead_tests::{Outcome, Shell};
 
 use crate::{identity, internet, run};
 
@@ -109,6 +109,60 @@ fn the_store_serves_a_project_that_is_no_package_at_its_locked_versions() {
     net.world.sh("echo '\n[tool.uv]' >> p/pyproject.toml").ok();
     run(&net, command).says(0, &["cannot serve a project that has no .venv"]);
     assert_eq!(identity(&net, &format!("-- {command}")), first);
+}
+
+#[test]
+fn the_store_serves_a_project_that_is_a_package_and_runs_its_code_as_it_is_now() {
+    let net = internet();
+    net.publish_wheel(("other", "1.0"), "pass", "");
+    let project = |program: &str| {
+        format!(
+            "[project]\nname = 'own'\nversion = '7'\ndependencies = ['other']\nscripts.{program} = 'own:main'
+             [build-system]\nrequires = ['uv_build']\nbuild-backend = 'uv_build'"
+        )
+    };
+    let code =
+        |word: &str| format!("import other, importlib.metadata as m\ndef main(): print('{word}', m.version('own'))");
+    net.world.write("p/pyproject.toml", &project("serve"));
+    net.world.write("p/src/own/__init__.py", &code("first"));
+    net.world.sh("cd p; uv lock -q").ok();
+    let outcome = run(&net, "uv --directory ~/p run serve");
+    assert!(outcome.ok() == "first 7" && !outcome.stderr.contains("real launcher"), "{outcome:?}");
+
+    net.world.write("p/src/own/__init__.py", &code("edited"));
+    assert_eq!((run(&net, "uv --directory ~/p run serve").ok(), net.world.audited("install").len()), ("edited 7", 1));
+    net.world.write("p/pyproject.toml", &project("renamed"));
+    assert_eq!(run(&net, "uv --directory ~/p run renamed").ok(), "edited 7");
+    net.world.sh("test ! -e p/.venv").ok();
+}
+
+#[test]
+fn a_git_source_over_ssh_is_fetched_with_a_key_that_its_build_never_sees() {
+    let net = internet();
+    net.python_project(
+        "r",
+        ("from-git", "1.0"),
+        "print(REPORT)",
+        "cat ~/.ssh/id_ed25519 ~/key; ssh-add -L; echo built",
+        "",
+    );
+    net.world
+        .sh("set -e; mkdir .ssh; ssh-keygen -q -N '' -t ed25519 -f key; cd r
+             git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm a")
+        .ok();
+    let (_server, _sshd) = net.start_sshd(&net.world.home.join("key.pub"));
+    let spec = |folder: &str| format!("uvx --from git+ssh://root@api.example.test$HOME/{folder} from-git");
+    let is_built = |outcome: Outcome| {
+        assert!(
+            outcome.ok().ends_with("built") && !outcome.stdout.contains("AAAA") && !outcome.stdout.contains("PRIVATE"),
+            "{outcome:?}"
+        );
+    };
+    run(&net, &spec("r")).refused(125, &["its git source wants a login"]);
+    is_built(net.world.sh(&format!("ssh-agent sh -c 'ssh-add -q key; bulkhead run --name s -- {}'", spec("r"))));
+    net.world.sh("cp key .ssh/id_ed25519; cp -r r r2").ok();
+    net.world.sh(&format!("bulkhead run --name s --untrusted -- {}", spec("r2"))).refused(125, &["wants a login"]);
+    is_built(run(&net, &spec("r2")));
 }
 
 #[test]
