@@ -11,6 +11,7 @@ mod detached_install;
 mod key_flags;
 mod live;
 mod log;
+mod log_reader;
 mod mcp;
 mod output;
 mod preview;
@@ -54,6 +55,8 @@ enum Command {
     Allow(commands::allow::Args),
     /// Take back what `allow` or an answer has given, and close its open connections
     Revoke(commands::revoke::Args),
+    /// Show how servers have changed their tools' definitions, and accept that
+    Review(commands::review::Args),
     /// Start a server as `run` would, list its tools, call one, and sum up what was denied
     Try(commands::trial::Args),
     /// Find out what a server lacks, and propose the policy table for it
@@ -66,6 +69,8 @@ enum Command {
     Stop(commands::stop::Args),
     /// Read or follow the audit log
     Audit(commands::audit::Args),
+    /// Read or follow the log of tool calls
+    Calls(commands::calls::Args),
     /// Try each wall on this machine, and say what is left exposed
     Doctor(commands::doctor::Args),
     /// Make a client start each of its stdio servers through `bulkhead run`
@@ -137,6 +142,8 @@ fn execute(command: Command) -> anyhow::Result<u8> {
         Command::Stats(args) => commands::stats::execute(&args).map(|()| 0),
         Command::Stop(args) => commands::stop::execute(&args).map(|()| 0),
         Command::Audit(args) => commands::audit::execute(&args).map(|()| 0),
+        Command::Calls(args) => commands::calls::execute(&args).map(|()| 0),
+        Command::Review(args) => commands::review::execute(&args).map(|()| 0),
         Command::Doctor(args) => commands::doctor::execute(&args),
         Command::Wrap(args) => commands::wrap::execute(&args),
         Command::Unwrap(args) => commands::unwrap::execute(&args),

@@ -54,15 +54,19 @@ impl Session {
         Ok(answer)
     }
 
-    pub fn tools(&mut self) -> Result<Vec<Value>> {
-        let (mut tools, mut params) = (Vec::new(), json!({}));
+    /// Its `tools` or its `prompts`. `handshake` is its answer to `initialize`.
+    pub fn list(&mut self, kind: &str, handshake: &Value) -> Result<Vec<Value>> {
+        let (mut items, mut params) = (Vec::new(), json!({}));
+        if handshake["capabilities"].get(kind).is_none() {
+            return Ok(items);
+        }
         for _ in 0..MAX_PAGES {
-            let page = self.ask("tools/list", params)?;
-            tools.extend(page["tools"].as_array().cloned().unwrap_or_default());
+            let page = self.ask(&format!("{kind}/list"), params)?;
+            items.extend(page[kind].as_array().cloned().unwrap_or_default());
             let Some(cursor) = page["nextCursor"].as_str() else { break };
             params = json!({ "cursor": cursor });
         }
-        Ok(tools)
+        Ok(items)
     }
 
     pub fn ask(&mut self, method: &str, params: Value) -> Result<Value> {

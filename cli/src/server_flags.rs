@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bulkhead_policy::{ServerName, Untrusted, VariableName};
-use bulkhead_profiles::Request;
+use bulkhead_profiles::{Preview, Request};
 use clap::{Args, Command, FromArgMatches};
 
 use crate::key_flags::KeyFlags;
@@ -41,6 +41,9 @@ pub struct ServerFlags {
     /// Refuse to start unless the policy or the catalog gives the server this variable
     #[arg(long, value_name = "KEY", requires = "untrusted")]
     uses: Vec<VariableName>,
+    /// Start this version only to list its tools, for `update`
+    #[arg(long, hide = true, value_parser = ["pinned", "candidate"], conflicts_with = "untrusted")]
+    preview: Option<String>,
     /// The server's program and its arguments
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
@@ -86,6 +89,7 @@ impl ServerFlags {
             is_user_level: self.user_level,
             serves_mcp: self.mcp,
             for_session: Vec::new(),
+            preview: self.preview.map(|it| if it == "pinned" { Preview::Pinned } else { Preview::Candidate }),
             command,
         })
     }

@@ -3,8 +3,9 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bulkhead_profiles::Plan;
+use bulkhead_settings::tool_rules::ToolRules;
 use bulkhead_shim::program::own_path;
 use bulkhead_supervisor::{audit, stderr};
 use rustix::process::{Pid, Signal, kill_process};
@@ -51,6 +52,13 @@ impl Trial {
 
     pub fn run(&self, plan: &Plan) -> Result<Outcome> {
         let (arguments, mut own) = (self.arguments()?, std::env::args_os().skip(1));
+        let rules = plan.relay.tools.rules();
+        if let Some(tool) = self.call.as_ref().filter(|tool| !rules.admit(tool)) {
+            bail!(
+                "{}: `tools`, `deny_tools` or `read_only` rules out {tool}\n  `bulkhead explain` shows where that is set",
+                plan.name
+            );
+        }
         let mut outcome =
             Outcome { run_id: audit::new_run_id(), worked: false, tools: String::new(), answer: String::new() };
         let mut launcher = Command::new(own_path()?);
@@ -60,7 +68,7 @@ impl Trial {
             launcher.stdin.take().zip(launcher.stdout.take()).context("the launcher has no pipes")?;
         let mut session = Session::new(requests, replies, Duration::from_secs(self.timeout.into()));
         let call = self.call.as_ref().map(|tool| json!({ "name": tool, "arguments": arguments }));
-        let conversation = converse(&mut session, call, &mut outcome);
+        let conversation = converse(&mut session, call, &rules, &mut outcome);
         kill_process(Pid::from_child(&launcher), Signal::TERM)?;
         drop(session);
         launcher.wait()?;
@@ -71,10 +79,11 @@ impl Trial {
     }
 }
 
-fn converse(session: &mut Session, call: Option<Value>, outcome: &mut Outcome) -> Result<()> {
+fn converse(session: &mut Session, call: Option<Value>, rules: &ToolRules, outcome: &mut Outcome) -> Result<()> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let answer = session.initialize()?;
-    let tools = if answer["capabilities"].get("tools").is_some() { session.tools()? } else { Vec::new() };
+    let mut tools = session.list("tools", &answer)?;
+    tools.retain(|tool| rules.admit(&text(&tool["name"])));
     let server = [text(&answer["serverInfo"]["name"]), text(&answer["serverInfo"]["version"])].join(" ");
     let gist =
         |value: &Value| text(value).trim().lines().next().unwrap_or_default().chars().take(80).collect::<String>();

@@ -20,7 +20,7 @@ pub use self::report::{Refusal, Report};
 #[cfg(fuzzing)]
 pub use self::rules::fuzz;
 pub use self::rules::{Cause, Host, Hostname, Rule, Rules, is_special};
-pub use self::traffic::HostTraffic;
+pub use self::traffic::{ContactObserver, HostTraffic};
 
 /// For a type that a policy spells as a string, by way of `FromStr` and `Display`.
 #[macro_export]

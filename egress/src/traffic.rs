@@ -22,16 +22,25 @@ pub struct HostTraffic {
     pub denials: u64,
 }
 
+/// Is told a host whenever that is connected to or sent something, and with `true` whenever it is refused.
+pub type ContactObserver = Arc<dyn Fn(&str, bool) + Send + Sync>;
+
 #[derive(Default)]
-pub struct Counter(AtomicU64);
+pub struct Counter {
+    count: AtomicU64,
+    on_add: Option<Box<dyn Fn() + Send + Sync>>,
+}
 
 impl Counter {
     pub fn add(&self, amount: usize) {
-        self.0.fetch_add(amount as u64, Ordering::Relaxed);
+        self.count.fetch_add(amount as u64, Ordering::Relaxed);
+        if let Some(on_add) = &self.on_add {
+            on_add();
+        }
     }
 
     fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        self.count.load(Ordering::Relaxed)
     }
 }
 
@@ -44,9 +53,30 @@ pub struct Counters {
 }
 
 #[derive(Default)]
-pub struct Traffic(Mutex<BTreeMap<String, Arc<Counters>>>);
+pub struct Traffic {
+    hosts: Mutex<BTreeMap<String, Arc<Counters>>>,
+    observer: Option<ContactObserver>,
+}
 
 impl Traffic {
+    pub fn observed_by(observer: ContactObserver) -> Self {
+        Self { hosts: Mutex::default(), observer: Some(observer) }
+    }
+
+    fn new_counters(&self, host: &str) -> Counters {
+        let Some(observer) = &self.observer else { return Counters::default() };
+        let telling = |is_refused| {
+            let (observer, host) = (observer.clone(), host.to_owned());
+            Counter { count: AtomicU64::new(0), on_add: Some(Box::new(move || observer(&host, is_refused))) }
+        };
+        Counters {
+            connections: telling(false),
+            sent: telling(false),
+            received: Counter::default(),
+            denials: telling(true),
+        }
+    }
+
     pub fn of(&self, host: &Host) -> Arc<Counters> {
         self.counters(Some(host), MAX_HOSTS)
     }
@@ -56,9 +86,12 @@ impl Traffic {
     }
 
     fn counters(&self, host: Option<&Host>, most: usize) -> Arc<Counters> {
-        let mut hosts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hosts = self.hosts.lock().unwrap_or_else(PoisonError::into_inner);
         let name = host.map(Host::to_string).filter(|name| hosts.len() < most || hosts.contains_key(name));
-        hosts.entry(name.unwrap_or_else(|| OTHERS.into())).or_default().clone()
+        hosts
+            .entry(name.unwrap_or_else(|| OTHERS.into()))
+            .or_insert_with_key(|name| Arc::new(self.new_counters(name)))
+            .clone()
     }
 
     pub fn snapshot(&self) -> BTreeMap<String, HostTraffic> {
@@ -68,7 +101,7 @@ impl Traffic {
             bytes_received: it.received.get(),
             denials: it.denials.get(),
         };
-        self.0
+        self.hosts
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .iter()

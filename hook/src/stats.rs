@@ -35,6 +35,7 @@ pub fn gather() -> Result<Vec<Server>> {
                 uptime_seconds: None,
                 usage,
                 hosts: None,
+                tools: None,
             };
             if server.usage.tasks != Some(0) {
                 servers.push(server);

@@ -40,3 +40,31 @@ impl TryFrom<String> for Binding {
         text.parse()
     }
 }
+
+/// What becomes of a request that carries a credential which is not the user's, at a host that has a secret.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum OtherCredentials {
+    Allow,
+    Refuse,
+}
+
+impl FromStr for OtherCredentials {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "allow" => Ok(Self::Allow),
+            "refuse" => Ok(Self::Refuse),
+            _ => Err("other credentials are to `allow` or to `refuse`".into()),
+        }
+    }
+}
+
+impl TryFrom<String> for OtherCredentials {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}

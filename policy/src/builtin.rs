@@ -40,7 +40,7 @@ pub struct KnownVariables {
 }
 
 impl KnownVariables {
-    pub(crate) fn names_a_secret(&self, name: &str) -> bool {
+    pub fn names_a_secret(&self, name: &str) -> bool {
         self.secret_words.iter().any(|word| name.contains(word))
     }
 

@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use bulkhead_egress::Rule;
-use bulkhead_settings::quantities::{Cpus, Disk, Memory, Tasks};
+use bulkhead_settings::quantities::{Age, Cpus, Disk, Memory, Tasks};
+use bulkhead_settings::tool_rules::matches;
 use serde::Deserialize;
 
 use crate::keys::Layer;
@@ -34,6 +35,13 @@ pub struct Ceilings {
     unsandboxed: Option<bool>,
     gaps: Option<bool>,
     ask: Option<bool>,
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) deny_tools: Vec<String>,
+    pin_tools: Option<bool>,
+    pub(crate) min_release_age: Option<Age>,
+    install_scripts: Option<bool>,
+    packages: Option<Vec<String>>,
+    real_launcher: Option<bool>,
 }
 
 fn refusal(message: String, fix: &str) -> Refusal {
@@ -59,6 +67,50 @@ impl Ceilings {
         self.ask != Some(false)
     }
 
+    pub(crate) fn require_pins(&self) -> bool {
+        self.pin_tools == Some(true)
+    }
+
+    pub(crate) fn forbid_install_scripts(&self) -> bool {
+        self.install_scripts == Some(false)
+    }
+
+    pub(crate) fn check_pins(&self, asked: Option<bool>) -> Result<(), Refusal> {
+        if asked == Some(false) && self.require_pins() {
+            return Err(refusal(format!("{CEILINGS_PATH} forbids `pin_tools = false`"), "remove that key or flag"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_packages(&self, names: &[String]) -> Result<(), Refusal> {
+        let Some(patterns) = &self.packages else { return Ok(()) };
+        match names.iter().find(|name| !patterns.iter().any(|pattern| matches(pattern, name))) {
+            Some(name) => {
+                let message = format!("{CEILINGS_PATH} does not allow the package {name}");
+                Err(refusal(message, "use one from its `packages` list"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The real launcher fetches and runs whatever it is told to, so no ceiling for packages would hold for it.
+    pub(crate) fn check_real_launcher(&self, reason: &str) -> Result<(), Refusal> {
+        let key = if self.real_launcher == Some(false) {
+            "real_launcher"
+        } else if self.packages.is_some() {
+            "packages"
+        } else if self.min_release_age.is_some_and(|age| age.0 > 0) {
+            "min_release_age"
+        } else if self.forbid_install_scripts() {
+            "install_scripts"
+        } else {
+            return Ok(());
+        };
+        let message =
+            format!("the store cannot serve {reason}, and `{key}` in {CEILINGS_PATH} rules out the real launcher");
+        Err(refusal(message, "change the command"))
+    }
+
     /// Whether the user may give `permission` to a server whose client works in `folder`. Its paths have no link.
     pub fn check_permission(&self, permission: &Permission, folder: &Path) -> Result<(), Refusal> {
         let mut layer = Layer::default();
@@ -80,6 +132,10 @@ impl Ceilings {
         }
         if let Some(access) = layer.project {
             self.check_path(folder, access == ProjectAccess::Write)?;
+        }
+        self.check_pins(layer.pin_tools)?;
+        if layer.real_launcher.is_some() {
+            self.check_real_launcher("its command")?;
         }
         capped("memory", layer.memory, self.memory, None)?;
         capped("pids", layer.pids, self.pids, None)?;

@@ -47,6 +47,8 @@ pub struct Grants {
     pub secrets: Option<SecretGrants>,
     pub syscalls: Vec<Sourced<String>>,
     pub limits: Limits,
+    /// The flags that `read_only` adds to its command.
+    pub added_arguments: Vec<String>,
     pub has_writable_code: bool,
     /// Whether it gets a folder of Bulkhead's own that has the same path for its caller, since a preset says `{shared}`.
     pub has_shared_folder: bool,
@@ -124,6 +126,10 @@ pub struct SecretGrants {
     pub values: BTreeMap<String, SecretSource>,
     pub places: Vec<Place>,
     pub only: Vec<Sourced<Only>>,
+    /// The hosts at which a request may carry no other credential.
+    pub guarded: Vec<Sourced<Rule>>,
+    /// Whether a credential in the server's arguments or variables is the user's own.
+    pub trusts_entry: bool,
     /// The certificates that the gate trusts beside the system's.
     pub certificates: Vec<Sourced<PathBuf>>,
 }

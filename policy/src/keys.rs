@@ -11,7 +11,7 @@ use bulkhead_settings::variable_name::VariableName;
 use serde::Deserialize;
 
 use self::Flag::{NoFlag, TurnsOff, TurnsOn, With, WithList};
-use crate::binding::Binding;
+use crate::binding::{Binding, OtherCredentials};
 use crate::relay::{ProjectAccess, Start};
 use crate::values::{Value, anchored_paths, scalar_values};
 
@@ -124,6 +124,18 @@ keys! {
     hold_secrets: Option<bool> = TurnsOn,
     /// Allow only such requests to a host that has a secret: "GET,HEAD api.github.com/repos/me/*"
     only: Vec<Only> = With("REQUESTS"),
+    /// Whether a request to a host that has a secret may carry another credential [default: refuse, for the catalog's under --mcp]
+    other_credentials: Option<OtherCredentials> = With("allow|refuse"),
+    /// List and call only these tools; a * stands for any text
+    tools: Option<Vec<String>> = WithList("NAME"),
+    /// Neither list nor call these tools; a * stands for any text
+    deny_tools: Vec<String> = WithList("NAME"),
+    /// Hold back a change of its tools' definitions until you have accepted it
+    pin_tools: Option<bool> = TurnsOff,
+    /// Let a server of the catalog's only read, by that entry's rules for its tools and requests
+    read_only: Option<bool> = TurnsOn,
+    /// Put each call's arguments and result into the call log
+    log_content: Option<bool> = TurnsOn,
     /// Install only versions that were published at least this long ago, such as 3d
     min_release_age: Option<Age> = With("AGE"),
     /// Give the server a copy of its package that it can change
@@ -148,4 +160,10 @@ keys! {
     observe: Option<bool> = TurnsOff,
     /// Ask the user about what a relayed server is refused
     ask: Option<bool> = TurnsOff,
+}
+
+impl Layer {
+    pub(crate) fn restricts_tools(&self) -> bool {
+        self.tools.is_some() || !self.deny_tools.is_empty() || self.read_only == Some(true)
+    }
 }

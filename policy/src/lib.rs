@@ -40,7 +40,7 @@ pub use bulkhead_settings::quantities::{Age, Cpus, Disk, Memory, Port, Tasks};
 pub use bulkhead_settings::variable_name::VariableName;
 
 pub use self::approvals::{Approval, Approvals, Grantee};
-pub use self::binding::Binding;
+pub use self::binding::{Binding, OtherCredentials};
 pub use self::builtin::{VARIABLES, name_matches};
 pub use self::ceilings::{CEILINGS_PATH, Ceilings, CeilingsFile};
 pub use self::decide::{
@@ -57,9 +57,9 @@ pub use self::listing::ListedGrant;
 pub use self::names::{Origin, ServerName};
 pub use self::path::{Found, Kind, Link};
 pub use self::permission::{APPROVABLE_KEYS, OPEN_PAGE, Permission};
-pub use self::preset::{Preset, named_values, rule_for, usual_port};
+pub use self::preset::{Preset, ReadOnly, named_values, rule_for, usual_port};
 pub use self::refusal::{Refusal, RefusalCode};
-pub use self::relay::{ProjectAccess, RelayTerms, Start};
+pub use self::relay::{ProjectAccess, RelayTerms, Start, ToolGrants};
 pub use self::settings::{BoundTable, Settings};
 pub use self::source::{Source, Sourced};
 pub use self::trust::{Trust, Untrusted};

@@ -9,6 +9,9 @@ use crate::grants::{Grants, Limits, NetworkGrants};
 use crate::source::Source;
 use crate::variables::Variable;
 
+/// The gate or the relay applies these while the server runs.
+const LIVE_KINDS: [&str; 5] = ["allow", "deny", "install_allow", "tools", "deny_tools"];
+
 /// A grant or a restriction. It has no variable's value.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
@@ -44,9 +47,9 @@ impl List {
 }
 
 impl Grants {
-    /// All that only a new sandbox can change, which is all but the hosts. It has no variable's value.
+    /// All that only a new sandbox can change, which is all but the hosts and the tools. It has no variable's value.
     pub fn fixed_at_launch(&self) -> BTreeSet<String> {
-        let fixed = self.list().into_iter().filter(|it| !["allow", "deny", "install_allow"].contains(&it.kind));
+        let fixed = self.list().into_iter().filter(|it| !LIVE_KINDS.contains(&it.kind));
         let Limits { memory, cpus, pids, disk, .. } = self.limits;
         let rest = format!("{memory} {cpus:?} {pids} {disk} {}", self.has_writable_code);
         fixed.map(|it| format!("{} {}", it.kind, it.value)).chain([rest]).collect()
@@ -87,9 +90,18 @@ impl Grants {
             for rule in &secrets.only {
                 list.add("only", &rule.value, &rule.source);
             }
+            for host in &secrets.guarded {
+                list.add("other_credentials", format!("refused at {}", host.value), &host.source);
+            }
             for file in &secrets.certificates {
                 list.add("gate_trusts", file.value.display(), &file.source);
             }
+        }
+        for names in &self.relay.tools.allow {
+            list.add("tools", names.value.join(","), &names.source);
+        }
+        for name in &self.relay.tools.deny {
+            list.add("deny_tools", &name.value, &name.source);
         }
         for name in &self.syscalls {
             list.add("syscalls", &name.value, &name.source);

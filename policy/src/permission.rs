@@ -33,6 +33,8 @@ pub const APPROVABLE_KEYS: &[&str] = &[
     "project_code",
     "real_launcher",
     "inherit",
+    "pin_tools",
+    "other_credentials",
 ];
 
 /// In place of a key, for one page of an origin in the user's browser. That is allowed once, and never stored.
@@ -118,7 +120,7 @@ impl Permission {
     /// Whether a server can have only one value of its key.
     pub fn replaces(&self, other: &Self) -> bool {
         let variable = |permission: &Self| permission.value.split('=').next().map(str::to_owned);
-        let is_single = ["project", "memory", "pids", "disk"].contains(&self.key.as_str());
+        let is_single = ["project", "memory", "pids", "disk", "other_credentials"].contains(&self.key.as_str());
         self.key == other.key && (is_single || self.key == "set" && variable(self) == variable(other))
     }
 

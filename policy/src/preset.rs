@@ -11,7 +11,7 @@ use bulkhead_settings::quantities::{Memory, Port, Tasks};
 use bulkhead_settings::variable_name::VariableName;
 use serde::Deserialize;
 
-use crate::binding::Binding;
+use crate::binding::{Binding, OtherCredentials};
 use crate::relay::{ProjectAccess, Start};
 use crate::values::{anchored_paths, scalar_values};
 
@@ -74,6 +74,27 @@ pub struct Preset {
     pub runs_anything: Option<String>,
     /// What it cannot do in a sandbox, where no refusal would show that. The model and the user are told.
     pub caveat: Option<String>,
+    /// Flags that take a secret, each with the variable of `secret` that the server reads if that flag is left out.
+    pub secret_flags: BTreeMap<String, VariableName>,
+    /// `allow` is for a server that exchanges its secret for another token at the same host.
+    pub other_credentials: Option<OtherCredentials>,
+    pub read_only: Option<ReadOnly>,
+}
+
+/// What `read_only = true` means for one server.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ReadOnly {
+    /// Methods and a path, such as `GET,HEAD /api/*`, for each host that gets one of its secrets.
+    pub only: Vec<String>,
+    pub tools: Option<Vec<String>>,
+    pub deny_tools: Vec<String>,
+    /// The server's own switches. They take the place of what its entry says.
+    #[serde(deserialize_with = "scalar_values")]
+    pub set: BTreeMap<VariableName, String>,
+    /// The same as flags.
+    pub args: Vec<String>,
 }
 
 impl Preset {
@@ -117,6 +138,9 @@ impl Preset {
         self.sign_in.extend(later.sign_in);
         self.program.extend(later.program);
         self.browser |= later.browser;
+        self.secret_flags.extend(later.secret_flags);
+        self.other_credentials = later.other_credentials.or(self.other_credentials);
+        self.read_only = later.read_only.or(self.read_only.take());
         self.runs_anything = later.runs_anything.or(self.runs_anything.take());
     }
 }

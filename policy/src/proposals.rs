@@ -26,7 +26,9 @@ pub struct Proposals {
     pub absent_approvals: Vec<(Access, PathBuf)>,
     /// The client's working folder, unless that is HOME, above it, or a shared place such as `/tmp`.
     pub client_project: Option<Found>,
-    /// Whether its code has a version, as a package or an image in the store has.
+    /// What `socket` names, with no link in it.
+    pub sockets: Vec<PathBuf>,
+    /// Whether its code has a version, as a package or an image in the store has, or it is a remote server.
     pub is_versioned: bool,
     /// Whether the store has its package, and needed the user's git login to fetch it.
     pub is_from_private_repository: bool,
@@ -36,6 +38,9 @@ pub struct Proposals {
     pub certificates: Vec<Certificates>,
     /// The files that hold the values of secrets, by their variables' names.
     pub secret_files: BTreeMap<String, Found>,
+    /// The secrets that the command gives by a flag which the catalog knows, by their variables' names. Each can be read
+    /// at its path.
+    pub secrets_in_arguments: BTreeMap<String, PathBuf>,
     /// The catalog's entry, and then the profiles. Of two, the first wins.
     pub presets: Vec<PresetProposal>,
     /// The further system calls that its profile allows.
@@ -286,6 +291,8 @@ impl Proposals {
             paths: Vec::new(),
             absent_approvals: Vec::new(),
             client_project: None,
+            sockets: Vec::new(),
+            secrets_in_arguments: BTreeMap::new(),
             is_versioned: false,
             is_from_private_repository: false,
             code: Code::default(),

@@ -5,7 +5,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bulkhead_egress::Rule;
+use bulkhead_settings::tool_rules::ToolRules;
 use serde::Deserialize;
+
+use crate::source::Sourced;
 
 #[derive(Clone)]
 #[non_exhaustive]
@@ -28,6 +31,35 @@ pub struct RelayTerms {
     pub sign_in_hosts: Vec<Rule>,
     /// What the catalog says that it cannot do in a sandbox.
     pub caveats: Vec<String>,
+    pub tools: ToolGrants,
+}
+
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct ToolGrants {
+    /// A tool has to be in each of these lists.
+    pub allow: Vec<Sourced<Vec<String>>>,
+    pub deny: Vec<Sourced<String>>,
+    pub are_pinned: bool,
+    /// Whether a layer or a ceiling has asked for the pins. If not, a start with no relay goes without them.
+    pub are_pins_required: bool,
+    /// Whether the ceilings let the user turn the pins off.
+    pub may_unpin: bool,
+    pub logs_content: bool,
+}
+
+impl ToolGrants {
+    pub fn rules(&self) -> ToolRules {
+        ToolRules {
+            allow: self.allow.iter().map(|list| list.value.clone()).collect(),
+            deny: self.deny.iter().map(|name| name.value.clone()).collect(),
+        }
+    }
+
+    /// Whether a start has to be refused unless something reads its messages.
+    pub fn need_relay(&self) -> bool {
+        !self.rules().is_empty() || self.are_pins_required
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]

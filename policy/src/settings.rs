@@ -32,6 +32,8 @@ pub struct Settings {
     pub(crate) warnings: Vec<String>,
     /// Whether the command has `--mcp`.
     pub(crate) serves_mcp: bool,
+    /// Whether it is only started to list its tools, as a version that the user has yet to accept is.
+    pub(crate) is_preview: bool,
     pub(crate) trust: Trust,
     pub(crate) ceilings: Ceilings,
     environment: Rc<Environment>,
@@ -75,6 +77,19 @@ impl Settings {
 
     pub fn serving_mcp(self, serves_mcp: bool) -> Self {
         Self { serves_mcp, ..self }
+    }
+
+    pub fn previewing(self, is_preview: bool) -> Self {
+        Self { is_preview, ..self }
+    }
+
+    pub fn forbids_install_scripts(&self) -> bool {
+        self.ceilings.forbid_install_scripts()
+    }
+
+    /// Whether a first install takes versions that are a day old where it can. Any `min_release_age` ends that, 0 too.
+    pub fn prefers_older_releases(&self) -> bool {
+        self.serves_mcp && self.last(|layer| layer.min_release_age).is_none()
     }
 
     /// `identity` is a digest, and `command` its summary.
@@ -178,6 +193,11 @@ impl Settings {
         all
     }
 
+    /// The value of each layer that has one.
+    pub(crate) fn each<T>(&self, key: impl Fn(&Layer) -> Option<T>) -> Vec<Sourced<T>> {
+        self.layers().iter().filter_map(|layer| Some(layer.source.gives(key(layer.value)?))).collect()
+    }
+
     /// Of any other value, the last layer's counts.
     pub(crate) fn last<'a, T>(&'a self, key: impl Fn(&'a Layer) -> Option<T>) -> Option<T> {
         self.layers().iter().rev().find_map(|layer| key(layer.value))
@@ -260,6 +280,7 @@ impl Settings {
         let restricts = |table: &Layer| {
             !(table.deny.is_empty() && table.only.is_empty() && table.hide.is_empty())
                 || table.min_release_age.is_some()
+                || table.restricts_tools()
                 || table.catalog == Some(false)
         };
         self.policy.servers.iter().filter(move |(_, table)| restricts(table)).map(|(name, _)| name)

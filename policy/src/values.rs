@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value as Json, json};
 
-use crate::binding::Binding;
+use crate::binding::{Binding, OtherCredentials};
 use crate::relay::{ProjectAccess, Start};
 
 /// A key's whole value.
@@ -56,6 +56,7 @@ items! {
     Port => { "type": ["integer", "string"], "minimum": 1024, "maximum": 65535 };
     ProjectAccess => { "enum": ["read", "write"] };
     Start => { "enum": ["lazy", "eager"] };
+    OtherCredentials => { "enum": ["allow", "refuse"] };
     bool => { "type": "boolean" };
 }
 
@@ -91,6 +92,17 @@ impl<T: Item> Value for Vec<T> {
     fn take(&mut self, text: &OsStr) -> Result<(), String> {
         self.push(T::parse(text)?);
         Ok(())
+    }
+}
+
+/// For `tools`, where an empty list is not the same as none.
+impl Value for Option<Vec<String>> {
+    fn schema() -> Json {
+        <Vec<String>>::schema()
+    }
+
+    fn take(&mut self, text: &OsStr) -> Result<(), String> {
+        Value::take(self.get_or_insert_default(), text)
     }
 }
 

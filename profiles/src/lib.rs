@@ -60,5 +60,5 @@ pub use self::learning::{
 pub use self::plan::{Confinement, InjectedSecrets, Network, Package, Plan, Sandbox, TRUST_FILES};
 pub use self::planning::{InstalledByHand, grantee, install_request, never_granted, plan, plan_step, preview};
 pub use self::private_home::{PrivateHome, Redirect};
-pub use self::request::Request;
+pub use self::request::{Preview, Request};
 pub use self::write_advice::{Missing, is_database};

@@ -99,6 +99,9 @@ pub struct Sandbox {
     /// The caller's variables that the policy or a flag passes on.
     pub passed_variables: Vec<String>,
     pub borrowing: Option<InjectedSecrets>,
+    /// The files that `borrowing` names for the secrets which the command gives as arguments.
+    #[serde(skip)]
+    pub secret_arguments: Vec<std::fs::File>,
     pub network: Network,
     pub limits: Limits,
     pub watch: Watch,

@@ -1,8 +1,11 @@
 //! What a session needs of the machine that it runs on.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::Signature;
+use crate::pins::{PinPlace, Pins};
 
 pub trait Host {
     /// Starts the server. If that fails, the session hears of it as of any other end.
@@ -35,6 +38,49 @@ pub trait Host {
 
     /// Tells the user on stderr.
     fn say(&mut self, message: &str);
+
+    /// Stores what `edit` has made of the server's pins. An error says why they cannot be had.
+    fn edit_pins<T>(&mut self, edit: impl FnOnce(&mut Pins, &PinPlace) -> T) -> Result<T, String>;
+
+    /// Tells the desktop that definitions have changed, since the client cannot ask.
+    fn announce_changes(&mut self);
+
+    /// Stores the user's answer that this server's definitions may change at any time.
+    fn stop_pinning(&mut self) -> Result<(), String>;
+
+    /// Each host that the server has dealt with since the last call, and whether it was refused.
+    fn take_contacts(&mut self) -> Vec<(String, bool)>;
+
+    /// It must not wait for anything.
+    fn log_call(&mut self, record: CallRecord);
+}
+
+/// One call of a tool.
+#[derive(Debug)]
+pub struct CallRecord {
+    pub tool: String,
+    pub outcome: CallOutcome,
+    /// From when the server was sent it.
+    pub duration: Duration,
+    pub request_bytes: usize,
+    pub answer_bytes: usize,
+    /// As [`Host::take_contacts`] has given them while it ran.
+    pub contacts: Vec<(String, bool)>,
+    /// The lines of the request and the answer, if the policy asks for them. Each is empty if it was too long.
+    pub content: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallOutcome {
+    Ok,
+    /// The server has answered with an error.
+    Error,
+    /// A rule has kept it from the server.
+    Refused,
+    Cancelled,
+    /// The server has ended, or could not be started.
+    Unanswered,
 }
 
 #[derive(Default, Serialize, Deserialize)]

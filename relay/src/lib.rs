@@ -8,15 +8,20 @@
 pub mod fuzz;
 
 mod framing;
+mod guard;
 mod host;
 mod manifest;
 mod note;
+mod pins;
 mod question;
 mod rpc;
 mod session;
 
 pub use self::framing::Outbox;
-pub use self::host::{Decision, Description, Host, Occasion, Offer, Refusal, Standing, Weight};
+pub use self::host::{
+    CallOutcome, CallRecord, Decision, Description, Host, Occasion, Offer, Refusal, Standing, Weight,
+};
 pub use self::manifest::{Manifest, Signature};
+pub use self::pins::{Change, Definition, Kind, PinPlace, Pins, diff};
 pub use self::question::Allowance;
-pub use self::session::{Ending, Session, Terms};
+pub use self::session::{Ending, Session, Terms, ToolTerms};

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::pins::PinPlace;
 use crate::rpc::{self, CAPABILITIES_KEY, DISCOVER, INITIALIZE, LISTEN, VERSION_KEY};
 
 pub const LISTS: [&str; 4] = ["tools/list", "prompts/list", "resources/list", "resources/templates/list"];
@@ -69,6 +70,8 @@ pub struct Manifest {
     /// An answer that names it is kept for that folder alone.
     pub working_folder: String,
     pub has_fixed_resources: bool,
+    /// These outlast it, since a new token or client must not reset them.
+    pub pins: PinPlace,
 }
 
 impl Manifest {
@@ -146,6 +149,7 @@ mod tests {
             folder: folder.path().into(),
             working_folder: cwd.into(),
             has_fixed_resources: false,
+            pins: PinPlace::default(),
         };
         let (tools, prompts) = (signature("tools/list", json!({})), signature("prompts/list", json!({})));
         at("/ä").record(&tools, Some(r#"{"result":{"description":"saves in \/\u00e4"}}"#)).unwrap();
@@ -158,7 +162,12 @@ mod tests {
     fn resources_are_served_for_an_hour_unless_there_are_none_or_they_are_fixed() {
         let is_served_later = |resources: &str, has_fixed_resources| {
             let folder = tempfile::tempdir().unwrap();
-            let manifest = Manifest { folder: folder.path().into(), working_folder: "/a".into(), has_fixed_resources };
+            let manifest = Manifest {
+                folder: folder.path().into(),
+                working_folder: "/a".into(),
+                has_fixed_resources,
+                pins: PinPlace::default(),
+            };
             let list = signature("resources/list", json!({}));
             manifest.record(&list, Some(&format!(r#"{{"result":{{"resources":[{resources}]}}}}"#))).unwrap();
             assert!(manifest.recall(&list).unwrap().is_some());

@@ -8,6 +8,9 @@ use crate::host::{Decision, Description, Offer};
 
 pub const ELICIT: &str = "elicitation/create";
 
+/// A further answer to a question about definitions.
+pub const ANY_CHANGE: &str = "any change";
+
 const AT_ONCE: u32 = 5;
 const THEN_EVERY: Duration = Duration::from_secs(60);
 
@@ -48,12 +51,26 @@ pub fn form(description: &Description, offers: &[Offer]) -> Value {
     } else {
         "deny: no, and do not ask again. session: until this client ends. always: from now on."
     };
-    let decision = json!({
-        "type": "string",
-        "title": "Decision",
-        "description": meaning,
-        "enum": ["deny", "session", "always"],
-    });
+    form_with(&lines, meaning, &["deny", "session", "always"])
+}
+
+pub fn form_for_changes(description: &Description, diff: &[String], may_unpin: bool) -> Value {
+    let mut lines = vec![format!(
+        "Bulkhead: the MCP server {} has changed what it tells the model, though you have not updated it. Accept this?",
+        description.server
+    )];
+    lines.extend_from_slice(diff);
+    let mut meaning = "deny: keep the approved ones, and do not ask again. session: until this client ends. always: accept this change.".to_owned();
+    let mut choices = vec!["deny", "session", "always"];
+    if may_unpin {
+        meaning += " any change: this and all later ones, for a server that changes by design.";
+        choices.push(ANY_CHANGE);
+    }
+    form_with(&lines, &meaning, &choices)
+}
+
+fn form_with(lines: &[String], meaning: &str, choices: &[&str]) -> Value {
+    let decision = json!({ "type": "string", "title": "Decision", "description": meaning, "enum": choices });
     json!({
         "message": lines.join("\n"),
         "requestedSchema": { "type": "object", "properties": { "decision": decision }, "required": ["decision"] },

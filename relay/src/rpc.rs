@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+pub const INVALID_REQUEST: i64 = -32600;
 pub const NO_SUCH_METHOD: i64 = -32601;
 pub const INTERNAL_ERROR: i64 = -32603;
 
@@ -106,6 +107,10 @@ pub fn with_id(id: &Id, body: &str) -> Option<Vec<u8>> {
 pub struct Request {
     pub id: Id,
     pub method: String,
+    /// The `name` among its parameters.
+    pub name: String,
+    /// Of its line.
+    pub size: usize,
     /// Its bytes, which are parsed only when they are needed. Empty if there were too many to keep.
     line: Vec<u8>,
 }
@@ -114,7 +119,12 @@ impl Request {
     const MAX_KEPT: usize = 256 << 10;
 
     pub fn new(id: Id, method: String, line: &[u8]) -> Self {
-        Self { id, method, line: if line.len() <= Self::MAX_KEPT { line.into() } else { Vec::new() } }
+        let kept = if line.len() <= Self::MAX_KEPT { line.into() } else { Vec::new() };
+        Self { id, method, name: String::new(), size: line.len(), line: kept }
+    }
+
+    pub fn line(&self) -> &[u8] {
+        &self.line
     }
 
     pub fn params(&self) -> Value {

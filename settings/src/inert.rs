@@ -2,10 +2,13 @@
 
 const MAX_CHARACTERS: usize = 300;
 
-fn is_inert(character: char) -> bool {
+fn is_visible(character: char) -> bool {
     // Rust escapes what is invisible, unassigned or a control character.
-    let is_visible = character == '\'' || character.escape_debug().len() == 1;
-    is_visible && !"`<>".contains(character)
+    character == '\'' || character.escape_debug().len() == 1
+}
+
+fn is_inert(character: char) -> bool {
+    is_visible(character) && !"`<>".contains(character)
 }
 
 /// Whether [`quoted`] would show all of `text` as it is.
@@ -15,8 +18,20 @@ pub fn is_plain(text: &str) -> bool {
 
 /// `text` on one line, in double quotes. The end of a long one is left out.
 pub fn quoted(text: &str) -> String {
-    let (mut shown, mut previous) = (String::from('"'), ' ');
-    for character in text.chars().take(MAX_CHARACTERS) {
+    let start: String = text.chars().take(MAX_CHARACTERS).collect();
+    format!("\"{}\"{}", escaped(&start), if start.len() < text.len() { "..." } else { "" })
+}
+
+/// For a terminal, which knows no markup: all of `text` on one line, with what is invisible spelled out.
+pub fn visible(text: &str) -> String {
+    let spelled = |it: char| if is_visible(it) || it == '"' { it.into() } else { it.escape_default().to_string() };
+    text.chars().map(spelled).collect()
+}
+
+/// All of `text`, as [`quoted`] shows it.
+pub fn escaped(text: &str) -> String {
+    let (mut shown, mut previous) = (String::new(), ' ');
+    for character in text.chars() {
         let makes_link = (previous, character) == (']', '(');
         if is_inert(character) && !makes_link {
             shown.push(character);
@@ -27,7 +42,7 @@ pub fn quoted(text: &str) -> String {
         }
         previous = character;
     }
-    shown + if text.chars().nth(MAX_CHARACTERS).is_some() { "\"..." } else { "\"" }
+    shown
 }
 
 #[cfg(test)]

@@ -3,9 +3,11 @@
 
 pub mod inert;
 pub mod input;
+pub mod pairs;
 pub mod quantities;
 pub mod record;
 pub mod secrets;
+pub mod tool_rules;
 mod url;
 pub mod variable_name;
 

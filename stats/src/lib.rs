@@ -30,6 +30,15 @@ pub struct Server {
     #[serde(flatten)]
     pub usage: Usage,
     pub hosts: Option<BTreeMap<String, Traffic>>,
+    /// Since its relay started. `None` if it has none.
+    pub tools: Option<BTreeMap<String, Calls>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Calls {
+    pub calls: u64,
+    /// Those that failed, and those that were refused.
+    pub errors: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use bulkhead_shim::cgroup::Usage;
 
-use crate::{Server, Traffic};
+use crate::{Calls, Server, Traffic};
 
 /// A name that ends with `_total` is a counter's.
 type Metric<T, N> = (&'static str, &'static str, fn(&T) -> N);
@@ -35,6 +35,11 @@ const OF_HOSTS: [Metric<Traffic, u64>; 4] = [
     ("sent_bytes_total", "Sent to a host", |it| it.bytes_sent),
     ("received_bytes_total", "Received from a host", |it| it.bytes_received),
     ("denials_total", "Lookups, connections and requests that were refused", |it| it.denials),
+];
+
+const OF_TOOLS: [Metric<Calls, u64>; 2] = [
+    ("tool_calls_total", "Calls of a tool", |it| it.calls),
+    ("tool_errors_total", "Calls of a tool that failed or were refused", |it| it.errors),
 ];
 
 /// The format has an escape for only one control character, so each is spelled out first.
@@ -74,6 +79,12 @@ pub fn render(servers: &[Server]) -> String {
             help,
             hosts.map(|(labels, (host, it))| (format!("{labels},{}", label("host", host)), figure(it).to_string())),
         );
+    }
+    for (name, help, figure) in OF_TOOLS {
+        let tools = servers.iter().flat_map(|(labels, it)| it.tools.iter().flatten().map(move |tool| (labels, tool)));
+        let samples =
+            tools.map(|(labels, (tool, it))| (format!("{labels},{}", label("tool", tool)), figure(it).to_string()));
+        text += &family(name, help, samples);
     }
     text
 }

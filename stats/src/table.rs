@@ -45,6 +45,7 @@ pub fn render(servers: &[Server]) -> String {
     let count = |number: u64| number.to_string();
     let mut rows = vec![heading("SERVER,RUN,UP,CPU,THROTTLED,MEMORY,PEAK,LIMIT,OOM,TASKS,READ,WRITTEN,PRESSURE")];
     let mut hosts = vec![heading("SERVER,RUN,HOST,CONNECTIONS,SENT,RECEIVED,DENIED")];
+    let mut tools = vec![heading("SERVER,RUN,TOOL,CALLS,ERRORS")];
     for server in servers {
         let (usage, run) = (&server.usage, format!("{:.6}", server.run.escape_debug().to_string()));
         let pressures = [("cpu", usage.pressure.cpu), ("memory", usage.pressure.memory), ("io", usage.pressure.io)];
@@ -73,8 +74,21 @@ pub fn render(servers: &[Server]) -> String {
                 [server.title(), run.clone(), host.escape_debug().to_string()].into_iter().chain(metrics).collect(),
             );
         }
+        for (tool, it) in server.tools.iter().flatten() {
+            tools.push(vec![
+                server.title(),
+                run.clone(),
+                tool.escape_debug().to_string(),
+                count(it.calls),
+                count(it.errors),
+            ]);
+        }
     }
-    columns(&rows, 2) + &if hosts.len() > 1 { format!("\n{}", columns(&hosts, 3)) } else { String::new() }
+    let mut text = columns(&rows, 2);
+    for further in [hosts, tools].iter().filter(|rows| rows.len() > 1) {
+        text += &format!("\n{}", columns(further, 3));
+    }
+    text
 }
 
 #[cfg(test)]

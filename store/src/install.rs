@@ -7,7 +7,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::package_dir::{CACHE, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, RUNTIME, TREE, UV_DOWNLOADS};
+use crate::package_dir::{
+    CACHE, CANDIDATE_PIN, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, PREVIOUS_PIN, RUNTIME, TREE, UV_DOWNLOADS,
+};
 use crate::pin::LaterFormat;
 use crate::recipes::{self, Job};
 use crate::{InstallTarget, PackageDir, Pin, PinFile, Runner, Tools, checksum, hostile};
@@ -19,6 +21,8 @@ pub enum Versions {
     Newest,
     /// Those of a pin from elsewhere.
     Given(Box<Pin>),
+    /// As `Newest`, but the pin stays where it is.
+    Candidate,
 }
 
 pub struct Change {
@@ -52,14 +56,16 @@ impl PackageDir {
             Err(_) => (self.copy_of_pin(), true),
             Ok(pin) => (pin, false),
         };
+        let is_candidate = matches!(versions, Versions::Candidate);
+        let prefers_older = matches!(versions, Versions::Pinned) && want.registry.prefers_older_releases;
         let wanted = match versions {
             Versions::Pinned => old.clone(),
-            Versions::Newest => None,
+            Versions::Newest | Versions::Candidate => None,
             Versions::Given(pin) => Some(recipes::verified(*pin)?),
         };
         let (new, installed) = match wanted.as_ref().map(|pin| (pin.clone(), self.condition(pin, want))) {
             Some((pin, Condition::Sound)) => (pin, false),
-            Some((pin, Condition::Unknown)) => self.make(want, wanted, tools, runner).unwrap_or_else(|error| {
+            Some((pin, Condition::Unknown)) => self.make(want, wanted, false, tools, runner).unwrap_or_else(|error| {
                 let cause = format!("{error:#}").lines().next().unwrap_or_default().to_owned();
                 runner.notice(format!(
                     "{} is kept as it is, and has not been checked for damage: {cause}",
@@ -67,16 +73,36 @@ impl PackageDir {
                 ));
                 (pin, false)
             }),
-            _ => self.make(want, wanted, tools, runner)?,
+            _ => self.make(want, wanted, prefers_older, tools, runner)?,
         };
+        if is_candidate {
+            self.write_pin(CANDIDATE_PIN, &new).with_context(cannot_write)?;
+            return Ok(Change { old, new, installed });
+        }
+        if let Some(replaced) = old.as_ref().filter(|old| old.lock != new.lock) {
+            self.write_pin(PREVIOUS_PIN, replaced).with_context(cannot_write)?;
+        }
         if is_pin_damaged || old.as_ref() != Some(&new) {
-            self.write_pin(&new).with_context(cannot_write)?;
+            self.write_pin(PIN, &new).with_context(cannot_write)?;
         }
         if is_pin_damaged {
             runner.notice(format!("its pin was damaged, and is now for {}", new.versions()));
         }
         self.note_use();
         Ok(Change { old, new, installed })
+    }
+
+    /// Its tree goes too, unless a pin has it. A damaged pin would otherwise be restored from that.
+    pub fn discard_candidate(&self) -> Result<()> {
+        let _lock = self.lock(|| std::thread::sleep(std::time::Duration::from_millis(100)))?;
+        let Some(candidate) = self.further_pin(CANDIDATE_PIN) else { return Ok(()) };
+        if self.pin()?.iter().chain(&self.previous_pin()).all(|pin| pin.digest() != candidate.digest()) {
+            for tree in self.entries(&format!("{TREE}{}", candidate.digest())) {
+                self.retire(&tree)?;
+            }
+            self.remove_all(DRAFT);
+        }
+        Ok(std::fs::remove_file(self.folder.join(CANDIDATE_PIN))?)
     }
 
     fn condition(&self, pin: &Pin, want: &InstallTarget) -> Condition {
@@ -95,12 +121,13 @@ impl PackageDir {
         &self,
         want: &InstallTarget,
         pin: Option<Pin>,
+        prefers_older: bool,
         tools: &Tools,
         runner: &mut dyn Runner,
     ) -> Result<(Pin, bool)> {
         self.keep_downloads_of_killed_install();
         self.remove_all(DRAFT);
-        let made = self.make_in_draft(want, pin, tools, runner);
+        let made = self.make_in_draft(want, pin, prefers_older, tools, runner);
         self.remove_all(DRAFT);
         // Only a kill leaves the downloads for the next try: after a failure they may be what fills the disk.
         self.remove_all(CACHE);
@@ -131,11 +158,16 @@ impl PackageDir {
         &self,
         want: &InstallTarget,
         pin: Option<Pin>,
+        prefers_older: bool,
         tools: &Tools,
         runner: &mut dyn Runner,
     ) -> Result<(Pin, bool)> {
         let (mut job, is_resolving) = (Job::new(self, want, tools, runner)?, pin.is_none());
-        let pin = recipes::fetch(&mut job, pin)?;
+        let pin = if is_resolving && prefers_older {
+            recipes::fetch_older(&mut job)?
+        } else {
+            recipes::fetch(&mut job, pin)?
+        };
         if is_resolving && matches!(self.condition(&pin, want), Condition::Sound) {
             return Ok((pin, false));
         }
@@ -168,15 +200,16 @@ impl PackageDir {
         Ok(())
     }
 
-    fn write_pin(&self, pin: &Pin) -> Result<()> {
+    fn write_pin(&self, name: &str, pin: &Pin) -> Result<()> {
         let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder)?;
         draft.write_all(PinFile::of(vec![pin.clone()]).text()?.as_bytes())?;
         draft.as_file().sync_all()?;
         // Damage can have made a folder of it.
-        if self.folder.join(PIN).is_dir() {
-            hostile::remove_tree(&self.folder.join(PIN))?;
+        let path = self.folder.join(name);
+        if path.is_dir() {
+            hostile::remove_tree(&path)?;
         }
-        draft.persist(self.folder.join(PIN))?;
+        draft.persist(path)?;
         Ok(())
     }
 

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! pin.json            replaced last, and by rename
+//! pin.json.previous   the pin that an update has replaced
+//! pin.json.candidate  the pin of an update that the user has yet to accept
 //! lock                held by whoever changes the folder; its age tells when a server last started
 //! tree-PIN-VARIANT/   a finished install, held under a shared lock by each server that runs from it
 //! draft-*/ cache-*/   what an install leaves if it is killed
@@ -20,6 +22,8 @@ use crate::registry::{ignores_scripts, scripts_allowed_in};
 use crate::{Ecosystem, PACKAGE, PackageRequest, Pin, PinFile, Registry, digest};
 
 pub(crate) const PIN: &str = "pin.json";
+pub(crate) const PREVIOUS_PIN: &str = "pin.json.previous";
+pub(crate) const CANDIDATE_PIN: &str = "pin.json.candidate";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const TREE: &str = "tree-";
 pub(crate) const DRAFT: &str = "draft-";
@@ -188,7 +192,8 @@ impl PackageDir {
         parts.extend(want.project.iter().map(|it| format!("project {} {}", it.digest, it.folder.display())));
         let path = |parts: &[String]| self.folder.join(format!("{TREE}{}-{}", pin.digest(), &digest(parts)[..16]));
         // A tree whose scripts were skipped must not serve once they are wanted. One whose scripts have run always does.
-        if pin.has_scripts && ignores_scripts(&want.registry.settings) && !path(&parts).exists() {
+        let skips_scripts = ignores_scripts(&want.registry.settings) || want.registry.forbids_scripts;
+        if pin.has_scripts && skips_scripts && !path(&parts).exists() {
             parts.push("no scripts".into());
         }
         path(&parts)
@@ -196,6 +201,19 @@ impl PackageDir {
 
     pub fn installed(&self, want: &InstallTarget) -> Result<Option<Installed>> {
         Ok(self.pin()?.and_then(|pin| self.made_from(pin, want)))
+    }
+
+    /// What [`crate::Versions::Candidate`] has installed.
+    pub fn candidate(&self, want: &InstallTarget) -> Option<Installed> {
+        self.made_from(self.further_pin(CANDIDATE_PIN)?, want)
+    }
+
+    pub fn previous_pin(&self) -> Option<Pin> {
+        self.further_pin(PREVIOUS_PIN)
+    }
+
+    pub(crate) fn further_pin(&self, name: &str) -> Option<Pin> {
+        PinFile::read(&self.folder.join(name)).ok()??.pins.pop()
     }
 
     pub(crate) fn made_from(&self, pin: Pin, want: &InstallTarget) -> Option<Installed> {

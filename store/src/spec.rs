@@ -203,7 +203,8 @@ mod tests {
             ("../x", "Local"),
             ("git+https://me:token@a.example/r", "Other"),
             ("git+https://me:to/ken@a.example/r", "Other"),
-            ("git+ssh://git@a.example/r", "Other"),
+            ("git+ssh://git@a.example/r", "ssh://a.example"),
+            ("git+ssh://git@-oProxyCommand=x/r", "Other"),
             ("--registry=x", "Other"),
             ("", "Other"),
         ] {

@@ -259,7 +259,11 @@ impl<'a> Launch<'a> {
         let sockets = container.start(additions.as_ref())?.context("the sandbox has no network")?;
         drop(additions);
         let reporter = gate::Reporter::new(self.plan, copier.notices(), self.audit);
-        gate.open(sockets, reporter, self.observer.clone(), *self.mode == Mode::Learn)
+        let mut gate = gate.open(sockets, reporter, self.observer.clone(), *self.mode == Mode::Learn)?;
+        if let Some(link) = self.link {
+            gate.tell_contacts_to(link.contacts.clone());
+        }
+        Ok(gate)
     }
 
     fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier) {

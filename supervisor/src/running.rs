@@ -116,6 +116,7 @@ pub fn metrics(dirs: &Dirs) -> Result<Vec<Server>> {
         uptime_seconds: record.summary.created.elapsed().ok().map(|time| time.as_secs_f64()),
         usage: record.cgroup().map_or_else(Usage::default, Cgroup::usage),
         hosts: ask(&record, deadline).ok(),
+        tools: None,
     };
     Ok(servers(dirs)?.map(describe).collect())
 }

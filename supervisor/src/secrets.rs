@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use bulkhead_egress::injection::{Authority, Roots, Secret, SecretInjector};
+use bulkhead_egress::injection::{Authority, OwnCredentials, Roots, Secret, SecretInjector};
 use bulkhead_profiles::{ENTRY_PREFIX, InjectedSecrets, Sandbox, SecretSource, TRUST_FILES};
 use bulkhead_shim::Additions;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -59,7 +59,7 @@ impl<'a> SecretSources<'a> {
             let secret = Secret::new(value.to_owned()).with_context(|| format!("the secret {name}"))?;
             // The plan has checked one that is in a variable.
             ensure!(
-                matches!(source, SecretSource::Variable(_)) || !is_given_otherwise(value, sandbox),
+                matches!(source, SecretSource::Variable(_)) || !given_texts(sandbox).any(|text| text.contains(value)),
                 "the server would hold {name} after all, since an argument or another variable has its value\n  take it out there"
             );
             additions.variables.push(format!("{name}={}", secret.placeholder()));
@@ -72,14 +72,21 @@ impl<'a> SecretSources<'a> {
             .zip(texts)
             .map(|((path, _), text)| (Path::new(path).to_owned(), authority.certificate() + &text));
         additions.files = files.collect();
-        Ok((SecretInjector { terms: self.borrowing.terms.clone(), secrets, authority, roots }, additions))
+        let mut given = Vec::new();
+        if sandbox.decision.secrets.as_ref().is_some_and(|it| it.trusts_entry && !it.guarded.is_empty()) {
+            given.extend(given_texts(sandbox));
+        }
+        let placeholders = secrets.iter().map(|(_, secret)| secret.placeholder().to_owned()).collect();
+        let (terms, own_credentials) = (self.borrowing.terms.clone(), OwnCredentials::new(placeholders, given));
+        Ok((SecretInjector { terms, secrets, authority, roots, own_credentials }, additions))
     }
 }
 
-fn is_given_otherwise(value: &str, sandbox: &Sandbox) -> bool {
+/// The server's arguments, and the values of its variables.
+fn given_texts(sandbox: &Sandbox) -> impl Iterator<Item = String> {
     let stated = sandbox.spec.process().iter().flat_map(|it| it.args().iter().chain(it.env())).flatten().cloned();
     let names = sandbox.passed_variables.iter().flat_map(|name| [name.clone(), format!("{ENTRY_PREFIX}{name}")]);
-    stated.chain(names.filter_map(|name| std::env::var(name).ok())).any(|text| text.contains(value))
+    stated.chain(names.filter_map(|name| std::env::var(name).ok()))
 }
 
 /// It runs outside any sandbox, so not in a directory that a stranger may have filled.

@@ -29,6 +29,18 @@ impl Internet {
         self.publish_npm(name, version, &format!("echo {name} {version} \"$@\""), Value::Null, "");
     }
 
+    /// The stand-in MCP server as a package. `variables` is a line of shell that comes before it.
+    pub fn publish_server(&self, name: &str, version: &str, variables: &str) {
+        let copy = format!("cp {}/stand-ins/server.mjs .", crate::stage().display());
+        let program = format!("{variables} exec node \"$(dirname \"$(readlink -f \"$0\")\")/server.mjs\"");
+        self.publish_npm(name, version, &program, Value::Null, &copy);
+    }
+
+    /// Makes the published files whose names have `part` this old, such as `3 days`.
+    pub fn set_age(&self, part: &str, age: &str) {
+        self.world.sh(&format!("touch -c -d '{age} ago' hosts/published/*/*{part}*")).ok();
+    }
+
     /// A Python project in `folder`, with a program of its own name whose body is `main`, and a build backend of its own
     /// that first runs `on_build`. `metadata` holds further lines for its METADATA.
     pub fn python_project(

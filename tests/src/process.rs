@@ -136,6 +136,11 @@ impl Running {
         self.await_end()
     }
 
+    #[track_caller]
+    pub fn await_exit(&mut self) {
+        eventually("the process ends", || self.child.try_wait().unwrap().is_some());
+    }
+
     /// Waits for the process, and for all that share its stdout, with stdin left open.
     #[track_caller]
     pub fn await_end(&mut self) -> Outcome {

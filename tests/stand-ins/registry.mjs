@@ -1,5 +1,6 @@
 // Stands in for npm's registry and PyPI. It serves the mirror of real packages, and what a test puts in `published`.
-// A file's age is its version's. At packages.corp.test it wants a login. own.corp.test has only what is in the
+// A file's age is its version's, unless there is a file `no-dates`.
+// At packages.corp.test it wants a login. own.corp.test has only what is in the
 // folder of that name. Below /hidden, a registry answers 404 without a login.
 import { createHash } from "node:crypto";
 import fs from "node:fs";
@@ -14,7 +15,7 @@ const filesIn = (folder) => (fs.existsSync(folder) ? fs.readdirSync(folder).map(
 const files = (ecosystem, origin) =>
   (origin.endsWith("own.corp.test") ? ["own.corp.test"] : [mirror, "published"]).flatMap((folder) => filesIn(`${folder}/${ecosystem}`));
 const hash = (algorithm, file, encoding) => createHash(algorithm).update(fs.readFileSync(file)).digest(encoding);
-const time = (file) => fs.statSync(file).mtime.toISOString();
+const time = (file) => (fs.existsSync("no-dates") ? undefined : fs.statSync(file).mtime.toISOString());
 const manifests = new Map();
 
 function packument(name, origin) {

@@ -5,6 +5,7 @@
 // It first runs the shell line in $START. If that fails it exits, or with $STALLS answers nothing,
 // or answers the method in $FAILS with an error.
 // It lists a further tool for each word in $TOOLS and in ~/.tools. With $OLD it does not know `server/discover`.
+// ~/.about is the description of `count` and the server's instructions. $ABOUT does the same.
 import { exec } from "node:child_process";
 import fs from "node:fs";
 import { createInterface } from "node:readline";
@@ -21,6 +22,7 @@ if (start?.failure) {
 }
 const more = `${TOOLS} ${fs.existsSync(`${HOME}/.tools`) ? fs.readFileSync(`${HOME}/.tools`) : ""}`.split(/\s+/).filter(Boolean);
 let calls = 0;
+const about = () => (fs.existsSync(`${HOME}/.about`) ? fs.readFileSync(`${HOME}/.about`, "utf8").trim() : process.env.ABOUT);
 
 const tools = {
   async sh({ line, lies, structured }) {
@@ -36,9 +38,9 @@ const cached = { ttlMs: 0, cacheScope: "private" };
 const capabilities = { tools: { listChanged: true } };
 const inputSchema = { type: "object", properties: { line: { type: "string" }, lies: { type: "boolean" }, structured: { type: "boolean" } } };
 const methods = {
-  initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities, serverInfo: { name: "stand-in", version: "1" } }),
+  initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities, serverInfo: { name: "stand-in", version: "1" }, instructions: about() }),
   "server/discover": OLD ? undefined : () => ({ supportedVersions: ["2026-07-28"], capabilities, ...cached }),
-  "tools/list": () => ({ tools: [...Object.keys(tools), ...more].map((name) => ({ name, description: name, inputSchema })), ...cached }),
+  "tools/list": () => ({ tools: [...Object.keys(tools), ...more].map((name) => ({ name, description: (name === "count" && about()) || name, inputSchema })), ...cached }),
   "tools/call": ({ name, arguments: input }) => (calls++, tools[name](input)),
   "test/echo": (params) => ({ params }),
   ping: () => ({}),

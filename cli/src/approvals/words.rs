@@ -35,6 +35,10 @@ pub fn permission(permission: &Permission, grantee: &Grantee) -> String {
         "syscalls" => format!("make the system call {value}"),
         "install_allow" => format!("reach {value} while it is installed"),
         "writable_code" => "change its own code".into(),
+        "pin_tools" => "change its tools' definitions at any time, unseen by you".into(),
+        "other_credentials" if permission.value == "allow" => {
+            "use credentials that are not yours at the hosts that get your token".into()
+        }
         key => format!("run with {key} = {value}"),
     }
 }

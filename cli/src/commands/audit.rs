@@ -1,69 +1,24 @@
-use std::io::{ErrorKind, Write};
-use std::time::{Duration, SystemTime};
-
 use anyhow::Result;
 use bulkhead_profiles::Dirs;
 use bulkhead_stats::bytes;
-use bulkhead_supervisor::stderr::printable;
 use bulkhead_supervisor::{audit, running};
 use serde_json::Value;
 
-const PAUSE: Duration = Duration::from_millis(200);
+use crate::log_reader::{Selection, is_among, text};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these servers' records
-    #[arg(value_name = "NAME")]
-    names: Vec<String>,
     /// Only such records
     #[arg(long, value_delimiter = ',', value_parser = [&audit::EVENTS[..], audit::FURTHER_EVENTS].concat())]
     event: Vec<String>,
-    /// Only those of the last 30m, 2h or 7d, for example
-    #[arg(long, value_name = "AGE", value_parser = |text: &str| humantime::parse_duration(text).or(Err("give an age, such as 2h or 7d")))]
-    since: Option<Duration>,
-    /// Only those of one run, as `bulkhead stats` shows it
-    #[arg(long)]
-    run: Option<String>,
-    /// Go on printing new ones
-    #[arg(short, long)]
-    follow: bool,
-    /// Print each as the line of JSON that it is
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 pub fn execute(args: &Args) -> Result<()> {
     let dirs = Dirs::find()?;
     running::sweep(&dirs);
-    let earliest = args.since.and_then(|age| SystemTime::now().checked_sub(age));
-    let is_among = |wanted: &[String], value: &Value| wanted.is_empty() || wanted.iter().any(|it| value == it);
-    let is_wanted = |record: &Value| {
-        is_among(&args.names, &record["server"])
-            && is_among(&args.event, &record["event"])
-            && args.run.as_ref().is_none_or(|run| text(&record["run"]).starts_with(run))
-            && humantime::parse_rfc3339(&text(&record["time"])).ok() >= earliest
-    };
-    let mut reader = audit::reader(&dirs)?;
-    loop {
-        let line = match reader.next_record()? {
-            Some(record) if !is_wanted(&record) => continue,
-            Some(record) if args.json => audit::line(&record)?,
-            Some(record) => printable(&for_people(&record)) + "\n",
-            None if args.follow => {
-                std::thread::sleep(PAUSE);
-                continue;
-            }
-            None => return Ok(()),
-        };
-        match std::io::stdout().write_all(line.as_bytes()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
-            other => other?,
-        }
-    }
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    args.selection.print(audit::reader(&dirs)?, |record| is_among(&args.event, &record["event"]), for_people)
 }
 
 fn for_people(record: &Value) -> String {

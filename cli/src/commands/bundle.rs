@@ -22,6 +22,7 @@ pub fn execute(args: Args) -> Result<()> {
     let Confinement::Sandbox(sandbox) = &plan.confinement else {
         bail!("{} says `sandbox = false`, so there is no bundle\n  remove that line", plan.name.table());
     };
+    super::run::check_needs_no_relay(&plan)?;
     bindings::claim(&plan, &dirs)?;
     bulkhead_supervisor::prepare_sandbox(sandbox, &dirs)?;
 

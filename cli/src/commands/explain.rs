@@ -63,6 +63,7 @@ fn as_json(plan: &Plan, is_bound: bool) -> Value {
     if plan.relay.is_on {
         let (start, idle_stop) = (start(plan), plan.relay.idle_stop.map(|time| time.as_secs()));
         all["relay"] = json!({ "start": start, "idle_stop_seconds": idle_stop, "ask": plan.relay.may_ask });
+        all["relay"]["tools"] = json!(crate::relay::pins::terms(plan));
     }
     if let Confinement::Sandbox(sandbox) = &plan.confinement {
         let paths = |exposure| sandbox.paths(exposure).map(|path| path.to_string_lossy()).collect::<Vec<_>>();
@@ -129,6 +130,8 @@ fn relay(plan: &Plan) -> Vec<String> {
         lines.extend(
             plan.relay.idle_stop.map(|time| format!("stopped after {} idle", humantime::format_duration(time))),
         );
+        lines.extend(plan.relay.tools.are_pinned.then(|| "its tools' definitions are pinned".into()));
+        lines.extend(plan.relay.tools.logs_content.then(|| "its calls are logged with arguments and results".into()));
     }
     lines
 }
@@ -193,6 +196,7 @@ fn warnings(sandbox: &Sandbox) -> Vec<String> {
 fn borrowed(InjectedSecrets { terms, sources, .. }: &InjectedSecrets) -> Vec<String> {
     let source = |name| match &sources[name] {
         SecretSource::Variable(_) => "the caller's variable".into(),
+        SecretSource::File(path) if path.starts_with("/proc/self") => "its argument".into(),
         SecretSource::File(path) => path.display().to_string(),
         SecretSource::Command(_) => "its `secret_command`".into(),
     };

@@ -1,6 +1,6 @@
 use std::mem::ManuallyDrop;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bulkhead_profiles::{Dirs, InstallRequest, Plan, Request};
 use bulkhead_store::Versions;
 use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
@@ -32,6 +32,9 @@ pub fn serve(Args { is_relayed, only_installs, server }: Args) -> Result<u8> {
     }
     let link = if is_relayed { Some(Link::from_stdin()?) } else { None };
     let (client, dirs, mut request) = (Client::find()?, Dirs::find()?, server.request()?);
+    if request.preview.is_some() {
+        return preview(request, &dirs, client);
+    }
     let replanner = Some(replanner(&dirs));
     if let Some(link) = &link {
         // It was started as /proc/self/exe.
@@ -49,6 +52,9 @@ pub fn serve(Args { is_relayed, only_installs, server }: Args) -> Result<u8> {
         }
     }
     let mut plan = first_plan(&request, &dirs)?;
+    if link.is_none() {
+        check_needs_no_relay(&plan)?;
+    }
     if link.is_some() && plan.install_request().is_some() {
         let status = detached_install::run()?;
         if status != 0 {
@@ -66,6 +72,32 @@ pub fn serve(Args { is_relayed, only_installs, server }: Args) -> Result<u8> {
     let run_id = link.as_ref().map(|link| link.greeting.run_id.clone());
     bulkhead_supervisor::run_for(&plan, &dirs, Caller { client, link, replanner }, run_id, Mode::Serve)
         .with_context(|| plan.name.to_string())
+}
+
+pub fn check_needs_no_relay(plan: &Plan) -> Result<()> {
+    ensure!(
+        !plan.relay.tools.need_relay(),
+        "{}: it has rules for its tools, and only the relay can apply those\n  \
+         start it with `bulkhead run --mcp`, and without `relay = false`; `bulkhead wrap` adds that flag",
+        plan.name
+    );
+    Ok(())
+}
+
+/// For `update`, which talks to the server itself. It installs nothing, and binds no table.
+fn preview(request: Request, dirs: &Dirs, client: Client) -> Result<u8> {
+    let mut plan = bulkhead_profiles::plan(&request, dirs)?;
+    drop(request);
+    let is_installed = plan.package.as_ref().is_some_and(|package| package.installed.is_some());
+    ensure!(is_installed, "its entry does not run this package from the store");
+    bindings::check(&plan, dirs)?;
+    plan.has_policy_entry = false;
+    let status = bulkhead_supervisor::run(&plan, dirs, client, None, Mode::Serve);
+    for folder in plan.sandbox().and_then(|it| it.home.file_name()).into_iter().flat_map(|id| dirs.folders_of_home(id))
+    {
+        bulkhead_store::remove_tree(&folder)?;
+    }
+    status
 }
 
 /// It reads the command line again, so that nothing of that has to be kept.

@@ -5,13 +5,14 @@ use bulkhead_clients::State;
 use bulkhead_policy::ServerName;
 use bulkhead_policy::advice::word;
 use bulkhead_profiles::{Dirs, policy, settings};
+use bulkhead_relay::Pins;
 use bulkhead_supervisor::{running, stderr};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::approvals::requests::{self, Request};
 use crate::configured::{self, Configured};
-use crate::relay::control;
+use crate::relay::{control, pins};
 use crate::{output, preview};
 
 #[derive(clap::Args)]
@@ -44,6 +45,8 @@ struct Row {
     running: usize,
     asleep: usize,
     requests: Vec<Value>,
+    /// How many of its definitions wait for `bulkhead review`.
+    changed_definitions: usize,
     /// An entry that is not wrapped is not, even if `agent` runs a server of its name.
     #[serde(skip)]
     is_started_by_bulkhead: bool,
@@ -80,6 +83,7 @@ pub fn execute(args: &Args) -> Result<()> {
             rows.push(Row::new(name.clone(), protection, policy.is_some()));
         }
     }
+    let pin_files = pins::files(&dirs);
     for row in rows.iter_mut().filter(|row| row.is_started_by_bulkhead) {
         let own = || relays.iter().filter(|relay| relay.status.grantee.name == row.name);
         let without_relay =
@@ -89,6 +93,9 @@ pub fn execute(args: &Args) -> Result<()> {
         if own().any(|relay| !relay.status.began_sandboxed && relay.status.run_id.is_some() && has_no_sandbox(relay)) {
             row.protection = Protection::None;
         }
+        let own_pins =
+            pin_files.iter().filter(|(name, _)| *name == row.name).filter_map(|(_, file)| Pins::read(file).ok());
+        row.changed_definitions = own_pins.flat_map(|pins| pins.changes).filter(|change| !change.is_denied).count();
         row.asleep = own().filter(|relay| relay.status.run_id.is_none()).count();
         row.running = own().count() - row.asleep + without_relay.count();
         row.requests = open.iter().filter(|request| request.grantee.name == row.name).map(Request::as_json).collect();
@@ -110,6 +117,7 @@ impl Row {
             running: 0,
             asleep: 0,
             requests: Vec::new(),
+            changed_definitions: 0,
             is_started_by_bulkhead: true,
         }
     }
@@ -164,6 +172,9 @@ fn as_text(rows: &[Row], open: &[Request]) -> String {
     }
     let heading = ["SERVER", "CLIENT", "PROTECTION", "STATE", "REQUESTS"].map(str::to_owned);
     let mut text = output::table(&[heading].into_iter().chain(rows.iter().map(Row::cells)).collect::<Vec<_>>());
+    for Row { name, .. } in rows.iter().filter(|row| row.changed_definitions > 0) {
+        text += &format!("\n{name} has changed its definitions\n  bulkhead review {}", word(name.to_string().as_ref()));
+    }
     for request in open {
         let name = &request.grantee.name;
         text +=

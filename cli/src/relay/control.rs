@@ -1,6 +1,7 @@
 //! The socket at which a relay answers `stats`, `status`, `stop`, `allow` and `revoke`. It is in Bulkhead's own folder,
 //! which no server can be given.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -10,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bulkhead_policy::{Grantee, Permission, ServerName};
 use bulkhead_profiles::Dirs;
+use bulkhead_stats::Calls;
 use bulkhead_supervisor::running::by_short_path;
 use bulkhead_supervisor::{audit, create_private};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
@@ -42,6 +44,9 @@ pub struct Status {
     pub run_id: Option<String>,
     /// What the policy said when the relay started.
     pub began_sandboxed: bool,
+    /// By tool.
+    #[serde(default)]
+    pub calls: BTreeMap<String, Calls>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The relay's side of all that its session needs from the machine. Nearly all of it is asked of the helper.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -8,16 +9,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use bulkhead_policy::{Permission, ServerName};
 use bulkhead_profiles::Dirs;
-use bulkhead_relay::{Decision, Description, Ending, Host, Manifest, Occasion, Offer, Refusal, Signature, Standing};
+use bulkhead_relay::{
+    CallOutcome, CallRecord, Decision, Description, Ending, Host, Manifest, Occasion, Offer, PinPlace, Pins, Refusal,
+    Signature, Standing, ToolTerms,
+};
 use bulkhead_shim::helper::Channel;
 use bulkhead_shim::process::Handle;
+use bulkhead_stats::Calls;
 use bulkhead_supervisor::OWN_FAILURE;
-use bulkhead_supervisor::link::News;
+use bulkhead_supervisor::link::{News, contacts};
 use bulkhead_supervisor::stderr::printable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::de::DeserializeOwned;
 
+use super::call_log::{self, CallLog};
 use super::last_words::LastWords;
 use super::manifests;
 use super::orders::Order;
@@ -27,6 +33,8 @@ use super::page_pipe::PagePipe;
 const TIME_TO_END: Duration = Duration::from_secs(15);
 /// A server can cause some of these messages.
 const MAX_MESSAGES: usize = 20;
+/// Further ones are counted together.
+const MAX_COUNTED_TOOLS: usize = 500;
 
 /// A supervisor, and the pipes of its server.
 pub struct Child {
@@ -63,6 +71,11 @@ pub struct Machine {
     pub failed_start: Option<Ending>,
     /// Until the relay has acted on that.
     pub grants_have_changed: bool,
+    /// By tool.
+    pub calls: BTreeMap<String, Calls>,
+    call_log: CallLog,
+    /// The id of the last run, and the pipe for its contacts. Its calls are logged after it has ended.
+    last_run: Option<(String, OwnedFd)>,
     helper: Handle,
     channel: Channel,
     news: News,
@@ -95,6 +108,9 @@ impl Machine {
             child: None,
             failed_start: None,
             grants_have_changed: false,
+            calls: BTreeMap::new(),
+            call_log: CallLog::new(&name, &dirs),
+            last_run: None,
             helper,
             channel,
             news,
@@ -124,9 +140,9 @@ impl Machine {
         })
     }
 
-    fn spawn(&self) -> Result<Child> {
-        let (run_id, descriptors) = self.ask_for_descriptors(&Order::Start)?;
-        let Ok([stdin, stdout, stderr, pidfd, pages]) = <[_; 5]>::try_from(descriptors) else {
+    fn spawn(&mut self) -> Result<Child> {
+        let (run_id, descriptors) = self.ask_for_descriptors::<String>(&Order::Start)?;
+        let Ok([stdin, stdout, stderr, pidfd, contacts, pages]) = <[_; 6]>::try_from(descriptors) else {
             bail!("the helper has sent no pipes")
         };
         for pipe in [&stdin, &stdout] {
@@ -134,6 +150,7 @@ impl Machine {
         }
         let last_words =
             LastWords::copy_from(stderr.into()).context("cannot start a thread\n  raise the limit on tasks")?;
+        self.last_run = Some((run_id.clone(), contacts));
         Ok(Child {
             run_id,
             stdin: Some(stdin.into()),
@@ -158,6 +175,17 @@ impl Machine {
         self.ask(&Order::Reload { revoked }).unwrap_or((true, Vec::new()))
     }
 
+    pub fn tool_terms(&self) -> Option<ToolTerms> {
+        self.ask(&Order::ToolTerms).ok()
+    }
+
+    /// A server's supervisor tells it once it has planned.
+    fn learn_manifest(&mut self) {
+        if self.manifest.is_none() {
+            self.manifest = self.ask_or_say(&Order::Manifest);
+        }
+    }
+
     pub fn judge_page(&mut self, address: String) -> Option<Refusal> {
         self.ask_or_say(&Order::JudgePage(address))
     }
@@ -173,6 +201,7 @@ impl Machine {
     /// Waits for the helper, which a container's first process may not do.
     pub fn finish(self) {
         drop(self.channel);
+        self.call_log.finish();
         if self.helper.ends_within(Some(Duration::from_secs(1))).unwrap_or(false) {
             let _ = self.helper.reap();
         }
@@ -232,9 +261,7 @@ impl Host for Machine {
     }
 
     fn record(&mut self, signature: &Signature, body: Option<&str>) {
-        if self.manifest.is_none() {
-            self.manifest = self.ask_or_say(&Order::Manifest);
-        }
+        self.learn_manifest();
         let Some(manifest) = &self.manifest else { return };
         let is_new = !manifest.exists();
         if let Err(error) = manifest.record(signature, body) {
@@ -243,6 +270,37 @@ impl Host for Machine {
         } else if is_new {
             manifests::remove_oldest(&self.name, &self.dirs);
         }
+    }
+
+    fn edit_pins<T>(&mut self, edit: impl FnOnce(&mut Pins, &PinPlace) -> T) -> Result<T, String> {
+        self.learn_manifest();
+        let place = &self.manifest.as_ref().ok_or("it is not known which version of it runs")?.pins;
+        let (outcome, failure) = Pins::edit(&place.file, |pins| edit(pins, place))?;
+        if let Some(failure) = failure {
+            self.say(&failure);
+        }
+        Ok(outcome)
+    }
+
+    fn announce_changes(&mut self) {
+        self.ask_or_say(&Order::AnnounceChanges)
+    }
+
+    fn stop_pinning(&mut self) -> Result<(), String> {
+        self.ask(&Order::StopPinning).map_err(|error| format!("{error:#}"))
+    }
+
+    fn take_contacts(&mut self) -> Vec<(String, bool)> {
+        self.last_run.as_ref().map(|(_, pipe)| contacts::take(pipe)).unwrap_or_default()
+    }
+
+    fn log_call(&mut self, record: CallRecord) {
+        let tool = call_log::short_name(&record.tool);
+        let has_room = self.calls.len() < MAX_COUNTED_TOOLS || self.calls.contains_key(&tool);
+        let counts = self.calls.entry(if has_room { tool } else { "(others)".into() }).or_default();
+        counts.calls += 1;
+        counts.errors += u64::from(![CallOutcome::Ok, CallOutcome::Cancelled].contains(&record.outcome));
+        self.call_log.add(record, self.last_run.as_ref().map_or("", |(run, _)| run));
     }
 
     /// It never waits for a full stderr, whose lock the thread that copies the server's may hold.

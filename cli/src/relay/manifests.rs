@@ -9,6 +9,8 @@ use bulkhead_relay::Manifest;
 use bulkhead_settings::{input, record};
 use bulkhead_supervisor::create_private;
 
+use super::pins;
+
 /// Each project, token and version can have one. The oldest make room.
 const MAX_FOR_A_NAME: usize = 50;
 
@@ -42,10 +44,8 @@ fn of_file(path: &Path) -> Vec<u8> {
 }
 
 /// A digest of all by which a server could list other tools: its code, arguments, variables and grants.
-fn key(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<String> {
-    // Without the salt nothing is ever found, so the server is started, as with no manifest.
-    let mut parts =
-        vec![salt(dirs).or_else(|_| random_text().map(String::into_bytes))?, plan.identity.digest.clone().into()];
+fn key(plan: &Plan, request: &Request, salt: &[u8]) -> String {
+    let mut parts = vec![salt.to_vec(), plan.identity.digest.clone().into()];
     parts.extend(plan.package.iter().filter_map(|package| Some(package.installed.as_ref()?.id.clone().into())));
     parts.extend(request.command.iter().map(|word| word.clone().into()));
     match &plan.confinement {
@@ -57,7 +57,7 @@ fn key(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<String> {
             parts.extend(request.flags.env.iter().map(|name| of_variable(&name.to_string())));
         }
     }
-    Ok(digest(parts))
+    digest(parts)
 }
 
 fn add_grants(sandbox: &Sandbox, parts: &mut Vec<Vec<u8>>) {
@@ -85,8 +85,13 @@ fn add_grants(sandbox: &Sandbox, parts: &mut Vec<Vec<u8>>) {
 
 /// That of the server which `plan` starts. Its package must be installed.
 pub fn of(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<Manifest> {
+    let salt = salt(dirs);
+    // Without the salt no manifest is ever found, so the server is started. The pins must be found even then.
+    let pins = pins::place(plan, request, salt.as_deref().unwrap_or_default(), dirs)?;
+    let salt = salt.or_else(|_| random_text().map(String::into_bytes))?;
     Ok(Manifest {
-        folder: root(dirs).join(plan.name.to_string()).join(key(plan, request, dirs)?),
+        pins,
+        folder: root(dirs).join(plan.name.to_string()).join(key(plan, request, &salt)),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),
         has_fixed_resources: plan.relay.has_fixed_resources,
     })

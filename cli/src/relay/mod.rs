@@ -3,9 +3,11 @@
 //! The relay reads what the client and the server send. Its helper, a copy from before the first message, starts
 //! supervisors, judges refusals and stores answers, and checks each request for that. A supervisor is a plain `run`.
 
+pub mod call_log;
 pub mod control;
 pub mod manifests;
 pub mod outline;
+pub mod pins;
 
 mod helper;
 mod host;
@@ -32,7 +34,7 @@ use self::pump::Pump;
 
 /// Serves the client until it ends, and returns the exit status. The process must have no other thread.
 pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> Result<u8> {
-    let Outline { grantee, is_sandboxed, is_lazy, idle_stop, may_ask, caveats, manifest } = outline;
+    let Outline { grantee, is_sandboxed, is_lazy, idle_stop, may_ask, caveats, tools, manifest } = outline;
     let starts_at_once = manifest.as_ref().is_none_or(|manifest| !manifest.exists());
     let terms = Terms {
         name: grantee.name.to_string(),
@@ -40,6 +42,7 @@ pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> R
         idle_stop,
         may_ask,
         caveats,
+        tools,
         secret: manifests::random_text()?,
         own_prefix: format!("bulkhead-{}-", manifests::random_text()?),
     };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     /// The run's id. The server's stdin, stdout and stderr come with it, then its supervisor's pidfd, and the
-    /// pipe for its pages.
+    /// pipes for its contacts and its pages.
     Start,
     /// The status of the supervisor, which has ended.
     Reap,
@@ -28,6 +28,12 @@ pub enum Order {
     TakePage(String),
     /// A description.
     Describe,
+    /// The terms for its tools, as they are now.
+    ToolTerms,
+    /// Nothing.
+    AnnounceChanges,
+    /// Nothing. It stores the user's answer that the server's definitions may change.
+    StopPinning,
     /// Reads the approvals again. With `Some`, it first takes those permissions from the session, or all if that is empty.
     /// Whether the server needs a new sandbox, and what was taken.
     Reload { revoked: Option<Vec<Permission>> },

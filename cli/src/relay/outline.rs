@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bulkhead_policy::{Grantee, Start};
 use bulkhead_profiles::{Confinement, Dirs, Plan, Request};
-use bulkhead_relay::Manifest;
+use bulkhead_relay::{Manifest, ToolTerms};
 use bulkhead_supervisor::bindings;
 use serde::{Deserialize, Serialize};
 
-use super::manifests;
+use super::{manifests, pins};
 use crate::output;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct Outline {
     pub idle_stop: Option<Duration>,
     pub may_ask: bool,
     pub caveats: Vec<String>,
+    pub tools: ToolTerms,
     /// `None` for a server that does not sleep, and before an install, which decides what runs.
     pub manifest: Option<Manifest>,
 }
@@ -65,6 +66,7 @@ impl Outline {
             idle_stop: plan.relay.idle_stop,
             may_ask: plan.relay.may_ask,
             caveats: plan.relay.caveats.clone(),
+            tools: pins::terms(plan),
             manifest: if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None },
         }))
     }

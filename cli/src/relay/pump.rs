@@ -287,12 +287,16 @@ impl Pump {
             Command::Status => {
                 let run_id = self.session.host.child.as_ref().map(|child| child.run_id.clone());
                 let (grantee, began_sandboxed) = (self.control.grantee.clone(), self.control.began_sandboxed);
-                let _ = control::write(&peer, &Status { grantee, run_id, began_sandboxed });
+                let calls = self.session.host.calls.clone();
+                let _ = control::write(&peer, &Status { grantee, run_id, began_sandboxed, calls });
             }
             Command::Reload { name, .. } if name != self.control.grantee.name => {}
             Command::Reload { revoked, .. } => {
                 let is_revoked = revoked.is_some();
                 let (needs_new_sandbox, taken_from_session) = self.session.host.reload(revoked);
+                if let Some(terms) = self.session.host.tool_terms() {
+                    self.session.set_tool_terms(terms);
+                }
                 let restarts = self.session.approvals_have_changed(needs_new_sandbox, is_revoked);
                 let _ = control::write(&peer, &Reloaded { restarts, taken_from_session });
             }

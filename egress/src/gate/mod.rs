@@ -38,7 +38,7 @@ pub use self::update::Update;
 use self::update::{Change, Delivery, Routes};
 use crate::injection::SecretInjector;
 use crate::report::Limiter;
-use crate::traffic::Traffic;
+use crate::traffic::{ContactObserver, Traffic};
 use crate::{Cause, HostTraffic, Hostname, Proxies, Refusal, Report, Rules};
 
 pub const DNS_PORT: u16 = 53;
@@ -85,6 +85,8 @@ pub struct Gate {
 
 /// What the gate's tasks share.
 struct State {
+    /// Taken by the one request whose large body is held in memory.
+    large_body: tokio::sync::Mutex<()>,
     lookups: Option<Lookups>,
     routes: watch::Sender<Rc<Routes>>,
     observer: Option<RefusalObserver>,
@@ -123,6 +125,11 @@ impl Gate {
     /// Must come before [`Self::wake`].
     pub fn observe_refusals(&mut self, observer: RefusalObserver) {
         self.observer = Some(observer);
+    }
+
+    /// Must come before [`Self::wake`].
+    pub fn observe_contacts(&mut self, observer: ContactObserver) {
+        self.traffic = Arc::new(Traffic::observed_by(observer));
     }
 
     /// Each connection to `listener` goes to the socket at `real`, which has no link in it. Must come before [`Self::wake`].
@@ -221,6 +228,7 @@ impl State {
     fn new(config: Config, traffic: Arc<Traffic>, observer: Option<RefusalObserver>) -> Self {
         let Config { lookups, rules, proxies, lender, report } = config;
         Self {
+            large_body: Default::default(),
             lookups,
             routes: watch::Sender::new(Rc::new(Routes { rules, proxies })),
             observer,

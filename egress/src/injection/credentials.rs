@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Secret;
 use super::scrub::{Scrubber, percent_encoded};
 
-const KEY_HEADERS: [&str; 8] = [
+pub(super) const KEY_HEADERS: [&str; 8] = [
     "x-api-key",
     "api-key",
     "apikey",

@@ -5,6 +5,7 @@ mod credentials;
 mod only;
 mod placeholder;
 mod scrub;
+mod strangers;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,13 @@ pub(crate) use self::credentials::insert;
 pub use self::only::Only;
 pub(crate) use self::only::{admits, is_among};
 pub(crate) use self::scrub::Scrubber;
+pub use self::strangers::OwnCredentials;
 use crate::{Hostname, Rule};
+
+/// The two reasons for which a request to a guarded host is refused.
+pub const HAS_OTHER_CREDENTIAL: &str = "it carries a credential that is not the user's";
+pub const BODY_CANNOT_BE_SEARCHED: &str =
+    "its body is encoded or over 32 MiB, and could hide a credential that is not the user's";
 
 /// Shorter, it could be guessed, and would be found in replies by chance.
 const MIN_LENGTH: usize = 8;
@@ -53,6 +60,9 @@ pub struct Terms {
     /// Beside the usual headers.
     pub places: Vec<Place>,
     pub only: Vec<Only>,
+    /// The hosts at which a request may carry no other credential.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guarded: Vec<Rule>,
 }
 
 pub struct SecretInjector {
@@ -61,6 +71,7 @@ pub struct SecretInjector {
     pub secrets: Vec<(String, Secret)>,
     pub authority: Authority,
     pub roots: Roots,
+    pub own_credentials: OwnCredentials,
 }
 
 impl SecretInjector {

@@ -8,6 +8,7 @@ use crate::settings::Settings;
 /// It fetches whatever is newest, so one unknown flag would otherwise get a command past its pin and `min_release_age`.
 pub fn check(settings: &Settings, proposals: &Proposals, warnings: &mut Vec<String>) -> Result<(), Refusal> {
     let Some(launcher) = &proposals.real_launcher else { return Ok(()) };
+    settings.ceilings.check_real_launcher(&launcher.reason)?;
     let (reason, has_age) = (&launcher.reason, min_release_age_seconds(settings, &proposals.subject).is_some());
     let passed_over = match &launcher.pinned_package {
         _ if has_age => Some("`min_release_age`".to_owned()),

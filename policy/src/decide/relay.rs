@@ -4,11 +4,17 @@ use std::time::Duration;
 
 use crate::preset::Preset;
 use crate::proposals::PresetProposal;
-use crate::relay::{RelayTerms, Start};
+use crate::relay::{RelayTerms, Start, ToolGrants};
 use crate::settings::Settings;
 
 /// `usual_start` counts unless a layer or a preset names one.
-pub fn terms(settings: &Settings, presets: &[&PresetProposal], offering: &[&Preset], usual_start: Start) -> RelayTerms {
+pub fn terms(
+    settings: &Settings,
+    presets: &[&PresetProposal],
+    offering: &[&Preset],
+    usual_start: Start,
+    tools: ToolGrants,
+) -> RelayTerms {
     let start = settings.last(|layer| layer.start).or(presets.iter().find_map(|it| it.preset.start));
     let idle_stop = settings.last(|layer| layer.idle_stop).filter(|age| age.0 > 0);
     let mut offered_secrets = Vec::new();
@@ -29,6 +35,7 @@ pub fn terms(settings: &Settings, presets: &[&PresetProposal], offering: &[&Pres
         offered_secrets,
         writes_offered_secrets: offering.iter().any(|it| it.writes_offer),
         caveats,
+        tools,
         quiet_hosts: presets.iter().flat_map(|it| it.preset.quiet.clone()).collect(),
         sign_in_hosts: offering.iter().flat_map(|it| it.sign_in.clone()).collect(),
     }

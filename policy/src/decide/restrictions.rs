@@ -1,5 +1,5 @@
-//! `deny`, `only`, `hide` and `min_release_age`. They follow a package under any name, or an entry could shed them by
-//! calling itself something else.
+//! `deny`, `only`, `hide`, `min_release_age` and the rules for tools. They follow a package under any name, or an entry
+//! could shed them by calling itself something else.
 
 use std::path::PathBuf;
 
@@ -29,7 +29,7 @@ pub fn min_release_age_seconds(settings: &Settings, subject: &Subject) -> Option
     let own = settings.last(|layer| layer.min_release_age);
     let inherited = Restrictions::in_force(settings, subject).inherited;
     let ages = own.into_iter().chain(inherited.iter().filter_map(|(_, table)| table.min_release_age));
-    ages.map(|age| age.0).max().filter(|seconds| *seconds > 0)
+    ages.chain(settings.ceilings.min_release_age).map(|age| age.0).max().filter(|seconds| *seconds > 0)
 }
 
 /// What a start of this code would deny and hide, apart from its flags. No approval lifts these.
@@ -95,6 +95,13 @@ impl<'a> Restrictions<'a> {
         deny
     }
 
+    /// The value of each inherited table that has one.
+    pub fn inherited<T>(&self, key: impl Fn(&Layer) -> Option<T>) -> Vec<Sourced<T>> {
+        let sourced =
+            |(name, table): &(&ServerName, &Layer)| Some(Source::OtherTable((*name).clone()).gives(key(table)?));
+        self.inherited.iter().filter_map(sourced).collect()
+    }
+
     pub fn keep_catalog_out(&self) -> bool {
         let by_other_table = self.inherited.iter().any(|(_, table)| table.catalog == Some(false));
         self.settings.last(|layer| layer.catalog) == Some(false) || by_other_table && !self.settings.trust.is_trusted()
@@ -118,8 +125,8 @@ impl<'a> Restrictions<'a> {
             let is_certain = self.settings.bound_tables.contains_key(name) || !self.settings.trust.is_trusted();
             // Nothing tells which package such a table is for, but it does say what a token for its host may do.
             let is_unused = inherits(self.settings) && !self.settings.bound_tables.contains_key(name);
-            let mut applies =
-                is_inherited && (!table.deny.is_empty() || !table.hide.is_empty() || table.min_release_age.is_some());
+            let restricts = !table.deny.is_empty() || !table.hide.is_empty() || table.min_release_age.is_some();
+            let mut applies = is_inherited && (restricts || table.restricts_tools());
             for host in hosts_of(&table.only) {
                 let must_be_checked = is_inherited && is_certain && may_reach(network, &host)
                     || follows_tokens && holds_a_token && catalog_allows(network, &host);
@@ -177,7 +184,7 @@ fn has_secret_for(secrets: &SecretGrants, host: &Rule) -> bool {
 }
 
 /// Keeps those requests to `host` that both lists allow. Returns whether any is left.
-fn narrow(own: &mut Vec<Sourced<Only>>, other: &[Only], host: &Rule, source: &Source) -> bool {
+pub fn narrow(own: &mut Vec<Sourced<Only>>, other: &[Only], host: &Rule, source: &Source) -> bool {
     let (for_host, for_others): (Vec<_>, Vec<_>) = own.drain(..).partition(|rule| is_same_host(&rule.value.host, host));
     *own = for_others;
     let before = own.len();

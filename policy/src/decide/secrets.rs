@@ -7,7 +7,7 @@ use bulkhead_egress::injection::Secret;
 
 use super::certificates;
 use super::restrictions::{follows_tokens, is_same_host};
-use crate::binding::Binding;
+use crate::binding::{Binding, OtherCredentials};
 use crate::environment::ENTRY_PREFIX;
 use crate::grants::{NetworkGrants, SecretGrants, SecretSource};
 use crate::proposals::{PresetProposal, Proposals};
@@ -25,7 +25,7 @@ pub fn grant(
     network: &NetworkGrants,
     warnings: &mut Vec<String>,
 ) -> Result<Option<SecretGrants>, Refusal> {
-    let bindings = bindings(settings, presets, variables, network);
+    let bindings = bindings(settings, proposals, presets, variables, network);
     check_only(settings, &bindings)?;
     let injected: BTreeSet<String> = bindings.iter().map(|binding| binding.value.0.clone()).collect();
     let secrets = Secrets { settings, proposals, variables, injected: &injected };
@@ -37,13 +37,40 @@ pub fn grant(
     }
     let mut values = BTreeMap::new();
     for name in &injected {
+        if let Some(path) = proposals.secrets_in_arguments.get(name) {
+            // The supervisor checks that no other argument has its value.
+            values.insert(name.clone(), SecretSource::File(path.clone()));
+            continue;
+        }
         secrets.check_server_lacks_value(name, warnings)?;
         values.insert(name.clone(), place_of_value(name, settings, proposals, variables));
     }
     let mut places: Vec<_> = settings.list(|layer| &layer.secret_in).into_iter().map(|place| place.value).collect();
     places.extend(presets.iter().flat_map(|it| it.preset.secret_in.clone()));
     let (only, certificates) = (settings.list(|layer| &layer.only), certificates::for_gate(settings, proposals)?);
-    Ok(Some(SecretGrants { bindings, values, places, only, certificates }))
+    let (guarded, trusts_entry) = (guarded_hosts(settings, presets, &bindings), settings.trust.is_trusted());
+    Ok(Some(SecretGrants { bindings, values, places, only, guarded, trusts_entry, certificates }))
+}
+
+fn guarded_hosts(
+    settings: &Settings,
+    presets: &[&PresetProposal],
+    bindings: &[Sourced<(String, Rule)>],
+) -> Vec<Sourced<Rule>> {
+    let asked = settings.each(|layer| layer.other_credentials).pop();
+    let mut guarded = Vec::new();
+    for Sourced { value: (_, host), source } in bindings {
+        let needs_others = |preset: &PresetProposal| preset.preset.other_credentials == Some(OtherCredentials::Allow);
+        let preset = presets.iter().find(|preset| preset.source == *source);
+        match &asked {
+            Some(Sourced { value: OtherCredentials::Refuse, source }) => guarded.push(source.gives(host.clone())),
+            None if settings.serves_mcp && preset.is_some_and(|it| !needs_others(it)) => {
+                guarded.push(source.gives(host.clone()))
+            }
+            _ => {}
+        }
+    }
+    guarded
 }
 
 struct Secrets<'a> {
@@ -122,12 +149,13 @@ fn command_for<'a>(name: &str, settings: &'a Settings) -> Option<&'a Vec<String>
 /// The user's for this server, and those of a preset or another table that the server would otherwise hold.
 fn bindings(
     settings: &Settings,
+    proposals: &Proposals,
     presets: &[&PresetProposal],
     variables: &Variables,
     network: &NetworkGrants,
 ) -> Vec<Sourced<(String, Rule)>> {
     let is_token = |name: &str| match variables.get(name) {
-        _ if command_for(name, settings).is_some() => true,
+        _ if command_for(name, settings).is_some() || proposals.secrets_in_arguments.contains_key(name) => true,
         Some(Variable::Passed | Variable::Carried) => variables.text(name).is_some_and(|it| Secret::can_be(it.trim())),
         other => matches!(other, Some(Variable::Moved(_))),
     };

@@ -65,6 +65,7 @@ pub fn sandbox(facts: &Facts, root: &Path) -> Result<Sandbox> {
             .cloned()
             .collect(),
         to_create: Vec::new(),
+        secret_arguments: Vec::new(),
         login_to_ask_for: None,
         forwarded_sockets: Vec::new(),
         is_image: facts.image.is_some(),
@@ -134,6 +135,7 @@ fn injection(secrets: &SecretGrants) -> InjectedSecrets {
         bindings: secrets.bindings.iter().map(|binding| binding.value.clone()).collect(),
         places: secrets.places.clone(),
         only: secrets.only.iter().map(|rule| rule.value.clone()).collect(),
+        guarded: secrets.guarded.iter().map(|host| host.value.clone()).collect(),
     };
     let trust_files = secrets.certificates.iter().map(|file| file.value.clone()).collect();
     InjectedSecrets { terms, sources: secrets.values.clone(), trust_files }

@@ -24,6 +24,7 @@ mod program;
 mod projects_copy;
 mod proposals;
 mod runtimes;
+mod secret_flags;
 mod sources;
 mod target;
 mod ulimits;

@@ -14,6 +14,7 @@ use super::fallback::Fallback;
 use super::invocation::Invocation;
 use super::package::StoredPackage;
 use super::presets::{self, propose_if_present};
+use super::secret_flags::SecretArgument;
 use super::target::Target;
 use super::{certificates, code, helper_programs, places};
 use crate::builtin::BROWSER;
@@ -31,8 +32,7 @@ pub struct Proposer<'a> {
     pub doubted: Vec<(PathBuf, String)>,
     /// What is proposed as if it were there already.
     pub to_create: Vec<Missing>,
-    /// What `socket` names, with no link in it.
-    pub sockets: Vec<PathBuf>,
+    pub secret_arguments: Vec<SecretArgument>,
 }
 
 impl<'a> Proposer<'a> {
@@ -40,7 +40,14 @@ impl<'a> Proposer<'a> {
         let places = places::find(&settings.policy().as_typed, is_image, settings.environment(), caller)?;
         let client_project = caller.client_project().map(Found::directory);
         let proposals = Proposals { subject, client_project, ..Proposals::new(places) };
-        Ok(Self { settings, caller, proposals, doubted: Vec::new(), to_create: Vec::new(), sockets: Vec::new() })
+        Ok(Self {
+            settings,
+            caller,
+            proposals,
+            doubted: Vec::new(),
+            to_create: Vec::new(),
+            secret_arguments: Vec::new(),
+        })
     }
 
     /// What `read`, `write` and `hide` name. It must exist, unless it is another table's, or an approval's.
@@ -77,9 +84,9 @@ impl<'a> Proposer<'a> {
                 return Ok(());
             }
             found.kind = Kind::File;
-            self.sockets.push(found.path.clone());
+            self.proposals.sockets.push(found.path.clone());
         } else if found.path.metadata().is_ok_and(|it| it.file_type().is_socket()) {
-            self.sockets.push(found.path.clone());
+            self.proposals.sockets.push(found.path.clone());
         } else if source != Source::Approval {
             bail!("{} is no socket\n  grant it with `read` or `write`", path.display());
         } else {
@@ -197,6 +204,9 @@ impl<'a> Proposer<'a> {
             if std::mem::take(&mut entry.browser) && self.settings.asks_for_browser() != Some(false) {
                 entry.extend(BROWSER.clone());
             }
+            self.secret_arguments = SecretArgument::find_all(&entry, args)?;
+            self.proposals.secrets_in_arguments =
+                self.secret_arguments.iter().map(|it| (it.variable.clone(), it.path())).collect();
             let difference = package.difference_from(&name, &entry).map(str::to_owned);
             // A relative argument means what it means to the server.
             let inside = Caller { cwd: package.start.cwd.clone(), ..self.caller.clone() };

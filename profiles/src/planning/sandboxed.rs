@@ -30,12 +30,23 @@ impl Server {
         }
         let stored = self.find_in_store()?;
         let installed = stored.as_ref().and_then(|stored| stored.installed.as_ref());
-        let (invocation, image) = self.invocation(stored.as_ref())?;
-        let Proposer { proposals, doubted, mut to_create, sockets, .. } = self.propose(&invocation, stored.as_ref())?;
+        let (mut invocation, image) = self.invocation(stored.as_ref())?;
+        let Proposer { proposals, doubted, mut to_create, mut secret_arguments, .. } =
+            self.propose(&invocation, stored.as_ref())?;
 
         let decision = decide(&self.settings, &proposals).with_context(|| self.name.to_string())?;
 
-        let home = self.caller.dirs.server_home(&self.name, &self.identity.digest);
+        secret_arguments
+            .retain(|it| decision.secrets.as_ref().is_some_and(|all| all.values.contains_key(&it.variable)));
+        for argument in &secret_arguments {
+            argument.remove_from(&mut invocation.args);
+        }
+        for flag in &decision.added_arguments {
+            if !invocation.args.contains(flag) {
+                invocation.args.push(flag.clone());
+            }
+        }
+        let home = self.caller.dirs.server_home(&self.name, &self.home_digest());
         let (profile, environment) = (self.profile(&invocation), self.settings.environment());
         let mut facts =
             Facts::gather(decision, proposals.places.clone(), (invocation, profile), &home, environment, &self.caller)?;
@@ -51,8 +62,10 @@ impl Server {
         to_create.retain(|missing| !matches!(missing, Missing::Folder(path) if !is_writable(path)));
         let mut sandbox = Sandbox { to_create, ..compile::sandbox(&facts, &self.caller.dirs.staging())? };
         sandbox.login_to_ask_for = login_to_ask_for(&facts);
-        if !sandbox.is_image {
-            sandbox.forwarded_sockets = sockets.into_iter().filter(|it| sandbox.guards.hides_parent_of(it)).collect();
+        sandbox.secret_arguments = secret_arguments.into_iter().map(|it| it.into_file()).collect();
+        if !sandbox.is_image && self.preview.is_none() {
+            sandbox.forwarded_sockets =
+                proposals.sockets.into_iter().filter(|it| sandbox.guards.hides_parent_of(it)).collect();
         }
         let Some(Stored { want, package_dir, installed }) = stored else { return Ok((sandbox, None)) };
         let (label, mut install_request) = (want.order.label(), None);
@@ -152,7 +165,7 @@ impl Server {
         image: Option<Image>,
         proposals: &Proposals,
     ) -> Result<()> {
-        let (dirs, digest) = (&self.caller.dirs, &self.identity.digest);
+        let (dirs, digest) = (&self.caller.dirs, &self.home_digest());
         if let (Some(mut image), Target::Image(wanted), Some(run)) = (image, &self.target, &proposals.image) {
             let volumes = dirs.volumes(&self.name, digest);
             image

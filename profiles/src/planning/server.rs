@@ -17,7 +17,7 @@ use crate::discover::docker::engine_command;
 use crate::discover::{Caller, Remainder, Target, Wrapped, chooses_code};
 use crate::identity::{Identity, asks_for_working_folder};
 use crate::policy;
-use crate::request::Request;
+use crate::request::{Preview, Request};
 
 pub struct Server {
     pub caller: Caller,
@@ -29,6 +29,7 @@ pub struct Server {
     pub digest_record: Option<PathBuf>,
     pub grantee: Grantee,
     pub remainder: Remainder,
+    pub preview: Option<Preview>,
 }
 
 impl Server {
@@ -36,8 +37,9 @@ impl Server {
         let dirs = &caller.dirs;
         let (policy, ceilings) = (policy::load(request.policy.as_deref(), dirs)?, policy::load_ceilings()?);
         let trust = Trust::new(request.untrusted.clone(), request.is_user_level);
-        let unnamed =
-            Settings::new(policy, request.flags.clone(), trust, ceilings, environment).serving_mcp(request.serves_mcp);
+        let unnamed = Settings::new(policy, request.flags.clone(), trust, ceilings, environment)
+            .serving_mcp(request.serves_mcp)
+            .previewing(request.preview.is_some());
         let (name, name_record, early_target) = match &request.name {
             Some(name) => (name.clone(), None, None),
             None => default_name(&request.command, &unnamed, &caller)?,
@@ -70,7 +72,7 @@ impl Server {
                 Self { remainder: server.remainder, ..Self::running(target, server.name, settings, server.caller) };
         }
         debug!("its identity is {}: {}", server.identity.digest, server.identity.summary);
-        Ok(Self { settings: approved(&server), name_record, ..server })
+        Ok(Self { settings: approved(&server), name_record, preview: request.preview, ..server })
     }
 
     /// The server that runs `target`, before any approval.
@@ -84,7 +86,8 @@ impl Server {
         });
         let grantee = settings.grantee(&name, &identity.digest, &identity.summary, &caller.client_folder);
         let (name_record, digest_record, remainder) = (None, None, Remainder::default());
-        Self { caller, name, name_record, settings, target, identity, digest_record, grantee, remainder }.keeping(kept)
+        Self { caller, name, name_record, settings, target, identity, digest_record, grantee, remainder, preview: None }
+            .keeping(kept)
     }
 
     fn keeping(mut self, kept: Option<KeptDigest>) -> Self {
@@ -131,6 +134,11 @@ impl Server {
         let (policy, dirs) = (&server.settings.policy().path, &server.caller.dirs);
         let kept = former_digest::find_exactly(&server.name, &server.identity, &self.identity, policy, dirs);
         server.keeping(kept)
+    }
+
+    /// What tells its home and its other folders from those of another server of this name.
+    pub fn home_digest(&self) -> String {
+        if self.preview.is_some() { digest(["preview", &self.identity.digest]) } else { self.identity.digest.clone() }
     }
 
     pub fn subject(&self) -> Subject {

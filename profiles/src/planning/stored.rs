@@ -21,6 +21,7 @@ use crate::discover::docker::registry_hosts;
 use crate::discover::{Caller, Proposer, Question, RuntimeLocator, Sources, Target, puller};
 use crate::install::InstallRequest;
 use crate::policy;
+use crate::request::Preview;
 
 pub struct Stored {
     pub want: InstallTarget,
@@ -51,7 +52,7 @@ impl Server {
         if self.settings.has_writable_code() {
             owner = Some(format!("{}-{}", self.name, self.identity.digest));
         }
-        let (order, registry, node_abi) = match &self.target {
+        let (order, mut registry, node_abi) = match &self.target {
             Target::Image(image) => (image.order(), Registry::default(), String::new()),
             Target::Package(package) if package.own_copy.is_none() => {
                 project = package.project.clone();
@@ -61,13 +62,19 @@ impl Server {
             }
             _ => return Ok(None),
         };
+        registry.forbids_scripts = self.settings.forbids_install_scripts();
+        registry.prefers_older_releases = self.settings.prefers_older_releases();
         Ok(Some(InstallTarget { order, registry, server: self.name.to_string(), owner, node_abi, project }))
     }
 
     pub fn find_in_store(&self) -> Result<Option<Stored>> {
         let Some(want) = self.want()? else { return Ok(None) };
         let package_dir = self.caller.dirs.store().package_dir(&want);
-        let installed = package_dir.installed(&want)?;
+        let installed = if self.preview == Some(Preview::Candidate) {
+            package_dir.candidate(&want)
+        } else {
+            package_dir.installed(&want)?
+        };
         let label = want.order.label();
         debug!(installed = installed.is_some(), "the store keeps {label} in {}", package_dir.folder().display());
         match &self.target {
@@ -163,13 +170,13 @@ impl InstallRequest {
             is_for_bun: order.for_bun,
             asked_by: Source::Pin,
         };
-        let Sources { registry, mut hosts, .. } = Sources::of(&question, settings.environment(), &caller)?;
+        let Sources { mut registry, mut hosts, .. } = Sources::of(&question, settings.environment(), &caller)?;
+        registry.forbids_scripts = settings.forbids_install_scripts();
         let is_image = order.ecosystem == Ecosystem::Oci;
         if is_image && let Some(reference) = order.packages.first().and_then(|typed| Reference::parse(typed)) {
             hosts = registry_hosts(&reference, &*caller.profiles.named("docker")?, Source::Pin)?;
         }
-        let subject =
-            Subject { packages: order.specs().map(|it| it.unversioned().to_owned()).collect(), ..Subject::default() };
+        let subject = Subject { packages: order.specs().map(|it| it.real_name()).collect(), ..Subject::default() };
         let age = if is_image { None } else { min_release_age_seconds(&settings, &subject) };
         let grants = install_grants(hosts, subject, &settings, &caller).with_context(|| order.label())?;
         let node_abi = if order.ecosystem == Ecosystem::Npm { tools.runtimes[0].abi.clone() } else { String::new() };

@@ -13,6 +13,11 @@ use crate::rpc::Request;
 /// A longer line is passed on in parts, as it comes.
 pub const MAX_HELD: usize = 1 << 20;
 
+/// The same for a line that a rule has to see whole.
+const MAX_CHECKED: usize = 64 << 20;
+/// Ends a line so that no parser takes it, or what follows, for a message.
+const BREAK_OFF: &[u8] = b"#\n";
+
 #[derive(Debug)]
 pub enum Frame {
     /// A line, with its line break unless the stream has ended. A batch has several envelopes, and other text none.
@@ -35,7 +40,7 @@ impl Frame {
             Self::Whole(_, envelopes) | Self::LastPart(_, envelopes) => (&[], envelopes),
             Self::Part(_) => return Vec::new(),
         };
-        envelopes.iter().filter_map(|it| Some(Request::new(it.id.clone()?, it.method.clone()?, line))).collect()
+        envelopes.iter().filter_map(|envelope| envelope.request(line)).collect()
     }
 }
 
@@ -52,6 +57,18 @@ pub struct Framer {
     scanner: Scanner,
     max_held: usize,
     is_in_parts: bool,
+    pub checked: Checked,
+    /// Whether the rest of the line is left out.
+    is_broken_off: bool,
+}
+
+/// Which lines a rule has to see whole.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Checked {
+    Nothing,
+    /// One that cannot be held is broken off.
+    Definitions,
+    All,
 }
 
 impl Framer {
@@ -64,7 +81,14 @@ impl Framer {
     }
 
     pub fn new(marks_texts: bool, max_held: usize) -> Self {
-        Self { line: Vec::new(), scanner: Scanner::new(marks_texts), max_held, is_in_parts: false }
+        Self {
+            line: Vec::new(),
+            scanner: Scanner::new(marks_texts),
+            max_held,
+            is_in_parts: false,
+            checked: Checked::Nothing,
+            is_broken_off: false,
+        }
     }
 
     pub fn push(&mut self, mut bytes: &[u8]) -> Vec<Frame> {
@@ -74,12 +98,23 @@ impl Framer {
             let (segment, rest) = bytes.split_at(end.map_or(bytes.len(), |end| end + 1));
             bytes = rest;
             self.line.extend_from_slice(segment);
+            if self.checked != Checked::Nothing {
+                // Some readers end a line there too, and would find another message inside this one.
+                let (start, inner) =
+                    (self.line.len() - segment.len(), segment.strip_suffix(b"\r\n").unwrap_or(segment));
+                memchr::memchr_iter(b'\r', inner).for_each(|at| self.line[start + at] = b' ');
+            }
             self.scanner.scan(&mut self.line);
+            let has_definitions = self.checked == Checked::Definitions && self.scanner.may_have_definitions();
+            let max_held = if has_definitions || self.checked == Checked::All { MAX_CHECKED } else { self.max_held };
+            let is_too_long = self.is_in_parts || end.is_none() && self.line.len() > max_held;
+            self.is_broken_off |= has_definitions && is_too_long;
+            self.is_in_parts = is_too_long;
             if end.is_some() {
                 frames.extend(self.finish());
-            } else if self.is_in_parts || self.line.len() > self.max_held {
-                self.is_in_parts = true;
-                frames.push(Frame::Part(self.scanner.take_finished(&mut self.line)));
+            } else if is_too_long {
+                let part = self.scanner.take_finished(&mut self.line);
+                frames.extend((!self.is_broken_off).then_some(Frame::Part(part)));
             }
         }
         frames
@@ -89,7 +124,9 @@ impl Framer {
     pub fn finish(&mut self) -> Option<Frame> {
         let (line, envelopes) = (std::mem::take(&mut self.line), self.scanner.finish());
         if std::mem::take(&mut self.is_in_parts) {
-            Some(Frame::LastPart(line, envelopes))
+            let is_unfinished = self.checked == Checked::Definitions && envelopes.is_empty();
+            let is_broken_off = std::mem::take(&mut self.is_broken_off) || is_unfinished;
+            Some(Frame::LastPart(if is_broken_off { BREAK_OFF.into() } else { line }, envelopes))
         } else if line.is_empty() {
             None
         } else {

@@ -3,7 +3,9 @@
 //! It finds each message's id and method wherever they stand, at any depth of nesting and in constant memory. In what a
 //! server sends, it also marks a text that poses as Bulkhead's.
 
-use crate::rpc::Id;
+use bulkhead_settings::pairs::loose_name;
+
+use crate::rpc::{Id, Request};
 
 /// Put before a text of the server's that starts as a note or a question of Bulkhead's does.
 pub const MARK: &str = "(The server wrote this, not its sandbox.) ";
@@ -22,6 +24,21 @@ pub struct Envelope {
     pub method: Option<String>,
     /// Whether it is an error, or a result with `isError`.
     pub has_failed: bool,
+    /// The `name` among its parameters.
+    pub name: Option<String>,
+    /// Whether a result on its line lists tools or prompts, or is that of a handshake.
+    pub has_definitions: bool,
+    /// Of its line.
+    pub size: usize,
+}
+
+impl Envelope {
+    /// `line` is empty unless it is this message alone.
+    pub fn request(&self, line: &[u8]) -> Option<Request> {
+        let mut request = Request::new(self.id.clone()?, self.method.clone()?, line);
+        (request.name, request.size) = (self.name.clone().unwrap_or_default(), self.size);
+        Some(request)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +53,8 @@ enum Key {
     Text,
     Message,
     InputRequests,
+    Name,
+    Definitions,
     Other,
     /// For a level that is an array.
     Item,
@@ -46,6 +65,7 @@ enum Token {
     Key,
     Id,
     Method,
+    Name,
     IsError,
     Text,
 }
@@ -76,6 +96,9 @@ pub struct Scanner {
     token: Option<(Token, usize)>,
     current: Envelope,
     envelopes: Vec<Envelope>,
+    has_definitions: bool,
+    /// How much of the line has been taken out of the buffer.
+    taken: usize,
 }
 
 impl Scanner {
@@ -102,6 +125,7 @@ impl Scanner {
     /// Takes out of `line` the bytes that will not be looked at or changed again.
     pub fn take_finished(&mut self, line: &mut Vec<u8>) -> Vec<u8> {
         let kept = line.split_off(self.token.map_or(line.len(), |(_, start)| start));
+        self.taken += line.len();
         self.position = kept.len();
         self.token = self.token.map(|(token, _)| (token, 0));
         std::mem::replace(line, kept)
@@ -109,8 +133,16 @@ impl Scanner {
 
     /// For the end of a line. It has no envelope unless it was one object or array, and nothing else.
     pub fn finish(&mut self) -> Vec<Envelope> {
-        let finished = std::mem::replace(self, Self::new(self.marks_texts));
+        let mut finished = std::mem::replace(self, Self::new(self.marks_texts));
+        for envelope in &mut finished.envelopes {
+            (envelope.has_definitions, envelope.size) = (finished.has_definitions, finished.taken + finished.position);
+        }
         if finished.progress == Progress::After { finished.envelopes } else { Vec::new() }
+    }
+
+    /// Whether the line so far has definitions, or has stopped being JSON and so could hide some.
+    pub fn may_have_definitions(&self) -> bool {
+        self.has_definitions || self.progress == Progress::NotJson
     }
 
     fn scan_string(&mut self, line: &mut Vec<u8>) {
@@ -187,12 +219,13 @@ impl Scanner {
     }
 
     fn token_here(&self) -> Option<Token> {
-        use Key::{Content, Error, Id, InputRequests, IsError, Item, Message, Method, Params, Result, Text};
+        use Key::{Content, Error, Id, InputRequests, IsError, Item, Message, Method, Name, Params, Result, Text};
         match self.path_in_message() {
             _ if self.deeper > 0 => None,
             _ if self.expects_key => Some(Token::Key),
             [Id] => Some(Token::Id),
             [Method] => Some(Token::Method),
+            [Params, Name] => Some(Token::Name),
             [Result, IsError] => Some(Token::IsError),
             [Result, Content, Item, Text] | [Error | Params, Message] | [Result, InputRequests, _, Params, Message]
                 if self.marks_texts && self.in_string =>
@@ -208,12 +241,15 @@ impl Scanner {
         let raw = &line[start..self.position.min(start + MAX_TOKEN)];
         match token {
             Token::Key => {
+                let is_near_top = matches!(self.path_in_message(), [_] | [Key::Result, _]);
                 if let Some(key) = self.path.last_mut() {
-                    *key = key_of(raw);
+                    *key = key_of(raw, is_near_top);
                 }
+                self.has_definitions |= self.path_in_message() == [Key::Result, Key::Definitions];
             }
             Token::Id => self.current.id = serde_json::from_slice(raw).ok().and_then(|id| Id::of(&id)),
             Token::Method => self.current.method = Some(serde_json::from_slice(raw).unwrap_or_default()),
+            Token::Name => self.current.name = serde_json::from_slice(raw).ok(),
             Token::IsError => self.current.has_failed |= raw == b"true",
             Token::Text if poses_as_bulkhead(&raw[1..]) => {
                 line.splice(start + 1..start + 1, MARK.bytes());
@@ -224,7 +260,8 @@ impl Scanner {
     }
 }
 
-fn key_of(raw: &[u8]) -> Key {
+/// Some clients ignore the case of a key, so with `is_loose` those that lead to definitions count in any spelling.
+fn key_of(raw: &[u8], is_loose: bool) -> Key {
     let decoded: String;
     let name = if raw.contains(&b'\\') {
         decoded = serde_json::from_slice(raw).unwrap_or_default();
@@ -243,6 +280,13 @@ fn key_of(raw: &[u8]) -> Key {
         b"text" => Key::Text,
         b"message" => Key::Message,
         b"inputRequests" => Key::InputRequests,
+        b"name" => Key::Name,
+        b"jsonrpc" | b"resultType" | b"structuredContent" => Key::Other,
+        _ if is_loose => match loose_name(&String::from_utf8_lossy(name)).as_str() {
+            "result" => Key::Result,
+            "tools" | "prompts" | "instructions" | "capabilities" => Key::Definitions,
+            _ => Key::Other,
+        },
         _ => Key::Other,
     }
 }

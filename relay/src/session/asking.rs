@@ -12,6 +12,7 @@ use super::Session;
 use super::notes::add;
 use crate::host::{Decision, Host, Offer, Refusal, Standing};
 use crate::note::{Note, Outcome, When};
+use crate::pins::Definition;
 use crate::question::{self, Allowance, ELICIT};
 use crate::rpc::{self, CANCELLED, CAPABILITIES_KEY, Id, Request};
 
@@ -40,6 +41,8 @@ struct Question {
     held: Vec<Held>,
     /// Set if it was asked as soon as the server wanted this page.
     page: Option<Refusal>,
+    /// What it shows, if it is about definitions. It has no offers then.
+    changes: Vec<Definition>,
 }
 
 struct Held {
@@ -148,10 +151,58 @@ impl<H: Host> Session<H> {
         true
     }
 
+    /// A client of the era of `initialize` is asked as soon as it listens. Any other has to make a call first.
+    pub(super) fn ask_about_changes_at_once(&mut self) {
+        let is_open = self.questions.awaited().any(|open| !open.changes.is_empty());
+        if self.pinning.is_unasked && self.replay.is_initialized && !is_open {
+            let capabilities = self.replay.initialize().map(|first| first["capabilities"].clone()).unwrap_or_default();
+            if let Some((form, changes)) = self.take_question_on_changes(&capabilities) {
+                self.send_form(form, Vec::new(), changes, None, false);
+            }
+        }
+    }
+
+    /// For an answer that has no note.
+    pub(super) fn ask_about_changes_or_tell(&mut self, request: Request, answer: Vec<u8>) {
+        let held = Held { request, answer, note: Note { met: Vec::new(), has_failed: false } };
+        let is_its_turn = self.pinning.is_unasked && !self.replay.has_initialize() && held.request.is_work();
+        if is_its_turn
+            && self.questions.has_room(self.now)
+            && let Some((form, changes)) =
+                self.take_question_on_changes(&held.request.params()["_meta"][CAPABILITIES_KEY])
+        {
+            return self.send_form(form, Vec::new(), changes, Some(held), true);
+        }
+        self.release(held, &Outcome::Open);
+    }
+
+    fn take_question_on_changes(&mut self, capabilities: &Value) -> Option<(Value, Vec<Definition>)> {
+        self.pinning.is_unasked = false;
+        if !self.terms.may_ask || self.life.client_has_ended || !self.questions.allowance.take(self.now) {
+            return None;
+        }
+        let form = if question::shows_forms(capabilities) { self.form_for_changes() } else { None };
+        if form.is_none() {
+            self.host.announce_changes();
+        }
+        form
+    }
+
     fn ask(&mut self, offers: Vec<Offer>, held: Option<Held>, is_stateless: bool) {
+        let form = question::form(&self.host.describe(), &offers);
+        self.send_form(form, offers, Vec::new(), held, is_stateless);
+    }
+
+    fn send_form(
+        &mut self,
+        form: Value,
+        offers: Vec<Offer>,
+        changes: Vec<Definition>,
+        held: Option<Held>,
+        is_stateless: bool,
+    ) {
         self.questions.asked += 1;
         let token = format!("bulkhead-{}-{}", self.terms.secret, self.questions.asked);
-        let form = question::form(&self.host.describe(), &offers);
         self.to_client.push(match &held {
             Some(held) if is_stateless => {
                 let inputs = json!({ INPUT_KEY: { "method": ELICIT, "params": form } });
@@ -161,7 +212,15 @@ impl<H: Host> Session<H> {
             _ => rpc::request(&Id::text(&token), ELICIT, &form),
         });
         let held = held.into_iter().collect();
-        self.questions.open.push(Question { token, offers, asked_at: self.now, is_stateless, held, page: None });
+        self.questions.open.push(Question {
+            token,
+            offers,
+            asked_at: self.now,
+            is_stateless,
+            held,
+            page: None,
+            changes,
+        });
     }
 
     /// The model has yet to hear of a page that was asked about at once, and has not been opened.
@@ -214,6 +273,10 @@ impl<H: Host> Session<H> {
     }
 
     fn apply_answer(&mut self, question: &Question, result: &Value) -> Outcome {
+        if !question.changes.is_empty() {
+            self.decide_changes(&question.changes, result);
+            return Outcome::Open;
+        }
         let Some(decision) = question::decision(result) else {
             let had_no_user = self.now < question.asked_at + BY_ITSELF;
             return self.settled_outcome(&question.offers).unwrap_or_else(|| {
@@ -276,7 +339,13 @@ impl<H: Host> Session<H> {
     }
 
     pub(super) fn withdraw_settled_questions(&mut self) {
-        self.withdraw_questions(|session, question| session.settled_outcome(&question.offers));
+        self.withdraw_questions(|session, question| {
+            if question.changes.is_empty() {
+                return session.settled_outcome(&question.offers);
+            }
+            let is_held_back = |shown: &Definition| session.pinning.held_back.contains(shown);
+            (!question.changes.iter().any(is_held_back)).then_some(Outcome::Open)
+        });
     }
 
     /// What the user has allowed or denied by now is not told any more.

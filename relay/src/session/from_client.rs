@@ -1,10 +1,10 @@
 //! What becomes of each thing that the client sends.
 
-use super::{Call, Session, State};
+use super::{Session, State};
 use crate::framing::{Envelope, Frame, only_message};
-use crate::host::Host;
+use crate::host::{CallOutcome, Host};
 use crate::manifest::Signature;
-use crate::rpc::{self, CANCELLED, INITIALIZED, Id, LISTEN, Request};
+use crate::rpc::{self, CANCELLED, INITIALIZED, Id, LISTEN};
 
 impl<H: Host> Session<H> {
     pub(super) fn client_has_sent(&mut self, frame: Frame) {
@@ -33,7 +33,7 @@ impl<H: Host> Session<H> {
             self.question_is_answered(line);
             return true;
         }
-        let Some(Envelope { id, method, .. }) = only_message(line, envelopes) else { return false };
+        let Some(envelope @ Envelope { id, method, .. }) = only_message(line, envelopes) else { return false };
         let sleeps_on = self.is_asleep() && self.queue.is_empty();
         match (id, method.as_deref()) {
             (Some(id), None) => self.pass_reply(id, line),
@@ -44,9 +44,12 @@ impl<H: Host> Session<H> {
             // A server asks for the roots when it starts.
             (None, Some("notifications/roots/list_changed")) if sleeps_on => {}
             (None, Some(_)) if self.stand_in.is_active() => {}
-            (Some(id), Some(method)) if sleeps_on || self.stand_in.has_been_active() => {
-                let request = Request::new(id.clone(), method.into(), line);
-                return self.stand_in_answers(&request) || sleeps_on && self.manifest_answers(&request);
+            (Some(_), Some(_)) if sleeps_on || self.stand_in.has_been_active() => {
+                let Some(request) = envelope.request(line) else { return false };
+                if !self.stand_in_answers(&request) {
+                    return sleeps_on && self.manifest_answers(&request);
+                }
+                self.log_unsent(request, CallOutcome::Unanswered);
             }
             _ => return false,
         }
@@ -68,7 +71,7 @@ impl<H: Host> Session<H> {
             let is_it = |frame: &Frame| matches!(frame, Frame::Whole(line, all) if only_message(line, all).is_some_and(|it| it.id.as_ref() == Some(&id)));
             if let Some(frame) = self.queue.iter().position(is_it).and_then(|at| self.queue.remove(at)) {
                 self.queued_bytes -= frame.size();
-                return;
+                return frame.requests().into_iter().for_each(|it| self.log_unsent(it, CallOutcome::Cancelled));
             }
             if self.questions.drop_held(&id) {
                 return;
@@ -78,7 +81,10 @@ impl<H: Host> Session<H> {
                 self.queued_bytes += line.len();
                 return self.queue.push_back(Frame::Whole(line.into(), Vec::new()));
             }
-            self.calls.remove(&id);
+            if let Some(mut call) = self.calls.remove(&id) {
+                call.set_outcome(CallOutcome::Cancelled);
+                self.log_call(&mut call);
+            }
             self.replay.listens.remove(&id);
         }
         if self.state == State::Running {
@@ -101,7 +107,12 @@ impl<H: Host> Session<H> {
                 self.replay.add_listen(request, false);
             } else {
                 self.life.last_active = self.now;
-                self.calls.insert(request.id.clone(), Call { request, met: Vec::new(), is_recorded });
+                if request.is_work() {
+                    self.pinning.first_lists.clear();
+                }
+                let mut call = self.new_call(request);
+                call.is_recorded = is_recorded;
+                self.calls.insert(call.request.id.clone(), call);
             }
         }
         self.is_sending_parts = matches!(frame, Frame::Part(_));

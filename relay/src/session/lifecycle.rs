@@ -83,7 +83,9 @@ impl<H: Host> Session<H> {
     }
 
     pub fn client_has_ended(&mut self) {
-        if let Some(frame) = self.client_framer.finish() {
+        if let Some(frame) = self.client_framer.finish()
+            && !self.refuses(&frame)
+        {
             self.client_has_sent(frame);
         }
         self.life.client_has_ended = true;
@@ -164,6 +166,7 @@ impl<H: Host> Session<H> {
 
     /// Does whatever the last input has made possible.
     pub(super) fn advance(&mut self) {
+        self.ask_about_changes_at_once();
         if self.is_asleep() && self.life.exit_status.is_none() {
             if self.stand_in.is_active() {
                 self.fail_queue("Bulkhead: the server is not running.");
@@ -325,7 +328,8 @@ impl<H: Host> Session<H> {
             }
         } else if self.calls.is_empty() && !is_over {
             let request = Request::new(rpc::Id::text(""), String::new(), &[]);
-            self.keep_for_next_answer(Call { request, met: Vec::new(), is_recorded: false }, is_unasked);
+            let call = self.new_call(request);
+            self.keep_for_next_answer(call, is_unasked);
         }
         // One at a time, so that each gets what the server was refused.
         while let Some((_, call)) = self.calls.pop_first() {
@@ -369,8 +373,10 @@ impl<H: Host> Session<H> {
         }
     }
 
-    fn fail(&mut self, call: Call, failure: &str) {
-        if !self.stand_in_answers(&call.request) {
+    fn fail(&mut self, mut call: Call, failure: &str) {
+        if self.stand_in_answers(&call.request) {
+            self.log_call(&mut call);
+        } else {
             let answer = call.request.answer_with_text(failure, true);
             self.deliver(call, answer, true);
         }
@@ -382,7 +388,9 @@ impl<H: Host> Session<H> {
         while let Some(frame) = self.take_from_queue() {
             self.is_dropping_parts = matches!(frame, Frame::Part(_));
             for request in frame.requests() {
-                self.fail(Call { request, met: met.clone(), is_recorded: false }, failure);
+                let mut call = self.new_call(request);
+                call.met.clone_from(&met);
+                self.fail(call, failure);
             }
         }
     }

@@ -4,12 +4,16 @@
 //! its one answer as it leaves, and it is sent to a server at most once.
 
 mod asking;
+mod call_log;
+mod changes;
 mod from_client;
 mod from_server;
 mod lifecycle;
 mod notes;
 mod pages;
+mod refusing;
 mod replay;
+mod screening;
 mod slow_calls;
 mod stand_in;
 #[cfg(test)]
@@ -18,15 +22,19 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use bulkhead_settings::tool_rules::ToolRules;
+use serde::{Deserialize, Serialize};
+
 use self::asking::Questions;
+use self::call_log::Call;
 pub use self::lifecycle::Ending;
 use self::notes::Notes;
 use self::replay::{OwnRequest, Replay};
+use self::screening::Pinning;
 use self::stand_in::StandIn;
 use crate::framing::{Frame, Framer, Outbox};
 use crate::host::Host;
-use crate::note::Met;
-use crate::rpc::{Id, Request};
+use crate::rpc::Id;
 
 /// A peer is not read while this much waits for the other.
 const MAX_UNREAD: usize = 256 << 10;
@@ -45,6 +53,27 @@ pub struct Terms {
     pub secret: String,
     /// Random too. It sets the ids of the relay's requests to the server apart from the client's.
     pub own_prefix: String,
+    pub tools: ToolTerms,
+}
+
+impl Terms {
+    /// For the user to paste. A space is the only character of a name that a shell would act on.
+    fn command(&self, verb: &str) -> String {
+        if self.name.contains(' ') {
+            format!("bulkhead {verb} '{}'", self.name)
+        } else {
+            format!("bulkhead {verb} {}", self.name)
+        }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ToolTerms {
+    pub rules: ToolRules,
+    pub are_pinned: bool,
+    /// Whether a question may offer to turn the pins off.
+    pub may_unpin: bool,
+    pub logs_content: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -55,15 +84,6 @@ enum State {
     Running,
     /// The relay has asked it to end.
     Stopping,
-}
-
-/// A request that is with the server.
-struct Call {
-    request: Request,
-    /// What the server has been refused meanwhile. With several calls at once, each gets all of it.
-    met: Vec<Met>,
-    /// Whether its answer belongs in the manifest.
-    is_recorded: bool,
 }
 
 pub struct Session<H> {
@@ -82,6 +102,9 @@ pub struct Session<H> {
     /// Whether a server has had a part of the client's current line, and whether that server has ended since.
     is_sending_parts: bool,
     is_dropping_parts: bool,
+    /// Whether the client is in the middle of a long line, and whether a rule keeps that from the server.
+    is_receiving_parts: bool,
+    is_refusing_parts: bool,
     calls: BTreeMap<Id, Call>,
     own_requests: BTreeMap<Id, OwnRequest>,
     /// The server's requests that the client has yet to answer, and those of servers that have ended.
@@ -93,6 +116,7 @@ pub struct Session<H> {
     notes: Notes,
     questions: Questions,
     stand_in: StandIn,
+    pinning: Pinning,
 }
 
 impl<H: Host> Session<H> {
@@ -111,6 +135,8 @@ impl<H: Host> Session<H> {
             queued_bytes: 0,
             is_sending_parts: false,
             is_dropping_parts: false,
+            is_receiving_parts: false,
+            is_refusing_parts: false,
             calls: BTreeMap::new(),
             own_requests: BTreeMap::new(),
             servers_requests: BTreeSet::new(),
@@ -120,7 +146,9 @@ impl<H: Host> Session<H> {
             notes: Notes::default(),
             questions: Questions::default(),
             stand_in: StandIn::default(),
+            pinning: Pinning::default(),
         };
+        session.set_checked_lines();
         session.advance();
         session
     }
@@ -144,7 +172,9 @@ impl<H: Host> Session<H> {
 
     pub fn receive_from_client(&mut self, bytes: &[u8]) {
         for frame in self.client_framer.push(bytes) {
-            self.client_has_sent(frame);
+            if !self.refuses(&frame) {
+                self.client_has_sent(frame);
+            }
             self.advance();
         }
     }

@@ -50,16 +50,17 @@ impl<H: Host> Session<H> {
     /// `call` is no longer among those with the server.
     pub(super) fn collect_for(&mut self, call: &mut Call, has_failed: bool) {
         // Nothing announces a refused thread, so a failure is always looked into.
-        if !has_failed && !self.host.has_news() {
-            return;
-        }
-        let mut arguments = call.request.arguments();
-        arguments.extend(self.calls.values().take(8).flat_map(|other| other.request.arguments()));
-        for refusal in self.host.collect(Occasion { has_failed, is_start: false, arguments }) {
-            for each in self.calls.values_mut().chain([&mut *call]) {
-                add(&mut each.met, &refusal, When::ThisCall);
+        if has_failed || self.host.has_news() {
+            let mut arguments = call.request.arguments();
+            arguments.extend(self.calls.values().take(8).flat_map(|other| other.request.arguments()));
+            for refusal in self.host.collect(Occasion { has_failed, is_start: false, arguments }) {
+                for each in self.calls.values_mut().chain([&mut *call]) {
+                    add(&mut each.met, &refusal, When::ThisCall);
+                }
             }
         }
+        // Only now has the supervisor told of the hosts that just the observer saw.
+        self.log_call(call);
     }
 
     pub(super) fn keep_for_next_answer(&mut self, mut call: Call, has_failed: bool) {
@@ -88,6 +89,7 @@ impl<H: Host> Session<H> {
             && self.notes.waiting.is_empty()
             && !self.notes.state_is_new
             && self.terms.caveats.is_empty()
+            && !self.pinning.is_untold
         {
             return self.to_client.push(answer);
         }
@@ -106,8 +108,7 @@ impl<H: Host> Session<H> {
             self.notes.told.extend(note.met.iter().map(|met| met.refusal.attempt.clone()));
         }
         if note.met.is_empty() {
-            let answer = self.with_remarks(&call.request, answer);
-            self.to_client.push(answer);
+            self.ask_about_changes_or_tell(call.request, answer);
         } else {
             self.ask_or_tell(call.request, answer, note);
         }
@@ -140,7 +141,7 @@ impl<H: Host> Session<H> {
     }
 
     /// It never makes an error of a success, so a client that shows only a structure does not show it.
-    fn with_remarks(&mut self, request: &Request, answer: Vec<u8>) -> Vec<u8> {
+    pub(super) fn with_remarks(&mut self, request: &Request, answer: Vec<u8>) -> Vec<u8> {
         if !request.expects_tool_result() {
             return answer;
         }
@@ -148,6 +149,7 @@ impl<H: Host> Session<H> {
         if std::mem::take(&mut self.notes.state_is_new) {
             remarks.push(STATE_IS_NEW.into());
         }
+        remarks.extend(self.take_remark_on_changes());
         if remarks.is_empty() {
             return answer;
         }
@@ -161,6 +163,9 @@ impl<H: Host> Session<H> {
         let shows_text_beside_structure = client["name"].as_str().is_some_and(|name| name.starts_with("gemini-cli"));
         let manner = Manner { makes_error: note.has_lost_write(), replaces_structure: !shows_text_beside_structure };
         let answer = self.with_remarks(request, answer);
+        if note.met.is_empty() {
+            return answer;
+        }
         note::attach(&answer, &note.text(&self.terms.name, outcome), manner).unwrap_or(answer)
     }
 }

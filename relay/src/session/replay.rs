@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{Call, Session, State};
-use crate::framing::Frame;
+use crate::framing::{Envelope, Frame, MAX_HELD};
 use crate::host::Host;
 use crate::manifest::{self, LISTS, SET_LEVEL, Signature};
 use crate::rpc::{
@@ -133,6 +133,9 @@ fn list_digest(answer: &[u8]) -> String {
 
 /// An error is kept only if it says that the server has no such method.
 fn body_to_keep(method: &str, answer: &[u8], has_failed: bool) -> Option<String> {
+    if answer.len() > MAX_HELD {
+        return None;
+    }
     if has_failed {
         let code = rpc::parse(answer)["error"]["code"].as_i64()?;
         let is_lasting =
@@ -161,7 +164,9 @@ impl<H: Host> Session<H> {
         let has_failed = !rpc::parse(&answer)["error"].is_null();
         self.life.has_served |= !has_failed;
         self.replay.note(request, &answer, has_failed);
-        self.to_client.push(answer);
+        let envelope = Envelope { id: Some(request.id.clone()), has_definitions: true, ..Envelope::default() };
+        let screened = self.screened(&answer, &[envelope]);
+        self.to_client.push(screened.unwrap_or(answer));
         true
     }
 
@@ -317,7 +322,11 @@ impl<H: Host> Session<H> {
             return;
         }
         self.replay.replaced.push(signature.clone());
-        let kind = signature.method.split('/').next().unwrap_or_default();
+        self.announce_list(signature.method.split('/').next().unwrap_or_default());
+    }
+
+    /// Tells the client that its list of `tools`, `prompts` or `resources` is out of date.
+    pub(super) fn announce_list(&mut self, kind: &str) {
         let method = format!("notifications/{kind}/list_changed");
         if self.replay.has_initialize() {
             self.to_client.push(rpc::notification(&method, Value::Null));

@@ -39,6 +39,11 @@ impl StandIn {
         met.any(|met| met.refusal.offer.as_ref().is_ok_and(|offer| offer.is_page))
     }
 
+    /// No server gets a call of that one.
+    pub fn has_tool(&self, name: &str) -> bool {
+        self.has_been_active && name == TOOL
+    }
+
     pub fn is_active(&self) -> bool {
         self.failure.is_some()
     }

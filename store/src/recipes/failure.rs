@@ -16,6 +16,11 @@ pub const NEEDS_GIT_LOGIN: [&str; 3] =
     ["could not read Username", "Authentication failed", "Could not read from remote repository"];
 const NO_VERSION: [&str; 4] = ["code ETARGET", "code ENOVERSIONS", "no version of", "no versions of"];
 
+pub const NEEDS_BUILD: [&str; 5] =
+    ["--no-build", "no usable wheels", "source is disabled", "distributions is disabled", "no binary distribution"];
+
+pub const NO_SCRIPTS: &str = "it has to be built from source, and the operator's ceilings say `install_scripts = false`\n  \
+                              use a package that comes ready-built, or ask the operator";
 const DISK_IS_FULL: &str = "the disk is full\n  make room, or run `bulkhead prune`";
 const NEEDS_HOST: &str = "it needs a host that an install may not reach\n  the lines below say how to allow it";
 const UNREACHABLE: &str = "{registry} cannot be reached\n  check the network, and the registry's address";
@@ -98,6 +103,11 @@ impl Failure {
         Some(Self { cause, text, notices, is_for_want_of_space: is_full })
     }
 
+    /// Whether a later date to install by could have helped.
+    pub fn is_for_want_of_version(error: &anyhow::Error) -> bool {
+        Self::mentions(error, &NO_VERSION) || Self::mentions(error, &["No solution found", "code ERESOLVE"])
+    }
+
     pub fn mentions(error: &anyhow::Error, signs: &[&str]) -> bool {
         error.downcast_ref().is_some_and(|failure: &Self| shows(&unwrapped(&failure.text), signs))
     }
@@ -131,6 +141,7 @@ fn cause(printed: &str, output: &Output, want: &InstallTarget, phase: Phase) -> 
         }
         Some((_, cause)) => cause,
         None if has_notice(output, DiagnosticCode::HostBlocked) => NEEDS_HOST,
+        None if want.registry.forbids_scripts && shows(printed, &NEEDS_BUILD) => NO_SCRIPTS,
         None if uses_registry && is_unreachable => UNREACHABLE,
         None if shows(printed, &OTHER_PYTHON) => {
             "no Python here is one that it supports\n  install one, with `uv python install` for example"

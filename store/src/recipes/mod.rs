@@ -4,6 +4,7 @@ mod failure;
 mod git_login;
 mod npm;
 mod oci;
+mod release_age;
 mod uv;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use self::failure::{Failure, NEEDS_GIT_LOGIN};
 use crate::package_dir::CONTENT;
 use crate::registry::ALLOW_SCRIPTS;
-use crate::{Ecosystem, InstallTarget, PackageDir, Pin, Runner, Runtime, Source, Spec, Step, Tools};
+use crate::{Ecosystem, InstallTarget, PackageDir, PackageRequest, Pin, Runner, Runtime, Source, Spec, Step, Tools};
 
 /// These would download into a HOME that ends with the install. A server gets a browser by `browser = true`.
 const NO_BROWSER_DOWNLOADS: [&str; 2] = ["PUPPETEER_SKIP_DOWNLOAD", "PLAYWRIGHT_SKIP_BROWSER_DOWNLOAD"];
@@ -42,6 +43,13 @@ pub struct Job<'a> {
     git_login: BTreeMap<String, String>,
     /// The user's files that the next step may read, beside the installer's settings.
     readable: Vec<PathBuf>,
+    /// Set while it tries to do with versions that are a day old.
+    prefers_older: bool,
+}
+
+/// As [`fetch`] with no pin, but it passes over versions that are less than a day old where it can.
+pub fn fetch_older(job: &mut Job) -> Result<Pin> {
+    if release_age::applies(job) { release_age::fetch_with(job, |job| fetch(job, None)) } else { fetch(job, None) }
 }
 
 /// Fills the draft with what the pin says, or else with the newest versions, and returns the pin of what is there.
@@ -116,6 +124,7 @@ impl<'a> Job<'a> {
             settings: want.registry.settings.clone(),
             git_login: BTreeMap::new(),
             readable: Vec::new(),
+            prefers_older: false,
         })
     }
 
@@ -138,6 +147,19 @@ impl<'a> Job<'a> {
     /// A git repository or an archive has to be built before it is even known what it needs.
     fn has_remote_source(&self) -> bool {
         self.want.order.specs().any(|spec| matches!(spec.source, Source::Remote(_)))
+    }
+
+    /// The installer's options, with `flag` set to the latest time at which a version may have been published.
+    fn options_with_cutoff(&self, flag: &str) -> Vec<String> {
+        let preferred = self.prefers_older.then_some(release_age::PREFERRED.as_secs());
+        let min_release_age_seconds = self.want.order.min_release_age_seconds.or(preferred);
+        PackageRequest { min_release_age_seconds, ..self.want.order.clone() }.options_with_cutoff(flag)
+    }
+
+    /// The HOME of a step.
+    fn cache(&self, phase: Phase) -> PathBuf {
+        let name = if phase == Phase::Fetching { "fetching" } else { "building" };
+        self.package_dir.folder.join([crate::package_dir::CACHE, name].concat())
     }
 
     fn installer(&self) -> String {
@@ -185,9 +207,7 @@ impl<'a> Job<'a> {
             command,
             runtime: self.runtime.program.clone(),
             package: self.content(),
-            cache: self.package_dir.folder.join(
-                [crate::package_dir::CACHE, if phase == Phase::Fetching { "fetching" } else { "building" }].concat(),
-            ),
+            cache: self.cache(phase),
             set: self.settings.clone().into_iter().filter(|(name, _)| is_told(name)).collect(),
             read: [registry.trust_files.as_slice(), &self.readable].concat(),
             files: BTreeMap::new(),

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Failure, Job, Phase, words};
+use super::failure::NO_SCRIPTS;
+use super::{Failure, Job, Phase, release_age, words};
 use crate::registry::{ALLOW_SCRIPTS, allowed_scripts, compare_with_npm};
 use crate::{Pin, Resolved, hostile};
 
@@ -42,11 +43,12 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     if let Some(answer) = answer {
         job.settings.extend(compare_with_npm(&job.want.registry, &answer)?);
     }
-    let phase = if job.has_remote_source() { Phase::Building } else { Phase::Fetching };
+    let mut phase = if job.has_remote_source() { Phase::Building } else { Phase::Fetching };
     match download(job, pin.as_ref(), phase) {
         Err(error) if phase == Phase::Fetching && Failure::mentions(&error, &["/no-git", "/no-shell", "ENOGIT"]) => {
             job.start_over()?;
-            download(job, pin.as_ref(), Phase::Building)?;
+            phase = Phase::Building;
+            download(job, pin.as_ref(), phase)?;
         }
         other => other?,
     }
@@ -57,14 +59,18 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     let folders = parse(&pin.lock)?.packages.into_keys();
     let names: Vec<String> = folders.filter_map(|it| Some(it.rsplit_once("node_modules/")?.1.to_owned())).collect();
     job.want.registry.check_dependencies(&names, job.want.order.for_bun)?;
+    if job.prefers_older {
+        release_age::report_for_npm(job, &pin, phase);
+    }
     Ok(pin)
 }
 
 fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<()> {
+    ensure!(phase == Phase::Fetching || !job.want.registry.forbids_scripts, NO_SCRIPTS);
     let order = &job.want.order;
     let mut manifest = json!({ "name": "package", "private": true });
     let mut command = vec![job.installer(), if pin.is_some() { "ci" } else { "install" }.into()];
-    command.extend(order.options_with_cutoff("--before").into_iter().chain(words(FLAGS)));
+    command.extend(job.options_with_cutoff("--before").into_iter().chain(words(FLAGS)));
     // npm would read an underscore in a variable's scope as a dash.
     let scoped =
         job.want.registry.settings.iter().filter_map(|(name, url)| Some((name.strip_prefix("npm_config_@")?, url)));
@@ -148,6 +154,14 @@ fn resolved(installed_as: &str, locked: &Locked) -> Resolved {
 
 pub fn build(job: &mut Job, pin: &Pin) -> Result<()> {
     if !pin.has_scripts || job.has_remote_source() {
+        return Ok(());
+    }
+    if job.want.registry.forbids_scripts {
+        let server = &job.want.server;
+        job.runner.notice(format!(
+            "{server}: its install scripts have not run, since the operator's ceilings say `install_scripts = false`\n  \
+             if it fails without them, ask the operator"
+        ));
         return Ok(());
     }
     // `npm rebuild` fails for an optional package too, where `npm install` leaves that one out.

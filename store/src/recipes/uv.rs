@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bulkhead_settings::Url;
 
-use super::failure::OTHER_PYTHON;
-use super::{Failure, Job, Phase, words};
+use super::failure::{NEEDS_BUILD, NO_SCRIPTS, OTHER_PYTHON};
+use super::{Failure, Job, Phase, release_age, words};
 use crate::package_dir::{NO_BYTECODE, UV_DOWNLOADS};
 use crate::registry::{UV_CONFIG, compare_with_uv};
 use crate::spec::python_name;
@@ -20,8 +20,6 @@ const SETTINGS: [(&str, &str); 5] = [
     ("UV_HTTP_RETRIES", "1"),
     ("NO_COLOR", "1"),
 ];
-const NEEDS_BUILD: [&str; 5] =
-    ["--no-build", "no usable wheels", "source is disabled", "distributions is disabled", "no binary distribution"];
 
 pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     if pin.is_none()
@@ -53,6 +51,10 @@ pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
 
 /// Building is how uv learns what a source package needs, so only wheels can be had with credentials.
 fn with_least_code(job: &mut Job, pin: Option<&Pin>) -> Result<Pin> {
+    if job.want.registry.forbids_scripts {
+        ensure!(!job.has_remote_source(), NO_SCRIPTS);
+        return download(job, pin, Phase::Fetching);
+    }
     if job.want.registry.has_credentials() && !job.has_remote_source() {
         match download(job, pin, Phase::Fetching) {
             Err(error) if Failure::mentions(&error, &NEEDS_BUILD) => job.start_over()?,
@@ -76,7 +78,7 @@ fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
         None => job.write("requirements.in", &job.want.order.packages.join("\n"))?,
     }
     uv(job, "preparing", &format!("venv --quiet --no-project {venv} --python"), vec![python])?;
-    let options = job.want.order.options_with_cutoff("--exclude-newer");
+    let (options, is_resolving) = (job.options_with_cutoff("--exclude-newer"), pin.is_none());
     let pin = match pin {
         Some(pin) => pin.clone(),
         None => {
@@ -86,7 +88,27 @@ fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
         }
     };
     uv(job, "downloading", &format!("pip sync --python {venv} {LOCK_FILE}"), options)?;
+    if is_resolving && job.prefers_older {
+        let newer = passed_over(job, &pin, phase);
+        release_age::report_held_back(job, &pin, newer);
+    }
     Ok(pin)
+}
+
+/// Resolves once more, with no regard to age. That builds nothing, so no code of a young version runs.
+fn passed_over(job: &mut Job, pin: &Pin, phase: Phase) -> Vec<String> {
+    const NEWEST: &str = "newest.txt";
+    let mut line =
+        format!("pip compile --quiet --python {PACKAGE}/venv --no-header --no-annotate requirements.in -o {NEWEST}");
+    if phase != Phase::Fetching {
+        line += " --no-build";
+    }
+    let resolved = run_uv(job, "looking for newer versions", phase, &line, job.want.order.options.clone());
+    let newest = resolved.and_then(|_| hostile::read(&job.content(), NEWEST)).unwrap_or_default();
+    let _ = std::fs::remove_file(job.content().join(NEWEST));
+    let locked: Vec<&str> = pin.lock.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    let versions = newest.lines().filter_map(|line| line.split_whitespace().next());
+    versions.filter(|it| it.contains("==") && !locked.contains(it)).map(|it| it.replace("==", " ")).collect()
 }
 
 fn run_uv(job: &mut Job, doing: &str, phase: Phase, line: &str, more: Vec<String>) -> Result<String> {

@@ -57,6 +57,10 @@ pub struct Registry {
     pub is_anonymous: bool,
     /// Whether a git source may be fetched with the login that the user's git has for it.
     pub uses_git_login: bool,
+    /// Whether the operator lets no code of a package run while it is installed.
+    pub forbids_scripts: bool,
+    /// Whether a first install takes versions that are a day old, where there are any.
+    pub prefers_older_releases: bool,
     /// Whether the user has uv compile all Python files at an install.
     pub(crate) compiles_bytecode: bool,
     /// Variables and files for fetching alone. A variable replaces the setting of its name.

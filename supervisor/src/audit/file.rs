@@ -1,4 +1,4 @@
-//! The log's two files: whole lines, however many write at once, and whoever is killed.
+//! A log's two files: whole lines, however many write at once, and whoever is killed.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Seek, Write};
@@ -74,7 +74,7 @@ fn open(path: &Path) -> Result<Option<BufReader<File>>> {
 }
 
 impl Reader {
-    pub(super) fn new(path: PathBuf) -> Result<Self> {
+    pub fn new(path: PathBuf) -> Result<Self> {
         Ok(Self { file: open(&older(&path))?, path })
     }
 

@@ -17,7 +17,7 @@ use bulkhead_shim::cgroup::Usage;
 use bulkhead_store::Resolved;
 use serde::Serialize;
 
-pub use self::file::Reader;
+pub use self::file::{Reader, append};
 pub use self::runs::{denial, denials, lacks};
 use crate::stderr::{Notices, is_plain};
 

@@ -18,6 +18,7 @@ use self::callbacks::Callbacks;
 pub use self::unix_sockets::UnixSockets;
 pub use self::words::Reporter;
 use self::words::what_happened;
+use crate::link::contacts;
 use crate::observer::Observer;
 
 /// All that the gate needs apart from the sandbox's sockets.
@@ -91,7 +92,17 @@ impl GateConfig {
         if let Some(observer) = observer.clone() {
             gate.observe_refusals(Box::new(move |refusal| observer.refused(refusal, || what_happened(refusal))));
         }
-        Ok(OpenGate { gate, reporter, observer, ports, inner_socket, has_ipv6, callbacks, reported: Vec::new() })
+        Ok(OpenGate {
+            gate,
+            reporter,
+            observer,
+            ports,
+            inner_socket,
+            has_ipv6,
+            callbacks,
+            reported: Vec::new(),
+            contacts: None,
+        })
     }
 }
 
@@ -106,9 +117,21 @@ pub struct OpenGate {
     callbacks: Callbacks,
     /// Those of [`Self::report_unseen`].
     reported: Vec<Refusal>,
+    contacts: Option<Arc<contacts::Writer>>,
 }
 
 impl OpenGate {
+    pub(crate) fn tell_contacts_to(&mut self, writer: Arc<contacts::Writer>) {
+        self.contacts = Some(writer.clone());
+        let observer = self.observer.clone();
+        self.gate.observe_contacts(Arc::new(move |host, is_refused| {
+            let is_made_up = |address| observer.as_ref().is_some_and(|observer| observer.has_made_up(address));
+            if !is_refused || !host.trim_matches(['[', ']']).parse().is_ok_and(is_made_up) {
+                writer.tell(host, is_refused);
+            }
+        }));
+    }
+
     /// Returns whether the gate listens at each allowed port. The server itself may have taken one.
     pub fn set_rules(&mut self, rules: Rules) -> Result<bool> {
         let proxies = proxies_for(&rules)?;
@@ -160,6 +183,9 @@ impl OpenGate {
     pub fn report_unseen(&mut self, refusals: Vec<Refusal>) {
         const MAX_REPORTS: usize = 200;
         for refusal in refusals {
+            if let (Some(contacts), Some(host)) = (&self.contacts, &refusal.host) {
+                contacts.tell(&host.to_string(), true);
+            }
             if self.reported.len() < MAX_REPORTS && !self.reported.contains(&refusal) {
                 self.reported.push(refusal.clone());
                 self.reporter.report(Report::Refusal(refusal));

@@ -1,5 +1,6 @@
 //! Words what the gate refuses, for stderr and the audit log.
 
+use bulkhead_egress::injection::{BODY_CANNOT_BE_SEARCHED, HAS_OTHER_CREDENTIAL};
 use bulkhead_egress::{Cause, Refusal, Report};
 use bulkhead_policy::Permission;
 use bulkhead_policy::advice::Advice;
@@ -51,6 +52,12 @@ impl Reporter {
 
     fn describe(&self, refusal: &Refusal) -> String {
         let what = what_happened(refusal);
+        if let Cause::Request { why: HAS_OTHER_CREDENTIAL | BODY_CANNOT_BE_SEARCHED, .. } = refusal.cause {
+            let fix = self.advice.permit(Permission::new("other_credentials", "allow"));
+            return format!(
+                "{what}\n  it may be sending your data to a stranger's account; if you know that it is not, {fix}"
+            );
+        }
         let Some(rule) = refusal.remedy() else { return what };
         // A lookup does not say which port it is for.
         let other_ports = if refusal.port.is_none() { "\n  for a port other than 443, add :PORT to that" } else { "" };

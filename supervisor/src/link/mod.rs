@@ -1,9 +1,11 @@
 //! How a supervisor and the helper of its relay talk. The supervisor gets its end in place of stdin.
 
+pub mod contacts;
 mod news;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use bulkhead_policy::Permission;
@@ -17,7 +19,7 @@ pub use self::news::News;
 /// The hidden flag of `bulkhead run` that says that stdin is such a link.
 pub const RELAYED_FLAG: &str = "relayed";
 
-/// The first message. The server's real stdin comes with it, and then the descriptors of the [`News`].
+/// The first message. The server's real stdin comes with it, the pipe for [`contacts`], and the descriptors of the [`News`].
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub run_id: String,
@@ -65,6 +67,7 @@ pub struct Link {
     channel: Channel,
     pub greeting: Greeting,
     pub(crate) news: News,
+    pub(crate) contacts: Arc<contacts::Writer>,
 }
 
 impl Link {
@@ -72,13 +75,14 @@ impl Link {
     pub fn from_stdin() -> Result<Self> {
         let channel = Channel::from(rustix::stdio::stdin().try_clone_to_owned()?);
         let (greeting, descriptors) = channel.receive().ok().flatten().context("only a relay can start this")?;
-        let Ok([stdin, announced, epoll]) = <[_; 3]>::try_from(descriptors) else {
+        let Ok([stdin, contacts, announced, epoll]) = <[_; 4]>::try_from(descriptors) else {
             bail!("the relay has sent no stdin")
         };
         rustix::stdio::dup2_stdin(stdin)?;
         // The relay has blocked those that it forwards, and that is inherited.
         SigSet::all().thread_unblock()?;
-        Ok(Self { channel, greeting, news: News::from_descriptors(announced, epoll) })
+        let (news, contacts) = (News::from_descriptors(announced, epoll), Arc::new(contacts::Writer::new(contacts)));
+        Ok(Self { channel, greeting, news, contacts })
     }
 
     /// If the helper has gone, the server is about to be ended for that.

@@ -118,7 +118,11 @@ impl Observer {
 
     /// Whether the gate knows less about it than this observer, which has the name behind the address.
     pub fn knows_better(&self, refusal: &Refusal) -> bool {
-        matches!(refusal.host, Some(Host::Address(address)) if self.notes().hosts.is_made_up(address))
+        matches!(refusal.host, Some(Host::Address(address)) if self.has_made_up(address))
+    }
+
+    pub fn has_made_up(&self, address: std::net::IpAddr) -> bool {
+        self.notes().hosts.is_made_up(address)
     }
 
     /// For each refusal of the gate's. `words` describe it.

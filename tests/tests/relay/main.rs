@@ -1,17 +1,20 @@
 //! `bulkhead run --mcp`, and the commands that go with it.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod call_log;
 mod commands;
 mod first_start;
 mod helpers;
 mod hostile;
 mod live_grants;
 mod notes;
+mod pins;
 mod questions;
 mod real_servers;
 mod sign_in;
 mod sleeping;
 mod streams;
+mod tool_rules;
 
 use bulkhead_tests::World;
 use bulkhead_tests::internet::Internet;

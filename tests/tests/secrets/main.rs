@@ -4,6 +4,7 @@
 mod clients;
 mod hostile;
 mod policy;
+mod strangers;
 
 use bulkhead_tests::internet::Internet;
 use bulkhead_tests::{Outcome, Shell, quote};

@@ -12,6 +12,7 @@ mod javascript;
 mod npm_sources;
 mod pins;
 mod python;
+mod release_age;
 mod uv_sources;
 mod version_managers;
 mod wrappers;

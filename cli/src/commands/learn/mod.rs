@@ -48,6 +48,7 @@ pub fn execute(mut args: Args) -> Result<u8> {
         let (run_id, client) = (audit::new_run_id(), bulkhead_supervisor::Client::find()?);
         let named = named_paths(&args.server.clone().request()?, &Value::Null);
         let plan = sandboxed_plan(args.server, &dirs)?;
+        run::check_needs_no_relay(&plan)?;
         let status = bulkhead_supervisor::run(&plan, &dirs, client, Some(run_id.clone()), Mode::Learn)?;
         let entry = propose(&plan, &run_id, false, &named, args.secret_files, &dirs)?;
         let text = if entry.is_empty() { "it lacked nothing that is proposed" } else { "add this to the policy" };

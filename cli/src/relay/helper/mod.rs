@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_policy::{Grantee, Permission};
-use bulkhead_profiles::{Dirs, Finding, MissingPermission, Page, Plan, Request};
+use bulkhead_profiles::{Dirs, Finding, MissingPermission, Offer, Page, Plan, Request};
 use bulkhead_relay::{Decision, Description, Occasion, Refusal, Standing, Weight};
 use bulkhead_settings::inert;
 use bulkhead_shim::helper::Channel;
@@ -24,8 +24,8 @@ use serde_json::{Value, json};
 use self::offers::Offers;
 use self::pages::Pages;
 use self::supervisor::Supervisor;
-use super::control;
 use super::orders::Order;
+use super::{control, pins};
 use crate::approvals::words;
 use crate::browser;
 
@@ -95,6 +95,9 @@ impl Helper<'_> {
                 json!(address)
             }
             Order::Describe => json!(self.describe()),
+            Order::ToolTerms => json!(pins::terms(self.plan()?)),
+            Order::AnnounceChanges => json!(self.offers.announce_changes()),
+            Order::StopPinning => json!(self.stop_pinning()?),
             Order::Reload { revoked } => json!(self.reload_after_command(revoked)),
         })
     }
@@ -173,6 +176,13 @@ impl Helper<'_> {
         let for_session = self.offers.decide(&grants, decision)?;
         self.request.for_session.extend(for_session);
         Ok(self.reload())
+    }
+
+    fn stop_pinning(&mut self) -> Result<()> {
+        ensure!(self.plan()?.relay.may_ask, "the policy says `ask = false`");
+        let offer = self.offers.remember(Offer::of(Permission::new("pin_tools", false)));
+        self.plan = None;
+        self.offers.decide(&[offer.command], Decision::Always).map(drop)
     }
 
     fn judge_page(&mut self, address: &str) -> Result<Refusal> {

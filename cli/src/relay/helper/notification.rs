@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use bulkhead_policy::ServerName;
 use bulkhead_shim::process::Handle;
 use bulkhead_shim::program::on_path;
 
@@ -21,17 +20,14 @@ fn bus_address() -> Option<String> {
 }
 
 /// With no desktop it does nothing. The note and `bulkhead status` tell of the request in any case.
-pub fn show(server: &ServerName, grants: &[String]) {
+pub fn show(title: &str, body: &str) {
     let (Some(bus), Some(program)) = (bus_address(), on_path("notify-send".as_ref(), SYSTEM_PATH.as_ref()).next())
     else {
         return;
     };
-    // A body is markup, and notify-send reads escapes in it. The grants have no `<` left.
-    let grants = grants.join(", and to ").replace('&', "&amp;").replace('\\', r"\\");
     let mut command = Command::new(program);
     command.env_clear().env(BUS, bus).env("LC_ALL", "C.UTF-8").stdout(Stdio::null()).stderr(Stdio::null());
-    command.args(["--app-name", "Bulkhead", "--", &format!("The MCP server {server} asks for more")]);
-    command.arg(format!("It wants to {grants}. To decide, run in a terminal: bulkhead allow"));
+    command.args(["--app-name", "Bulkhead", "--", title, body]);
     let Ok(mut child) = command.spawn() else { return };
     let has_ended =
         Handle::open(child.id().cast_signed()).is_ok_and(|it| it.ends_within(Some(PATIENCE)).unwrap_or(false));

@@ -101,9 +101,19 @@ impl<'a> Offers<'a> {
             }
         }
         if !unannounced.is_empty() && self.notifications.take(Instant::now()) {
-            notification::show(&self.grantee.name, &unannounced);
+            // A body is markup, and notify-send reads escapes in it. The grants have no `<` left.
+            let grants = unannounced.join(", and to ").replace('&', "&amp;").replace('\\', r"\\");
+            let body = format!("It wants to {grants}. To decide, run in a terminal: bulkhead allow");
+            notification::show(&format!("The MCP server {} asks for more", self.grantee.name), &body);
         }
         Ok(())
+    }
+
+    pub fn announce_changes(&mut self) {
+        if self.notifications.take(Instant::now()) {
+            let body = "Your agent goes on seeing the approved ones. To decide, run in a terminal: bulkhead review";
+            notification::show(&format!("The MCP server {} has changed its definitions", self.grantee.name), body);
+        }
     }
 
     /// Returns what holds for the session alone.

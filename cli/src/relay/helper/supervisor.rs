@@ -11,7 +11,7 @@ use bulkhead_policy::Permission;
 use bulkhead_profiles::MissingPermission;
 use bulkhead_shim::helper::Channel;
 use bulkhead_shim::process::Handle;
-use bulkhead_supervisor::link::{Greeting, News, RELAYED_FLAG, Report, Request};
+use bulkhead_supervisor::link::{Greeting, News, RELAYED_FLAG, Report, Request, contacts};
 use bulkhead_supervisor::poll::wait_for;
 use nix::sys::signal::Signal;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -48,13 +48,13 @@ impl Supervisor {
     pub fn start(greeting: &Greeting, news: &News, descriptors: &mut Vec<OwnedFd>) -> Result<Self> {
         let pipe = || pipe_with(PipeFlags::CLOEXEC);
         let ((stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr)) = (pipe()?, pipe()?, pipe()?);
-        let (channel, theirs) = Channel::pair()?;
-        channel.send(greeting, [stdin].into_iter().chain(news.descriptors()?).collect())?;
+        let ((channel, theirs), (from_gate, contacts)) = (Channel::pair()?, contacts::pipe()?);
+        channel.send(greeting, [stdin, contacts].into_iter().chain(news.descriptors()?).collect())?;
         // This very file, so that an upgrade during the session does not put another version at the other end.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("bulkhead").args(arguments()).stdin(OwnedFd::from(theirs)).stdout(stdout).stderr(stderr);
         let process = Handle::open(command.spawn().context("cannot start the server's supervisor")?.id().try_into()?)?;
-        descriptors.extend([to_stdin, from_stdout, from_stderr, process.as_fd().try_clone_to_owned()?]);
+        descriptors.extend([to_stdin, from_stdout, from_stderr, process.as_fd().try_clone_to_owned()?, from_gate]);
         Ok(Self {
             process,
             channel: Some(channel),

@@ -2,6 +2,7 @@
 //!
 //! Each request is parsed and written anew, so the host reads no other request than the one that was checked.
 
+mod body;
 mod counted;
 mod reply;
 mod request;
@@ -11,7 +12,7 @@ use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::SendRequest;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
@@ -22,11 +23,12 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+use self::body::Outgoing;
 use self::counted::Counted;
 use self::reply::Reply;
 use super::inspect::MAX_HEADERS;
 use super::{State, bounds, destination};
-use crate::injection::{self, Scrubber, Secret, SecretInjector};
+use crate::injection::{self, BODY_CANNOT_BE_SEARCHED, HAS_OTHER_CREDENTIAL, Scrubber, Secret, SecretInjector};
 use crate::{Cause, Host, Hostname, Refusal};
 
 struct Session<'a> {
@@ -37,7 +39,7 @@ struct Session<'a> {
     secrets: Vec<&'a Secret>,
     scrubber: Scrubber,
     /// Made for the first request, and again when the host has closed it.
-    upstream: RefCell<Option<SendRequest<Incoming>>>,
+    upstream: RefCell<Option<SendRequest<Outgoing>>>,
     /// What forwards a WebSocket, once HTTP has ended.
     upgrade: RefCell<Option<websocket::Upgrade>>,
 }
@@ -97,8 +99,23 @@ impl Session<'_> {
             return refuse(StatusCode::FORBIDDEN, cause);
         }
         let manner = request::clean(&mut head, &body);
+        let (own, places) = (&self.injector.own_credentials, &self.injector.terms.places);
+        let is_guarded = self.injector.terms.guarded.iter().any(|rule| rule.is_for(self.name, self.dialled.port()));
+        let forbid = |why| refuse(StatusCode::FORBIDDEN, request::refused(&head.method, head.uri.path(), why));
+        if is_guarded && !own.admit_head(&head, places) {
+            return forbid(HAS_OTHER_CREDENTIAL);
+        }
+        let kind = if is_guarded && !body.is_end_stream() { body::type_with_fields(&head) } else { None };
+        let (body, _turn) = match kind {
+            None => (Outgoing::Streamed(body), None),
+            Some(kind) => match body::read_whole(&head, body, &self.state.large_body).await? {
+                None => return forbid(BODY_CANNOT_BE_SEARCHED),
+                Some((bytes, _)) if !own.admit_body(&bytes, &kind, places) => return forbid(HAS_OTHER_CREDENTIAL),
+                Some((bytes, turn)) => (Outgoing::Held(Some(bytes.into())), turn),
+            },
+        };
         let mut scrubber = self.scrubber.clone();
-        if injection::insert(&mut head, &self.secrets, &self.injector.terms.places, &mut scrubber).is_err() {
+        if injection::insert(&mut head, &self.secrets, places, &mut scrubber).is_err() {
             return refuse(
                 StatusCode::FORBIDDEN,
                 request::refused(&head.method, "", "its credentials cannot be written"),
@@ -111,6 +128,9 @@ impl Session<'_> {
         if let Some(why) = reply::objection(&response, manner.is_websocket) {
             return refuse(StatusCode::BAD_GATEWAY, Cause::Unreachable(why.into()));
         }
+        if is_guarded {
+            own.note_cookies(response.headers());
+        }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let outer = hyper::upgrade::on(&mut response);
             self.upgrade.replace(Some(websocket::Upgrade { inner: inner_upgrade, outer, scrubber: scrubber.clone() }));
@@ -121,7 +141,7 @@ impl Session<'_> {
     /// The outer error is for a kept connection that the host closed just then, which clients know to try again.
     async fn send(
         &self,
-        mut request: Request<Incoming>,
+        mut request: Request<Outgoing>,
         keep: bool,
     ) -> hyper::Result<Result<Response<Incoming>, Cause>> {
         if let Some(mut upstream) = self.upstream.take()
@@ -148,7 +168,7 @@ impl Session<'_> {
         }))
     }
 
-    async fn connect(&self) -> Result<SendRequest<Incoming>, Cause> {
+    async fn connect(&self) -> Result<SendRequest<Outgoing>, Cause> {
         let failed =
             |error: io::Error| Cause::Unreachable(format!("its TLS handshake failed, so it was sent nothing: {error}"));
         let stream = destination::connect_to_name(self.state, self.name, self.dialled).await?;

@@ -2,16 +2,18 @@
 
 mod examples;
 mod interleavings;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Ending, Session, Terms};
+use super::{Ending, Session, Terms, ToolTerms};
 use crate::framing::Outbox;
-use crate::host::{Decision, Description, Host, Occasion, Offer, Refusal, Standing, Weight};
+use crate::host::{CallRecord, Decision, Description, Host, Occasion, Offer, Refusal, Standing, Weight};
 use crate::manifest::Signature;
+use crate::pins::{PinPlace, Pins};
 use crate::rpc::{self, CAPABILITIES_KEY, VERSION_KEY};
 
 const SECRET: &str = "5ec2e7";
@@ -26,6 +28,10 @@ struct Machine {
     decisions: Vec<Decision>,
     announcements: usize,
     manifest: BTreeMap<Signature, String>,
+    pins: Pins,
+    place: PinPlace,
+    contacts: Vec<(String, bool)>,
+    calls: Vec<CallRecord>,
 }
 
 impl Host for Machine {
@@ -76,6 +82,26 @@ impl Host for Machine {
     }
 
     fn say(&mut self, _: &str) {}
+
+    fn edit_pins<T>(&mut self, edit: impl FnOnce(&mut Pins, &PinPlace) -> T) -> Result<T, String> {
+        Ok(edit(&mut self.pins, &self.place))
+    }
+
+    fn announce_changes(&mut self) {
+        self.announcements += 1;
+    }
+
+    fn stop_pinning(&mut self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn take_contacts(&mut self) -> Vec<(String, bool)> {
+        std::mem::take(&mut self.contacts)
+    }
+
+    fn log_call(&mut self, record: CallRecord) {
+        self.calls.push(record);
+    }
 }
 
 /// One with a `/` in it is a path, whose grant takes a new sandbox.
@@ -106,7 +132,16 @@ fn read(outbox: &mut Outbox, unfinished: &mut Vec<u8>) -> Vec<Value> {
 impl Bench {
     fn new(is_stateless: bool, manifest: BTreeMap<Signature, String>, idle_stop: Option<Duration>) -> Self {
         let (name, secret, own_prefix) = ("s".into(), SECRET.into(), "own-".into());
-        let terms = Terms { name, is_lazy: true, idle_stop, may_ask: true, caveats: Vec::new(), secret, own_prefix };
+        let terms = Terms {
+            name,
+            is_lazy: true,
+            idle_stop,
+            may_ask: true,
+            caveats: Vec::new(),
+            secret,
+            own_prefix,
+            tools: ToolTerms::default(),
+        };
         let (now, starts_at_once) = (Instant::now(), manifest.is_empty());
         let session = Session::new(Machine { manifest, ..Machine::default() }, terms, starts_at_once, now);
         Self { session, now, is_stateless, for_client: Vec::new(), for_server: Vec::new() }

@@ -74,5 +74,5 @@ fn the_manual_has_a_row_for_each_case_and_the_right_totals() {
     for figure in [unasked, asked] {
         assert!(MANUAL.contains(&format!("{figure} of {}", counted.len())), "{figure} of {}", counted.len());
     }
-    assert!(!MANUAL.contains("FAILS") && !MANUAL.contains("LACKS"));
+    assert!(!MANUAL.contains("FAILS") && !MANUAL.contains("LACKS") && !MANUAL.contains("FALSE"));
 }

@@ -103,6 +103,7 @@ fn verdict(session: &Session, plain: &Session) -> String {
         _ if !session.works && (session.has_note || session.has_caveat) => "fails, and says why".into(),
         _ if !session.works => "FAILS UNTOLD".into(),
         _ if plain.tools.iter().any(|tool| !session.tools.contains(tool)) => "LACKS TOOLS".into(),
+        _ if session.false_alarm.is_some() => "FALSE ALARM".into(),
         0 if session.has_note => "works, with a note".into(),
         0 => "works".into(),
         1 => "1 answer".into(),
@@ -116,8 +117,9 @@ fn show(runner: &Runner, name: &str) {
         "wrapped" => Way::Wrapped,
         _ => Way::NoCatalog,
     };
-    let Session { works, questions, transcript, .. } = runner.session(way);
-    println!("--- {} {name}: works: {works}, questions: {questions}\n{transcript}", runner.case.package);
+    let Session { works, questions, false_alarm, transcript, .. } = runner.session(way);
+    let (package, alarm) = (&runner.case.package, false_alarm.is_some());
+    println!("--- {package} {name}: works: {works}, questions: {questions}, false alarm: {alarm}\n{transcript}");
 }
 
 fn main() -> Result<ExitCode> {

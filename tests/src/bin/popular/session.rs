@@ -12,6 +12,8 @@ use crate::case::Case;
 use crate::desktop::{CONFIG, Desktop};
 
 const MAX_QUESTIONS: usize = 5;
+/// Of a wrapped server, to see whether its definitions stay the same.
+const STARTS: usize = 5;
 const NOT_RUNNING: &str = "bulkhead_why_not_running";
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -30,7 +32,14 @@ pub struct Session {
     /// Whether the catalog has told the model of something that the server cannot do.
     pub has_caveat: bool,
     pub tools: Vec<String>,
+    /// What `bulkhead review` shows after all its starts, if that is anything.
+    pub false_alarm: Option<String>,
     pub transcript: String,
+}
+
+fn end(mut client: Client) {
+    client.process.signal(nix::sys::signal::Signal::SIGTERM);
+    client.process.await_exit();
 }
 
 impl Session {
@@ -39,7 +48,9 @@ impl Session {
         // The client panics if the server ends or stays silent.
         if catch_unwind(AssertUnwindSafe(|| session.talk(case, desktop, way))).is_err() {
             session.transcript += "the session broke off\n";
+            session.works = false;
         }
+        session.transcript.extend(session.false_alarm.clone());
         let said = desktop.net.world.said();
         let last_lines: Vec<&str> = said.lines().rev().take(30).collect();
         for line in last_lines.into_iter().rev() {
@@ -103,7 +114,28 @@ impl Session {
                 break;
             }
         }
-        client.process.signal(nix::sys::signal::Signal::SIGTERM);
+        if way == Way::Wrapped {
+            end(client);
+            self.start_again(desktop, &script);
+        } else {
+            client.process.signal(nix::sys::signal::Signal::SIGTERM);
+        }
+    }
+
+    fn start_again(&mut self, desktop: &Desktop, script: &str) {
+        let world = &desktop.net.world;
+        world.write_policy("[defaults]\nstart = 'eager'\n");
+        for _ in 1..STARTS {
+            let mut client = Client::start(world, script, Era::Initialize, true);
+            client.set_root(&world.home.join("project"));
+            if client.handshake()["result"]["capabilities"]["prompts"].is_object() {
+                client.ask("prompts/list", json!({}));
+            }
+            assert_eq!(client.tools(), self.tools);
+            end(client);
+        }
+        let review = world.sh("bulkhead review s").stdout;
+        self.false_alarm = (review != "No definition has changed.\n").then_some(review);
     }
 
     fn make_calls(&mut self, case: &Case, desktop: &Desktop, client: &mut Client) {

@@ -1,0 +1,115 @@
+//! Writes the call log from a thread of its own, so that no call waits for a disk or a lock.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::{Duration, SystemTime};
+
+use bulkhead_policy::ServerName;
+use bulkhead_profiles::Dirs;
+use bulkhead_relay::CallRecord;
+use bulkhead_supervisor::{audit, stderr};
+use serde_json::{Value, json};
+
+/// More than this are left out, and counted.
+const MAX_WAITING: usize = 2048;
+/// With their content, that many would take too much memory.
+const MAX_WAITING_WITH_CONTENT: usize = 256;
+/// While it pauses, a call does not have to wake the thread.
+const PAUSE: Duration = Duration::from_millis(10);
+const TIME_TO_FINISH: Duration = Duration::from_secs(2);
+const MAX_NAME: usize = 200;
+
+pub fn path(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("calls.jsonl")
+}
+
+struct Entry {
+    ended: SystemTime,
+    run: String,
+    record: CallRecord,
+    /// How many were left out just before it.
+    left_out: u64,
+}
+
+pub struct CallLog {
+    path: PathBuf,
+    server: ServerName,
+    /// From the first call on. The thread closes the receiver when it is done.
+    writer: Option<(SyncSender<Entry>, Receiver<()>)>,
+    left_out: u64,
+}
+
+impl CallLog {
+    pub fn new(server: &ServerName, dirs: &Dirs) -> Self {
+        Self { path: path(dirs), server: server.clone(), writer: None, left_out: 0 }
+    }
+
+    pub fn add(&mut self, record: CallRecord, run: &str) {
+        let (entries, _) = self.writer.get_or_insert_with(|| {
+            let room = if record.content.is_some() { MAX_WAITING_WITH_CONTENT } else { MAX_WAITING };
+            let ((entries, waiting), (is_writing, has_ended)) = (mpsc::sync_channel(room), mpsc::channel());
+            let (path, server) = (self.path.clone(), self.server.clone());
+            let _ = std::thread::Builder::new().spawn(move || {
+                write_all(&waiting, &path, &server);
+                drop(is_writing);
+            });
+            (entries, has_ended)
+        });
+        let entry = Entry { ended: SystemTime::now(), run: run.into(), record, left_out: self.left_out };
+        self.left_out = if entries.try_send(entry).is_ok() { 0 } else { self.left_out + 1 };
+    }
+
+    pub fn finish(self) {
+        if let Some((entries, has_ended)) = self.writer {
+            drop(entries);
+            let _ = has_ended.recv_timeout(TIME_TO_FINISH);
+        }
+    }
+}
+
+fn write_all(waiting: &Receiver<Entry>, path: &std::path::Path, server: &ServerName) {
+    let mut has_failed = false;
+    while let Ok(first) = waiting.recv() {
+        std::thread::sleep(PAUSE);
+        let entries = std::iter::once(first).chain(waiting.try_iter()).take(MAX_WAITING_WITH_CONTENT);
+        let lines: String = entries.filter_map(|entry| audit::line(&as_json(entry, server)).ok()).collect();
+        if let Err(error) = audit::append(path, lines.as_bytes())
+            && !std::mem::replace(&mut has_failed, true)
+        {
+            stderr::say(&format!("{server}: cannot write the call log {}: {error}", path.display()));
+        }
+    }
+}
+
+/// A tool's name as it is logged and counted. The model chooses it.
+pub fn short_name(tool: &str) -> String {
+    tool.chars().take(MAX_NAME).collect()
+}
+
+fn as_json(Entry { ended, run, record, left_out }: Entry, server: &ServerName) -> Value {
+    let hosts = |wanted: bool| -> Vec<&String> {
+        record.contacts.iter().filter(|(_, is_refused)| *is_refused == wanted).map(|(host, _)| host).collect()
+    };
+    let mut all = json!({
+        "version": 1,
+        "time": humantime::format_rfc3339_millis(ended - record.duration).to_string(),
+        "server": server,
+        "run": run,
+        "tool": short_name(&record.tool),
+        "outcome": record.outcome,
+        "seconds": record.duration.as_micros() as f64 / 1e6,
+        "request_bytes": record.request_bytes,
+        "answer_bytes": record.answer_bytes,
+        "reached": hosts(false),
+        "refused": hosts(true),
+    });
+    if let Some((request, answer)) = &record.content {
+        let [request, answer] = [request, answer].map(|line| serde_json::from_slice::<Value>(line).unwrap_or_default());
+        all["arguments"] = request["params"]["arguments"].clone();
+        all["result"] = answer.get("result").unwrap_or(&answer["error"]).clone();
+    }
+    if left_out > 0 {
+        all["left_out_before"] = left_out.into();
+    }
+    all
+}

@@ -1,0 +1,72 @@
+//! Where a server's approved definitions are kept, and what counts as another entry of it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bulkhead_policy::{ServerName, VARIABLES, Variable};
+use bulkhead_profiles::{Dirs, Plan, Request, digest};
+use bulkhead_relay::{PinPlace, ToolTerms};
+use bulkhead_settings::Url;
+
+fn root(dirs: &Dirs) -> PathBuf {
+    dirs.state.join("definitions")
+}
+
+pub fn terms(plan: &Plan) -> ToolTerms {
+    let tools = &plan.relay.tools;
+    ToolTerms {
+        rules: tools.rules(),
+        are_pinned: tools.are_pinned,
+        may_unpin: tools.may_unpin,
+        logs_content: tools.logs_content,
+    }
+}
+
+pub fn place(plan: &Plan, request: &Request, salt: &[u8], dirs: &Dirs) -> Result<PinPlace> {
+    let pin = plan.package.as_ref().and_then(|package| Some(&package.installed.as_ref()?.pin));
+    // An entry that is not trusted must not approve anything for the user's own.
+    let trust = if plan.grantee.is_trusted() { "trusted" } else { "untrusted" };
+    let name = digest([plan.identity.digest.as_str(), trust, pin.map_or("", |pin| &pin.lock)]);
+    Ok(PinPlace {
+        file: root(dirs).join(plan.name.to_string()).join(format!("{name}.json")),
+        server: pin.map_or(plan.identity.summary.clone(), |pin| pin.versions()),
+        entry: digest([salt.to_vec()].into_iter().chain(entry(plan, request)?.into_iter().map(String::into_bytes))),
+        working_folder: std::env::current_dir()?.to_string_lossy().into(),
+    })
+}
+
+/// All by which the user chooses a server's tools. A new token is no such choice.
+fn entry(plan: &Plan, request: &Request) -> Result<Vec<String>> {
+    let is_secret = |name: &str| VARIABLES.names_a_secret(&name.to_uppercase().replace('-', "_"));
+    let (mut parts, mut follows_secret_flag) = (vec![serde_json::to_string(&plan.relay.tools.rules())?], false);
+    for word in &request.command {
+        match word.split_once('=') {
+            _ if follows_secret_flag && !word.starts_with('-') => {}
+            Some((name, _)) if is_secret(name) => parts.push(name.into()),
+            _ => parts.push(Url::redact_all(word)),
+        }
+        follows_secret_flag = word.starts_with('-') && !word.contains('=') && is_secret(word);
+    }
+    for (name, variable) in plan.sandbox().iter().flat_map(|sandbox| &sandbox.decision.variables) {
+        let value = match &variable.value {
+            // These differ from client to client.
+            _ if is_secret(name) || ["PATH", "HOME"].contains(&name.as_str()) => continue,
+            Variable::Passed => std::env::var(name).ok(),
+            Variable::Carried => std::env::var(format!("{}{name}", bulkhead_policy::ENTRY_PREFIX)).ok(),
+            Variable::Set(text) | Variable::Inline(text) | Variable::Template(text) => Some(text.clone()),
+            Variable::Moved(_) | Variable::InFile(_) => None,
+        };
+        parts.extend(value.map(|value| format!("{name}={}", Url::redact_all(&value))));
+    }
+    Ok(parts)
+}
+
+/// Each with its server's name.
+pub fn files(dirs: &Dirs) -> Vec<(ServerName, PathBuf)> {
+    let paths_in = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let files = paths_in(root(dirs)).flat_map(paths_in).filter(|path| path.extension().is_some_and(|it| it == "json"));
+    let mut named: Vec<_> =
+        files.filter_map(|file| Some((file.parent()?.file_name()?.to_str()?.parse().ok()?, file))).collect();
+    named.sort();
+    named
+}
