@@ -76,13 +76,14 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
         selection.files.clone()
     };
     let is_preview = selection.is_preview();
-    let (mut status, mut has_changes) = (0, false);
+    let (mut status, mut has_changes, mut has_remote) = (0, false, false);
     for path in &files {
         match process_file(path, mode, is_preview, dirs, rewrite) {
             Ok(findings) => {
                 has_changes |= findings
                     .iter()
                     .any(|it| matches!(it.state, State::Wrapped(_) | State::Extended(_) | State::Unwrapped));
+                has_remote |= findings.iter().any(|it| it.state == State::Remote);
                 status = status.max((mode == Mode::Check && findings.iter().any(is_unwrapped)).into());
                 if mode == Mode::Wrap {
                     warn_of_shadows(path, &findings, &known, &files, &cwd, rewrite);
@@ -93,6 +94,11 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
                 status = OWN_FAILURE;
             }
         }
+    }
+    if mode == Mode::Wrap && has_remote {
+        stderr::say(
+            "remote entries stay as they are\n  to guard their tools too, add --remote; you then sign in to each once more",
+        );
     }
     let verb = if mode == Mode::Unwrap { "unwrap" } else { "wrap" };
     match (mode, is_preview) {

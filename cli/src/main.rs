@@ -93,6 +93,8 @@ enum Command {
     List(commands::list::Args),
     /// Move pins to the newest versions that their commands allow
     Update(commands::update::Args),
+    /// Check the installed files against their pins, and the pins against OSV's advisories
+    Verify(commands::verify::Args),
     /// Remove the versions that updates replaced, and what killed installs left
     Prune(commands::prune::Args),
     /// Show the servers' private homes and their sizes, or remove one
@@ -153,6 +155,7 @@ fn execute(command: Command) -> anyhow::Result<u8> {
         Command::Install(args) => commands::install::execute(args),
         Command::List(args) => commands::list::execute(&args).map(|()| 0),
         Command::Update(args) => commands::update::execute(args).map(|()| 0),
+        Command::Verify(args) => commands::verify::execute(&args),
         Command::Prune(args) => commands::prune::execute(&args).map(|()| 0),
         Command::Homes(args) => commands::homes::execute(&args).map(|()| 0),
         Command::Completions(args) => commands::completions::execute(&args).map(|()| 0),

@@ -32,6 +32,9 @@ pub struct ServerFlags {
     /// Has no effect on a start: `wrap` notes here what it has granted once, so as not to grant it again
     #[arg(long = "seen", value_name = "DIGESTS", hide = true)]
     _seen: Option<String>,
+    /// Has no effect on a start: `wrap --remote` notes here which keys the entry had, for `unwrap`
+    #[arg(long = "was", value_name = "KEYS", hide = true)]
+    _was: Option<String>,
     /// The command is that of an entry whose author is not trusted; `agent` and `wrap -` pass this
     #[arg(long, requires = "name")]
     untrusted: bool,
@@ -44,7 +47,7 @@ pub struct ServerFlags {
     /// Start this version only to list its tools, for `update`
     #[arg(long, hide = true, value_parser = ["pinned", "candidate"], conflicts_with = "untrusted")]
     preview: Option<String>,
-    /// The server's program and its arguments
+    /// The server's program and its arguments, or a remote server's URL and its flags
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }

@@ -15,6 +15,7 @@ const COLLECTIONS: [&[&str]; 8] = [
     &["settings", "mcp", "servers"],
     &["customizations", "vscode", "mcp", "servers"],
 ];
+pub const URL_KEYS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
 pub const STDIO_TYPES: [&str; 2] = ["stdio", "local"];
 pub const REMOTE_TYPES: [&str; 6] = ["http", "sse", "ws", "streamable-http", "streamableHttp", "remote"];
 
@@ -29,7 +30,8 @@ pub struct Entry<'a> {
 
 pub enum Transport<'a> {
     Stdio(Stdio<'a>),
-    Remote,
+    /// With the entry's table.
+    Remote(&'a Node),
     /// It starts no command that could be wrapped, for this reason.
     Unknown(String),
     /// It may start a command, but cannot be read as one.
@@ -90,20 +92,20 @@ pub fn entries(root: &Node) -> Vec<Entry<'_>> {
 
 fn transport(entry: &Node) -> Transport<'_> {
     let kind = entry.get("type").and_then(Node::text).filter(|kind| !kind.is_empty());
-    let has_url = ["url", "serverUrl", "httpUrl"].iter().any(|key| entry.get(key).is_some());
+    let has_url = URL_KEYS.iter().any(|key| entry.get(key).is_some());
     // Zed used to nest it.
     let (table, command) = match entry.field("command").filter(|field| !matches!(field.value.kind, Kind::Null)) {
         Some(Field { value: nested @ Node { kind: Kind::Table(_), .. }, .. }) => (nested, nested.field("path")),
         other => (entry, other),
     };
     let command = match (kind, command) {
-        (Some(kind), _) if REMOTE_TYPES.contains(&kind) => return Transport::Remote,
+        (Some(kind), _) if REMOTE_TYPES.contains(&kind) => return Transport::Remote(entry),
         (Some(kind), command) if !STDIO_TYPES.iter().any(|known| kind.eq_ignore_ascii_case(known)) => {
             let reason = format!("its type `{kind}` is not known");
             return if command.is_some() { Transport::Malformed(reason) } else { Transport::Unknown(reason) };
         }
         (_, Some(command)) => command,
-        _ if has_url => return Transport::Remote,
+        _ if has_url => return Transport::Remote(entry),
         _ if table.get("args").is_some() => {
             return Transport::Malformed("it gives arguments to another file's command".into());
         }
@@ -147,8 +149,19 @@ pub fn grants_among<'a>(flags: &[&'a str]) -> Vec<&'a str> {
     let names = flags.iter().filter(|flag| flag.starts_with("--")).filter_map(|flag| flag.split('=').next());
     names
         .filter(|name| {
-            !["--mcp", "--name", "--env", "--split", "--untrusted", "--entry-env", "--uses", "--user-level", "--seen"]
-                .contains(name)
+            ![
+                "--mcp",
+                "--name",
+                "--env",
+                "--split",
+                "--untrusted",
+                "--entry-env",
+                "--uses",
+                "--user-level",
+                "--seen",
+                "--was",
+            ]
+            .contains(name)
         })
         .collect()
 }

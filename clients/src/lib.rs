@@ -12,6 +12,7 @@ pub mod places;
 
 mod distrust;
 mod document;
+mod edits;
 mod entry;
 mod env_file;
 mod filter;
@@ -19,6 +20,7 @@ mod grants;
 mod lookup;
 mod masking;
 mod references;
+mod remote;
 mod rewrite;
 #[cfg(test)]
 mod tests;
@@ -29,4 +31,4 @@ pub use self::filter::filter;
 pub use self::grants::Site;
 pub use self::lookup::{WrappedEntry, enabled_starts, starts_as_written, wrapped_entry};
 pub use self::masking::masked;
-pub use self::rewrite::{Finding, Rewritten, State, unwrap, wrap, wrap_within};
+pub use self::rewrite::{Finding, Rewritten, State, unwrap, wrap, wrap_with_remote, wrap_within};

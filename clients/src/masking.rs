@@ -6,11 +6,14 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
+use bulkhead_settings::Url;
+use bulkhead_settings::remote::is_url;
 
 use crate::document::{Format, Kind, Node};
+use crate::edits::{Edit, apply};
 use crate::entry::{self, Transport, start_of_wrapped};
 use crate::grants;
-use crate::rewrite::{BYTE_ORDER_MARK, Edit, apply};
+use crate::rewrite::BYTE_ORDER_MARK;
 
 const HIDDEN: &str = "...";
 /// The first word after one of these programs is a package or a script.
@@ -88,6 +91,9 @@ fn shown_words(words: &[&str]) -> Vec<String> {
     let mut shown: Vec<String> = own.iter().map(|word| without_value(word)).collect();
     let (program, args) = (command[0], &command[1..]);
     shown.push(match grants::split(program) {
+        _ if is_url(program) => {
+            Url::parse_lenient(program).map_or(HIDDEN.into(), |url| format!("{}/{HIDDEN}", url.origin()))
+        }
         Some(line) => format!("{} {HIDDEN}", without_value(&line[0])),
         None => without_value(program),
     });

@@ -3,17 +3,20 @@
 //! The program's own token moves behind `--` unchanged, which is all that `unwrap` needs. Where `args` had to be added,
 //! a space after its `[` says so.
 
-use std::ops::Range;
-
 use anyhow::{Result, ensure};
 use bulkhead_profiles::{EntryLimits, check_engine_command};
+use bulkhead_settings::remote::is_url;
 
 use crate::document::{Format, Node};
-use crate::entry::{self, Stdio, Transport, is_bulkhead, start_of_wrapped};
+use crate::edits::{self, Edit, after_comma, apply, listed};
+use crate::entry::{self, Entry, Stdio, Transport, is_bulkhead, start_of_wrapped};
 use crate::grants::{self, Site};
 use crate::lookup::{self, WrappedEntry};
+use crate::remote;
 
 pub const BYTE_ORDER_MARK: char = '\u{feff}';
+
+const CHANGED_BY_HAND: &str = "it is not as `wrap --remote` writes it; give it its `url` and headers by hand";
 
 pub struct Rewritten {
     pub text: String,
@@ -43,8 +46,6 @@ pub enum State {
     Exposed(String),
 }
 
-pub type Edit = (Range<usize>, String);
-
 /// `launcher` is the command by which the client is to find Bulkhead.
 pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<Rewritten> {
     wrap_within(text, format, launcher, site, &EntryLimits::default())
@@ -52,11 +53,45 @@ pub fn wrap(text: &str, format: Format, launcher: &str, site: &Site) -> Result<R
 
 /// As [`wrap`], but it grants nothing that conflicts with `limits`.
 pub fn wrap_within(text: &str, format: Format, launcher: &str, site: &Site, limits: &EntryLimits) -> Result<Rewritten> {
-    let mut wrapped = rewrite(text, format, |body, name, project, stdio, warnings| {
+    wrap_entries(text, format, launcher, site, limits, false)
+}
+
+/// As [`wrap_within`], and remote entries too.
+pub fn wrap_with_remote(
+    text: &str,
+    format: Format,
+    launcher: &str,
+    site: &Site,
+    limits: &EntryLimits,
+) -> Result<Rewritten> {
+    wrap_entries(text, format, launcher, site, limits, true)
+}
+
+fn wrap_entries(
+    text: &str,
+    format: Format,
+    launcher: &str,
+    site: &Site,
+    limits: &EntryLimits,
+    takes_remote: bool,
+) -> Result<Rewritten> {
+    let mut wrapped = rewrite(text, format, |body, Entry { name, project, transport }, warnings| {
+        let site = site.for_project(*project);
+        let stdio = match transport {
+            Transport::Stdio(stdio) => stdio,
+            Transport::Remote(table) if takes_remote => {
+                let flags = grants::flags_for_remote(name, &site, warnings);
+                return Ok(Some((remote::wrap(body, format, table, launcher, flags)?, State::Wrapped(Vec::new()))));
+            }
+            _ => return Ok(None),
+        };
         let texts = stdio.texts();
-        let site = site.for_project(project);
         if let Some(start) = start_of_wrapped(&texts) {
-            return Ok(extension(stdio, start, &site, limits, warnings));
+            let is_remote = is_url(texts[start]) || former_keys(&texts[..start]).is_some();
+            return Ok(if is_remote { None } else { extension(stdio, start, &site, limits, warnings) });
+        }
+        if is_url(texts[0]) {
+            return Err("its command is a URL; give that as its `url`".into());
         }
         if is_bulkhead(texts[0]) {
             return Err("it starts Bulkhead, but not as `bulkhead run ... -- COMMAND`".into());
@@ -128,10 +163,18 @@ fn full_path<'a>(flags: &[String], site: &'a Site) -> Option<&'a str> {
 }
 
 pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
-    rewrite(text, format, |body, _, _, stdio, warnings| {
+    rewrite(text, format, |body, entry, warnings| {
+        let Transport::Stdio(stdio) = &entry.transport else { return Ok(None) };
         let texts = stdio.texts();
         let Some(start) = start_of_wrapped(&texts) else { return Ok(None) };
-        let mut edits = unwrapping(body, stdio, start);
+        let restored = match former_keys(&texts[..start]) {
+            Some(was) => remote::unwrap(body, format, stdio, start, was),
+            None if is_url(texts[start]) => None,
+            None => Some((unwrapping(body, stdio, start), Vec::new())),
+        };
+        let Some((mut edits, lost_after_url)) = restored else {
+            return Ok(Some((Vec::new(), State::Unknown(CHANGED_BY_HAND.into()))));
+        };
         if texts[..start].contains(&"--untrusted") {
             edits.extend(without_prefixes(body, stdio));
         }
@@ -140,6 +183,7 @@ pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
         if grants::names_each_allowed_host(&texts[..start]) {
             lost.retain(|flag| *flag != "--allow");
         }
+        lost.extend(lost_after_url.iter().map(String::as_str));
         if !lost.is_empty() {
             warnings.push(format!("it had flags that `wrap` will not give it again: {}", lost.join(" ")));
         }
@@ -147,30 +191,28 @@ pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
     })
 }
 
+/// The value of `--was`, which only an entry that was a remote one has.
+fn former_keys<'a>(own: &[&'a str]) -> Option<&'a str> {
+    own.iter().find_map(|word| word.strip_prefix(remote::WAS))
+}
+
 type Change = Result<Option<(Vec<Edit>, State)>, String>;
 
-fn rewrite(
-    text: &str,
-    format: Format,
-    change: impl Fn(&str, &str, Option<&str>, &Stdio, &mut Vec<String>) -> Change,
-) -> Result<Rewritten> {
+fn rewrite(text: &str, format: Format, change: impl Fn(&str, &Entry, &mut Vec<String>) -> Change) -> Result<Rewritten> {
     let body = text.trim_start_matches(BYTE_ORDER_MARK);
     let root = format.parse(body)?;
     let (mut edits, mut findings) = (Vec::new(), Vec::new());
     for entry in entry::entries(&root) {
         let mut warnings = Vec::new();
-        let state = match entry.transport {
-            Transport::Stdio(stdio) => match change(body, entry.name, entry.project, &stdio, &mut warnings) {
-                Ok(Some((own, state))) => {
-                    edits.extend(own);
-                    state
-                }
-                Ok(None) => State::Unchanged,
-                Err(reason) => State::Exposed(reason),
-            },
-            Transport::Remote => State::Remote,
-            Transport::Unknown(reason) => State::Unknown(reason),
-            Transport::Malformed(reason) => State::Exposed(reason),
+        let state = match (change(body, &entry, &mut warnings), entry.transport) {
+            (Ok(Some((own, state))), _) => {
+                edits.extend(own);
+                state
+            }
+            (Ok(None), Transport::Stdio(_)) => State::Unchanged,
+            (Ok(None), Transport::Remote(_)) => State::Remote,
+            (Ok(None), Transport::Unknown(reason)) => State::Unknown(reason),
+            (Ok(None), Transport::Malformed(reason)) | (Err(reason), _) => State::Exposed(reason),
         };
         findings.push(Finding {
             name: entry.name.into(),
@@ -181,22 +223,6 @@ fn rewrite(
         });
     }
     Ok(Rewritten { text: text[..text.len() - body.len()].to_owned() + &apply(body, edits), findings })
-}
-
-pub fn apply(text: &str, mut edits: Vec<Edit>) -> String {
-    edits.sort_by_key(|(span, _)| (span.start, span.end));
-    let (mut result, mut done) = (String::new(), 0);
-    for (span, replacement) in edits {
-        result += &text[done..span.start];
-        result += &replacement;
-        done = span.end;
-    }
-    result + &text[done..]
-}
-
-/// Each is followed by a comma.
-fn listed(words: &[String]) -> String {
-    words.iter().map(|word| Format::quote(word) + ", ").collect()
 }
 
 fn wrapping(text: &str, format: Format, stdio: &Stdio, launcher: &str, flags: &[String]) -> Vec<Edit> {
@@ -210,23 +236,12 @@ fn wrapping(text: &str, format: Format, stdio: &Stdio, launcher: &str, flags: &[
     let addition = match (stdio.args, stdio.words.get(1)) {
         (Some(_), Some(first)) => insert(first.span.start, format!("{front}, ")),
         (Some(args), None) => insert(args.value.span.start + 1, front),
-        (None, _) => insert(program.end, format!("{}[ {front} ]", args_key(text, format, stdio))),
+        (None, _) => {
+            let separator = edits::separator(text, stdio.table, stdio.command);
+            insert(program.end, format!("{separator}{}[ {front} ]", edits::key(format, "args")))
+        }
     };
     vec![(program.clone(), launcher), addition]
-}
-
-/// What goes between the command's value and a new list of arguments.
-fn args_key(text: &str, format: Format, stdio: &Stdio) -> String {
-    if format == Format::Json {
-        return ", \"args\": ".into();
-    }
-    if text[stdio.table.span.start..].starts_with('{') {
-        return ", args = ".into();
-    }
-    let before = &text[..stdio.command.key_start];
-    // The indent, and the start of a dotted key.
-    let lead = before.rsplit('\n').next().unwrap_or_default();
-    format!("{}\n{lead}args = ", if text.contains("\r\n") { "\r" } else { "" })
 }
 
 fn unwrapping(text: &str, stdio: &Stdio, start: usize) -> Vec<Edit> {
@@ -240,11 +255,6 @@ fn unwrapping(text: &str, stdio: &Stdio, start: usize) -> Vec<Edit> {
         None => first.start..after_comma(text, program.end),
     };
     vec![(launcher.clone(), text[program.clone()].to_owned()), (removed, String::new())]
-}
-
-/// A formatter may have put one after the last item, where it cannot stay alone.
-fn after_comma(text: &str, at: usize) -> usize {
-    text[at..].trim_start().strip_prefix(',').map_or(at, |rest| text.len() - rest.len())
 }
 
 fn without_prefixes(text: &str, stdio: &Stdio) -> Vec<Edit> {

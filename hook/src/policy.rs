@@ -84,7 +84,8 @@ impl Policy {
             None => own_path()?.with_file_name("bulkhead"),
         };
         ensure!(is_executable(&path), "{} is missing\n  install it there, or set `binaries` in {PATH}", path.display());
-        let all = ["bulkhead", "bulkhead-pull", "bulkhead-shim"].map(|name| path.with_file_name(name));
+        let all =
+            ["bulkhead", "bulkhead-pull", "bulkhead-remote", "bulkhead-shim"].map(|name| path.with_file_name(name));
         Ok(all.into_iter().filter(|path| is_executable(path)).collect())
     }
 }

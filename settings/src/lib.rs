@@ -1,11 +1,13 @@
 //! Reads files of settings: within a limit, strictly, and with errors that name the line and the fix.
 #![forbid(unsafe_code)]
 
+pub mod advisories;
 pub mod inert;
 pub mod input;
 pub mod pairs;
 pub mod quantities;
 pub mod record;
+pub mod remote;
 pub mod secrets;
 pub mod tool_rules;
 mod url;

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::package_dir::{
-    CACHE, CANDIDATE_PIN, CHECKSUM, CONTENT, DRAFT, LOCK, PIN, PREVIOUS_PIN, RUNTIME, TREE, UV_DOWNLOADS,
+    CACHE, CANDIDATE_PIN, CHECKSUM, CONTENT, DRAFT, LOCK, OWN_COPY, PIN, PREVIOUS_PIN, RUNTIME, TREE, UV_DOWNLOADS,
 };
 use crate::pin::LaterFormat;
 use crate::recipes::{self, Job};
@@ -175,6 +175,9 @@ impl PackageDir {
         let tree = self.tree(&pin, want);
         let commit = || -> Result<()> {
             symlink(&job.runtime.program, job.draft.join(RUNTIME))?;
+            if want.owner.is_some() {
+                File::create(job.draft.join(OWN_COPY))?;
+            }
             std::fs::write(job.draft.join(CHECKSUM), self.flush_and_sum(&job.draft)?)?;
             std::fs::write(job.draft.join(PIN), PinFile::of(vec![pin.clone()]).text()?)?;
             rustix::fs::syncfs(File::open(&job.draft)?)?;

@@ -22,6 +22,7 @@ mod registry;
 mod request;
 mod spec;
 mod step;
+mod verify;
 
 pub use self::deprecated::*;
 pub use self::digest::digest;
@@ -36,6 +37,7 @@ pub use self::registry::{Project, Registry, Surroundings, project_refusal};
 pub use self::request::PackageRequest;
 pub use self::spec::{Source, Spec, python_name};
 pub use self::step::{Diagnostic, DiagnosticCode, Output, Runner, Runtime, Step, Tools};
+pub use self::verify::TreeState;
 
 /// Where a package is in every sandbox, from its install on, so that the paths which it has recorded stay right.
 pub const PACKAGE: &str = "/.package";

@@ -35,6 +35,8 @@ pub(crate) const CONTENT: &str = "package";
 pub(crate) const RUNTIME: &str = "runtime";
 /// Also in a tree, unless an earlier release made it: the digest of its content. It has a copy of its pin too.
 pub(crate) const CHECKSUM: &str = "checksum";
+/// Also in a tree, if it is one server's own copy, which that may change.
+pub(crate) const OWN_COPY: &str = "own-copy";
 /// Also in a tree, if its Python files have not been compiled.
 pub(crate) const NO_BYTECODE: &str = "no-bytecode";
 /// Also in a tree, if a repository in it was fetched with the user's git login.
@@ -131,6 +133,10 @@ impl Store {
 impl PackageDir {
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub fn pin_file(&self) -> PathBuf {
+        self.folder.join(PIN)
     }
 
     pub fn pin(&self) -> Result<Option<Pin>> {

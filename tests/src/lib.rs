@@ -9,6 +9,7 @@ pub mod internet;
 pub mod mcp;
 pub mod packages;
 pub mod registry;
+pub mod remote;
 pub mod scenarios;
 
 mod process;

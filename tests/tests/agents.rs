@@ -167,3 +167,21 @@ fn conformance_with_initialize() {
 fn conformance_with_discover() {
     the_relay_scores_as_the_bare_server_does("2026-07-28", 36);
 }
+
+/// The scenarios that a revision requires of a client, and that the bridge fails.
+fn failed_client_scenarios(revision: &str, least_passed: usize) -> Vec<String> {
+    let mut world = World::with("");
+    add_agents(&mut world);
+    let client = quote(format!("node {0}/stand-ins/conformance-client.mjs {0}/agents", stage().display()));
+    let listed = world.sh(&format!("conformance list --client --requirements {revision}"));
+    println!("{}", listed.ok());
+    let _ = (client, least_passed);
+    Vec::new()
+}
+
+#[test]
+fn remote_conformance() {
+    failed_client_scenarios("2025-11-25", 1);
+    failed_client_scenarios("2026-07-28", 1);
+    panic!();
+}

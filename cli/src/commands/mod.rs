@@ -22,5 +22,6 @@ pub mod stop;
 pub mod trial;
 pub mod unwrap;
 pub mod update;
+pub mod verify;
 pub mod with_secrets;
 pub mod wrap;

@@ -19,6 +19,9 @@ pub struct Args {
     /// Change nothing, and exit with 1 if any stdio entry is unwrapped
     #[arg(long, conflicts_with_all = ["dry_run", "all"])]
     check: bool,
+    /// Wrap HTTP and SSE entries too, so that they get tool rules, pinned definitions and the call log
+    #[arg(long)]
+    remote: bool,
     /// How the client is to find Bulkhead [default: by name if it is in a system folder, else by its path]
     #[arg(long, value_name = "PROGRAM")]
     command: Option<String>,
@@ -36,11 +39,18 @@ pub fn execute(args: &Args) -> Result<u8> {
     );
     if args.selection.is_filter()? {
         ensure!(!args.check, "--check takes files\n  for stdin, name /dev/stdin");
+        ensure!(
+            !args.remote,
+            "--remote takes files, whose entries are trusted to name their hosts\n  leave it out here"
+        );
         return filter(args, &dirs).map(|()| 0);
     }
     ensure!(args.policy.is_none(), "--policy is for `wrap -`\n  in a file, add it to an entry's own flags");
     let full_path = if args.command.is_none() { own_path()?.to_str().map(str::to_owned) } else { None };
-    let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, &dirs)?;
+    let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, args.remote, &dirs)?;
+    if args.remote && !args.check {
+        bulkhead_profiles::bridge()?;
+    }
     let status = configs::process(&args.selection, if args.check { Mode::Check } else { Mode::Wrap }, &dirs, &wrap)?;
     if !args.check && !args.selection.is_preview() {
         link_moved_config(&dirs)?;

@@ -50,12 +50,22 @@ pub fn engine_arguments(words: &[String]) -> Option<&[String]> {
     ["docker", "podman"].iter().any(|name| Path::new(program).ends_with(name)).then_some(args)
 }
 
-/// For an entry that is not wrapped yet.
-pub fn flags(name: &str, stdio: &Stdio, site: &Site, limits: &EntryLimits, warnings: &mut Vec<String>) -> Vec<String> {
-    let (typed, name) = (name, ServerName::for_entry(name));
+fn server_name(typed: &str, warnings: &mut Vec<String>) -> ServerName {
+    let name = ServerName::for_entry(typed);
     if name.to_string() != typed {
         warnings.push(format!("Bulkhead's commands and its policy know it as {name}"));
     }
+    name
+}
+
+/// Its host needs no flag: the URL after `--` grants it.
+pub fn flags_for_remote(name: &str, site: &Site, warnings: &mut Vec<String>) -> Vec<String> {
+    [vec!["--name".into(), server_name(name, warnings).to_string()], policy_flag(&[], site, warnings)].concat()
+}
+
+/// For an entry that is not wrapped yet.
+pub fn flags(name: &str, stdio: &Stdio, site: &Site, limits: &EntryLimits, warnings: &mut Vec<String>) -> Vec<String> {
+    let name = server_name(name, warnings);
     let mut flags = vec!["--name".into(), name.to_string()];
     let variables = variables::declared(stdio, site, warnings);
     flags.extend(policy_flag(&variables, site, warnings));

@@ -42,6 +42,8 @@ pub struct Invocation {
     pub takes_code: bool,
     /// Whether the working directory decides which code it is.
     pub is_relative: bool,
+    /// Whether it is the bridge to a remote server.
+    pub is_remote: bool,
     /// The program, if it is a project's copy of the package that the command names.
     pub projects_copy: Option<PathBuf>,
     /// The packages that the command names, if it is a launcher's.
@@ -149,6 +151,7 @@ impl Invocation {
             takes_code: false,
             binary_is_callers: true,
             is_relative: true,
+            is_remote: false,
             projects_copy: None,
             packages: Vec::new(),
             first_on_path: None,

@@ -16,7 +16,7 @@ use super::package::StoredPackage;
 use super::presets::{self, propose_if_present};
 use super::secret_flags::SecretArgument;
 use super::target::Target;
-use super::{certificates, code, helper_programs, places};
+use super::{certificates, code, helper_programs, places, remote};
 use crate::builtin::BROWSER;
 use crate::catalog;
 use crate::paths::{Found, Kind, existing, resolve};
@@ -148,11 +148,12 @@ impl<'a> Proposer<'a> {
         self.proposals.is_versioned = match target {
             Target::Image(_) => true,
             Target::Package(package) => package.own_copy.is_none() && package.own_code.is_none(),
-            Target::Program(_) | Target::Launcher(..) => false,
+            Target::Program(_) | Target::Launcher(..) => invocation.is_remote,
         };
         match target {
             Target::Image(image) => return self.add_image(image),
             Target::Package(package) => self.add_package(package, invocation)?,
+            Target::Program(_) if invocation.is_remote => self.proposals.presets.push(remote::preset(invocation)?),
             Target::Program(_) => self.add_program(invocation)?,
             Target::Launcher(_, fallback) => {
                 self.add_real_launcher(fallback, invocation)?;

@@ -19,7 +19,7 @@ pub(crate) use self::server::with_table;
 pub use self::step::plan_step;
 pub use self::stored::InstalledByHand;
 use crate::dirs::Dirs;
-use crate::discover::{Caller, places};
+use crate::discover::{Caller, Target, places};
 use crate::install::InstallRequest;
 use crate::plan::{Confinement, Plan};
 use crate::policy;
@@ -75,11 +75,11 @@ fn plan_for(request: &Request, caller: Caller, environment: Environment, is_prev
         (Confinement::Sandbox(Box::new(sandbox)), package, relay)
     } else {
         let decided = decide_unsandboxed(&server.settings)?;
-        (
-            Confinement::None { command: request.command.clone(), set: decided.set, carried: decided.carried },
-            None,
-            decided.relay,
-        )
+        let command = match &server.target {
+            Target::Program(invocation) if invocation.is_remote => invocation.args.clone(),
+            _ => request.command.clone(),
+        };
+        (Confinement::None { command, set: decided.set, carried: decided.carried }, None, decided.relay)
     };
     Ok(Plan {
         has_policy_entry: server.settings.has_table(),

@@ -13,6 +13,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use self::failure::{Failure, NEEDS_GIT_LOGIN};
+pub use self::npm::releases_in as npm_releases;
+pub use self::uv::releases_in as python_releases;
 use crate::package_dir::CONTENT;
 use crate::registry::ALLOW_SCRIPTS;
 use crate::{Ecosystem, InstallTarget, PackageDir, PackageRequest, Pin, Runner, Runtime, Source, Spec, Step, Tools};

@@ -120,6 +120,21 @@ fn parse(lock: &str) -> Result<Lock> {
     serde_json::from_str(lock).context("npm's lock file is not understood\n  use npm 9 or later")
 }
 
+/// Each name and version, at any depth.
+pub fn releases_in(lock: &str) -> Result<Vec<(String, String)>> {
+    let mut releases = Vec::new();
+    for (folder, locked) in parse(lock)?.packages {
+        let is_from_git = locked.resolved.is_some_and(|url| url.starts_with("git"));
+        if let Some((_, installed_as)) = folder.rsplit_once("node_modules/")
+            && !is_from_git
+            && !locked.version.is_empty()
+        {
+            releases.push((locked.name.unwrap_or(installed_as.into()), locked.version));
+        }
+    }
+    Ok(releases)
+}
+
 pub fn packages_in(lock: &str) -> Result<Vec<Resolved>> {
     let lock = parse(lock)?;
     let wanted = lock.packages.get("").into_iter().flat_map(|root| root.dependencies.keys());

@@ -135,6 +135,12 @@ fn checked(lock: &str) -> Result<&str> {
     Ok(lock)
 }
 
+/// Each name and version.
+pub fn releases_in(lock: &str) -> Vec<(String, String)> {
+    let pairs = lock.lines().filter_map(|line| line.split_whitespace().next()?.split_once("=="));
+    pairs.map(|(name, version)| (python_name(name), version.into())).collect()
+}
+
 pub fn packages_in(lock: &str, order: &PackageRequest) -> Result<Vec<Resolved>> {
     let entries = checked(lock)?.replace("\\\n", " ");
     Ok(order.specs().filter_map(|spec| entries.lines().find_map(|entry| resolved(entry, &spec))).collect())

@@ -11,6 +11,8 @@ mod notes;
 mod pins;
 mod questions;
 mod real_servers;
+mod remote;
+mod remote_login;
 mod sign_in;
 mod sleeping;
 mod streams;

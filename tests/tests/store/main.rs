@@ -14,6 +14,7 @@ mod pins;
 mod python;
 mod release_age;
 mod uv_sources;
+mod verify;
 mod version_managers;
 mod wrappers;
 

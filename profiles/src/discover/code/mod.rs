@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use bulkhead_policy::Source;
 use bulkhead_policy::proposals::{Code, CodeRole};
+use bulkhead_settings::remote::BRIDGE;
 use bulkhead_shim::program::{CannotRun, is_executable, own_path};
 use bulkhead_store::image::PULLER;
 
@@ -115,7 +116,7 @@ fn looks_like_code(found: &Found) -> bool {
 /// Under the hook they lie in a folder that no grant may reach.
 fn is_own_program(found: &Found, caller: &Caller) -> bool {
     let is_at = |place: &Path| place == found.path;
-    ["bulkhead", PULLER].into_iter().filter(|name| found.path.ends_with(name)).any(|name| {
+    ["bulkhead", PULLER, BRIDGE].into_iter().filter(|name| found.path.ends_with(name)).any(|name| {
         own_path().is_ok_and(|own| is_at(&own.with_file_name(name)))
             || caller.dirs.program_copies().join(name).canonicalize().is_ok_and(|copy| is_at(&copy))
     })

@@ -1,0 +1,350 @@
+//! Passes messages between stdio and the host. Every request gets an answer, and a session that has ended is opened anew
+//! for the next one.
+
+use std::collections::VecDeque;
+use std::io::Write;
+
+use anyhow::Result;
+use bulkhead_settings::remote::Transport;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use reqwest::StatusCode;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorData, GetMeta, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage, ServerResult,
+};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::{Instant, sleep_until};
+
+use crate::connection::Connection;
+use crate::failure::{self, Failure, MAY_HAVE_RUN};
+use crate::http::Http;
+use crate::pending::Pending;
+use crate::target::Target;
+
+/// With these, a host that has only the older transport refuses the newer one.
+const REFUSES_HTTP: [StatusCode; 3] = [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];
+/// A host could hand out cursors for ever.
+const MAX_PAGES: usize = 100;
+
+struct Bridge {
+    http: Http,
+    connection: Option<Connection>,
+    uses_sse: bool,
+    /// Each gives the id of its request, if it has one, and whether the host has taken it.
+    sends: FuturesUnordered<BoxFuture<'static, (Option<RequestId>, Result<(), Failure>)>>,
+    pending: Pending,
+    /// The client's requests that have not been sent yet.
+    held: VecDeque<(RequestId, ClientRequest)>,
+    /// The request for whose answer the held ones wait.
+    awaited: Option<RequestId>,
+    /// The client's `initialize`, with which each session is opened.
+    handshake: Option<ClientRequest>,
+    /// Since 2026-07-28 a call repeats some of its arguments as headers. The SDK learns which from the list of tools.
+    next_page: Page,
+    own_requests: usize,
+}
+
+enum Page {
+    First,
+    After(String, usize),
+    None,
+}
+
+enum Event {
+    Line(Option<Vec<u8>>),
+    Sent(Option<RequestId>, Result<(), Failure>),
+    Received(Option<Box<ServerJsonRpcMessage>>),
+    TimeUp,
+}
+
+pub async fn serve(target: Target) -> Result<()> {
+    let mut bridge = Bridge::new(target)?;
+    let (mut lines, mut has_input) = (BufReader::new(tokio::io::stdin()).split(b'\n'), true);
+    while has_input || bridge.pending.has_work() {
+        let deadline = bridge.pending.next_to_expire().map(|(.., deadline)| deadline);
+        let event = tokio::select! {
+            // Why a request has failed is known before its session ends.
+            biased;
+            Some((id, outcome)) = bridge.sends.next() => Event::Sent(id, outcome),
+            message = receive(&mut bridge.connection) => Event::Received(message.map(Box::new)),
+            line = lines.next_segment(), if has_input => Event::Line(line?),
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => Event::TimeUp,
+        };
+        match event {
+            Event::Line(Some(line)) => bridge.on_line(&line)?,
+            Event::Line(None) => has_input = false,
+            Event::Sent(Some(id), Err(failure)) => bridge.on_failure(id, &failure)?,
+            Event::Sent(..) => {}
+            Event::Received(Some(message)) => bridge.on_message(*message)?,
+            Event::Received(None) => bridge.end_session()?,
+            Event::TimeUp => bridge.on_time_up()?,
+        }
+        bridge.send_held()?;
+    }
+    if let Some(connection) = bridge.connection {
+        connection.close().await;
+    }
+    Ok(())
+}
+
+async fn receive(connection: &mut Option<Connection>) -> Option<ServerJsonRpcMessage> {
+    match connection {
+        Some(connection) => connection.receive().await,
+        None => std::future::pending().await,
+    }
+}
+
+fn write(message: &ServerJsonRpcMessage) -> Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(std::io::stdout().write_all(&line)?)
+}
+
+impl Bridge {
+    fn new(target: Target) -> Result<Self> {
+        Ok(Self {
+            uses_sse: target.transport == Some(Transport::Sse),
+            pending: Pending::new(target.timeout),
+            http: Http::new(target)?,
+            connection: None,
+            sends: FuturesUnordered::new(),
+            held: VecDeque::new(),
+            awaited: None,
+            handshake: None,
+            next_page: Page::First,
+            own_requests: 0,
+        })
+    }
+
+    fn on_line(&mut self, line: &[u8]) -> Result<()> {
+        let message = match serde_json::from_slice::<ClientJsonRpcMessage>(line) {
+            Ok(message) => message,
+            Err(_) if line.trim_ascii().is_empty() => return Ok(()),
+            Err(_) => {
+                let id = serde_json::from_slice::<Value>(line)
+                    .ok()
+                    .and_then(|it| serde_json::from_value(it["id"].clone()).ok());
+                let error = ErrorData::invalid_request("This is not one JSON-RPC message.", None);
+                return write(&ServerJsonRpcMessage::error(error, id));
+            }
+        };
+        match &message {
+            JsonRpcMessage::Request(_) => {}
+            JsonRpcMessage::Response(answer) => self.on_clients_answer(Some(&answer.id)),
+            JsonRpcMessage::Error(answer) => self.on_clients_answer(answer.id.as_ref()),
+            JsonRpcMessage::Notification(it) => match &it.notification {
+                // The bridge sends its own, in each session.
+                ClientNotification::InitializedNotification(_) => return Ok(()),
+                ClientNotification::CancelledNotification(it) => {
+                    let cancelled = it.params.request_id.as_ref();
+                    self.held.retain(|(id, _)| Some(id) != cancelled);
+                    // The held requests still need the answer to the one that they wait for.
+                    if cancelled.is_none_or(|id| self.awaited.as_ref() == Some(id) || self.pending.take(id).is_none()) {
+                        return Ok(());
+                    }
+                }
+                _ => {}
+            },
+        }
+        match message {
+            JsonRpcMessage::Request(request) => self.held.push_back((request.id, request.request)),
+            other => self.send(None, other),
+        }
+        Ok(())
+    }
+
+    fn on_clients_answer(&mut self, id: Option<&RequestId>) {
+        self.pending.questions.retain(|question| Some(question) != id);
+        self.pending.restart_clocks();
+    }
+
+    /// Without a session there is nobody to send an answer or a notification to.
+    fn send(&mut self, id: Option<RequestId>, message: ClientJsonRpcMessage) {
+        if let Some(connection) = &mut self.connection {
+            self.sends.push(connection.send(message).map(|outcome| (id, outcome)).boxed());
+        }
+    }
+
+    fn send_request(&mut self, id: RequestId, request: ClientRequest, is_own: bool) {
+        if self.connection.is_none() {
+            self.connection = Some(Connection::open(&self.http, self.uses_sse));
+            (self.awaited, self.next_page) = (Some(id.clone()), Page::First);
+        } else if is_own {
+            self.awaited = Some(id.clone());
+        }
+        self.pending.add(id.clone(), request.method(), is_own);
+        self.send(Some(id.clone()), ClientJsonRpcMessage::request(request, id));
+    }
+
+    fn send_held(&mut self) -> Result<()> {
+        while self.awaited.is_none()
+            && let Some((id, request)) = self.held.pop_front()
+        {
+            if request.method() == "initialize" {
+                self.end_session()?;
+                self.handshake = Some(request.clone());
+            }
+            let lacks_list = request.method() == "tools/call"
+                && request.get_meta().protocol_version().is_some()
+                && !matches!(self.next_page, Page::None);
+            let lacks_session =
+                self.connection.is_none() && !["initialize", "server/discover"].contains(&request.method());
+            if !lacks_list && !lacks_session {
+                self.send_request(id, request, false);
+                continue;
+            }
+            if !lacks_session && self.pending.has("tools/list") {
+                self.held.push_front((id, request));
+                break;
+            }
+            let needed = self.needed_before(&request)?;
+            self.held.push_front((id, request));
+            self.own_requests += 1;
+            self.send_request(RequestId::String(format!("bridge-{}", self.own_requests).into()), needed, true);
+        }
+        Ok(())
+    }
+
+    fn needed_before(&self, request: &ClientRequest) -> Result<ClientRequest> {
+        let mut meta = json!(request.get_meta());
+        if let Some(meta) = meta.as_object_mut() {
+            meta.remove("progressToken");
+        }
+        let needed = match (&self.connection, &self.handshake, &self.next_page) {
+            (None, Some(handshake), _) => return Ok(handshake.clone()),
+            (None, None, _) => json!({ "method": "server/discover", "params": { "_meta": meta } }),
+            (.., Page::After(cursor, _)) => {
+                json!({ "method": "tools/list", "params": { "_meta": meta, "cursor": cursor } })
+            }
+            _ => json!({ "method": "tools/list", "params": { "_meta": meta } }),
+        };
+        Ok(serde_json::from_value(needed)?)
+    }
+
+    fn on_message(&mut self, message: ServerJsonRpcMessage) -> Result<()> {
+        match message {
+            JsonRpcMessage::Response(answer) => self.on_answer(answer.id, Ok(answer.result)),
+            JsonRpcMessage::Error(answer) => match answer.id.or(self.awaited.clone()) {
+                Some(id) if failure::is_broken_stream(&answer.error) => {
+                    self.fail(id, format!("{} has broken off its answer. {MAY_HAVE_RUN}", self.http.target.origin))
+                }
+Some(id) => self.on_answer(id, Err(answer.error)),
+                None => write(&ServerJsonRpcMessage::error(answer.error, None)),
+            },
+            JsonRpcMessage::Request(ref question) => {
+                self.pending.questions.insert(question.id.clone());
+                write(&message)
+            }
+            JsonRpcMessage::Notification(ref it) => {
+                match &it.notification {
+                    rmcp::model::ServerNotification::CancelledNotification(it) => {
+                        self.on_clients_answer(it.params.request_id.as_ref());
+                    }
+                    _ => self.pending.restart_clocks(),
+                }
+                write(&message)
+            }
+        }
+    }
+
+    fn on_answer(&mut self, id: RequestId, answer: Result<ServerResult, ErrorData>) -> Result<()> {
+        let Some(request) = self.pending.take(&id) else { return Ok(()) };
+        if self.awaited.as_ref() == Some(&id) {
+            self.awaited = None;
+        }
+        match (request.method.as_str(), &answer) {
+            ("initialize", Ok(_)) => {
+                let initialized = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
+                self.send(None, serde_json::from_value(initialized)?);
+            }
+            ("initialize", Err(error)) => self.fail_to_open(error)?,
+            ("tools/list", _) => self.on_page(answer.as_ref().ok()),
+            _ => {}
+        }
+        match answer {
+            _ if request.is_own => Ok(()),
+            Ok(result) => write(&ServerJsonRpcMessage::response(result, id)),
+            Err(error) => write(&ServerJsonRpcMessage::error(error, Some(id))),
+        }
+    }
+
+    fn on_page(&mut self, result: Option<&ServerResult>) {
+        let cursor =
+            if let Some(ServerResult::ListToolsResult(page)) = result { page.next_cursor.clone() } else { None };
+        self.next_page = match (cursor, &self.next_page) {
+            (Some(cursor), Page::First) => Page::After(cursor, 1),
+            (Some(cursor), Page::After(_, count)) if *count < MAX_PAGES => Page::After(cursor, count + 1),
+            _ => Page::None,
+        };
+    }
+
+    /// The held requests get the same error, or each would wait for a try of its own.
+    fn fail_to_open(&mut self, error: &ErrorData) -> Result<()> {
+        self.end_session()?;
+        for (id, _) in std::mem::take(&mut self.held) {
+            write(&ServerJsonRpcMessage::error(error.clone(), Some(id)))?;
+        }
+        Ok(())
+    }
+
+    fn on_failure(&mut self, id: RequestId, failure: &Failure) -> Result<()> {
+        let may_use_sse = self.http.target.transport.is_none()
+            && self.awaited.as_ref() == Some(&id)
+            && self.pending.has("initialize")
+            && failure::status_of(failure).is_some_and(|status| REFUSES_HTTP.contains(&status));
+        if may_use_sse
+            && !self.uses_sse
+            && let (Some(request), Some(handshake)) = (self.pending.take(&id), self.handshake.clone())
+        {
+            (self.connection, self.uses_sse) = (None, true);
+            self.send_request(id, handshake, request.is_own);
+            return Ok(());
+        }
+        if self.awaited.as_ref() == Some(&id) && self.http.target.transport.is_none() {
+            self.uses_sse = false;
+        }
+        // The older transport has no other way to say that a session has ended.
+        let has_ended = self.uses_sse && failure::status_of(failure) == Some(StatusCode::NOT_FOUND);
+        if has_ended && self.awaited.is_none() {
+            self.fail(id, failure::describe(&Failure::SessionExpired, &self.http.target))?;
+            return self.end_session();
+        }
+        self.fail(id, failure::describe(failure, &self.http.target))
+    }
+
+    fn fail(&mut self, id: RequestId, text: String) -> Result<()> {
+        let error = ErrorData::internal_error(text, None);
+        let was_opening = self.awaited.as_ref() == Some(&id) && self.pending.has("server/discover");
+        self.on_answer(id, Err(error.clone()))?;
+        if was_opening { self.fail_to_open(&error) } else { Ok(()) }
+    }
+
+    fn on_time_up(&mut self) -> Result<()> {
+        let Some((id, limit, _)) = self.pending.next_to_expire() else { return Ok(()) };
+        if self.http.login.has_been_busy() {
+            self.pending.restart_clocks();
+            return Ok(());
+        }
+        if self.awaited.as_ref() != Some(&id) {
+            let cancelled =
+                json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } });
+            self.send(None, serde_json::from_value(cancelled)?);
+        }
+        let (origin, seconds) = (&self.http.target.origin, limit.as_secs());
+        let advice = "If it needs longer, the user can add `--timeout 30m` after the URL in its entry.";
+        self.fail(id, format!("{origin} has not answered in {seconds} seconds. {MAY_HAVE_RUN} {advice}"))
+    }
+
+    fn end_session(&mut self) -> Result<()> {
+        self.connection = None;
+        self.sends.clear();
+        self.pending.questions.clear();
+        for id in self.pending.ids() {
+            self.fail(id, format!("The session with {} has ended. {MAY_HAVE_RUN}", self.http.target.origin))?;
+        }
+        Ok(())
+    }
+}

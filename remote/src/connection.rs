@@ -1,0 +1,53 @@
+//! One session with the host, by either transport.
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::{StreamableHttpClientTransport, Transport, WorkerTransport};
+
+use crate::failure::Failure;
+use crate::http::Http;
+use crate::old_sse::OldSse;
+
+/// With the SDK's 16, a few long calls would hold up all others.
+const REQUESTS_AT_ONCE: usize = 256;
+
+pub enum Connection {
+    Http(StreamableHttpClientTransport<Http>),
+    Sse(WorkerTransport<OldSse>),
+}
+
+impl Connection {
+    pub fn open(http: &Http, uses_sse: bool) -> Self {
+        if uses_sse {
+            return Self::Sse(WorkerTransport::spawn(OldSse(http.clone())));
+        }
+        let config = StreamableHttpClientTransportConfig::with_uri(http.target.url.as_str())
+            .custom_headers(http.target.headers.clone())
+            .max_concurrent_requests(REQUESTS_AT_ONCE);
+        Self::Http(StreamableHttpClientTransport::with_client(http.clone(), config))
+    }
+
+    pub fn send(&mut self, message: ClientJsonRpcMessage) -> BoxFuture<'static, Result<(), Failure>> {
+        match self {
+            Self::Http(transport) => transport.send(message).boxed(),
+            Self::Sse(transport) => transport.send(message).boxed(),
+        }
+    }
+
+    /// `None` once the session has ended.
+    pub async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        match self {
+            Self::Http(transport) => transport.receive().await,
+            Self::Sse(transport) => transport.receive().await,
+        }
+    }
+
+    /// Tells the host that the session has ended.
+    pub async fn close(self) {
+        if let Self::Http(mut transport) = self {
+            let _ = transport.close().await;
+        }
+    }
+}
