@@ -4,30 +4,31 @@
 use std::collections::VecDeque;
 use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bulkhead_settings::remote::Transport;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use reqwest::StatusCode;
 use rmcp::model::{
-    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorData, GetMeta, JsonRpcMessage, RequestId,
-    ServerJsonRpcMessage, ServerResult,
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, ErrorData, JsonRpcMessage, RequestId,
+    ServerJsonRpcMessage, ServerNotification, ServerResult,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep_until};
 
 use crate::connection::Connection;
 use crate::failure::{self, Failure, MAY_HAVE_RUN};
 use crate::http::Http;
+use crate::own_messages::{self, Listing};
 use crate::pending::Pending;
 use crate::target::Target;
 
 /// With these, a host that has only the older transport refuses the newer one.
 const REFUSES_HTTP: [StatusCode; 3] = [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];
-/// A host could hand out cursors for ever.
-const MAX_PAGES: usize = 100;
+/// With these, a host that has only the era without sessions refuses `initialize`.
+const REFUSES_HANDSHAKE: [ErrorCode; 2] = [ErrorCode(-32020), ErrorCode(-32022)];
 
 struct Bridge {
     http: Http,
@@ -42,15 +43,9 @@ struct Bridge {
     awaited: Option<RequestId>,
     /// The client's `initialize`, with which each session is opened.
     handshake: Option<ClientRequest>,
-    /// Since 2026-07-28 a call repeats some of its arguments as headers. The SDK learns which from the list of tools.
-    next_page: Page,
+    listing: Listing,
+    has_tried_discover: bool,
     own_requests: usize,
-}
-
-enum Page {
-    First,
-    After(String, usize),
-    None,
 }
 
 enum Event {
@@ -114,7 +109,8 @@ impl Bridge {
             held: VecDeque::new(),
             awaited: None,
             handshake: None,
-            next_page: Page::First,
+            listing: Listing::NotBegun,
+            has_tried_discover: false,
             own_requests: 0,
         })
     }
@@ -171,7 +167,7 @@ impl Bridge {
     fn send_request(&mut self, id: RequestId, request: ClientRequest, is_own: bool) {
         if self.connection.is_none() {
             self.connection = Some(Connection::open(&self.http, self.uses_sse));
-            (self.awaited, self.next_page) = (Some(id.clone()), Page::First);
+            (self.awaited, self.listing) = (Some(id.clone()), Listing::NotBegun);
         } else if is_own {
             self.awaited = Some(id.clone());
         }
@@ -179,49 +175,48 @@ impl Bridge {
         self.send(Some(id.clone()), ClientJsonRpcMessage::request(request, id));
     }
 
+    fn send_own(&mut self, request: ClientRequest) {
+        self.own_requests += 1;
+        self.send_request(RequestId::String(format!("bridge-{}", self.own_requests).into()), request, true);
+    }
+
     fn send_held(&mut self) -> Result<()> {
         while self.awaited.is_none()
             && let Some((id, request)) = self.held.pop_front()
         {
-            if request.method() == "initialize" {
+            if request.method() == "initialize" && own_messages::is_stateless(&request) {
+                // The SDK would fall back to the older era for the rest of the session.
+                let error = ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "This version has no `initialize`.", None);
+                write(&ServerJsonRpcMessage::error(error, Some(id)))?;
+            } else if request.method() == "initialize" {
                 self.end_session()?;
                 self.handshake = Some(request.clone());
-            }
-            let lacks_list = request.method() == "tools/call"
-                && request.get_meta().protocol_version().is_some()
-                && !matches!(self.next_page, Page::None);
-            let lacks_session =
-                self.connection.is_none() && !["initialize", "server/discover"].contains(&request.method());
-            if !lacks_list && !lacks_session {
                 self.send_request(id, request, false);
-                continue;
-            }
-            if !lacks_session && self.pending.has("tools/list") {
+            } else if self.connection.is_none() && request.method() != "server/discover" {
+                self.send_own(self.handshake.clone().map_or_else(|| own_messages::discover(&request), Ok)?);
+                self.held.push_front((id, request));
+            } else if self.listing.is_needed_for(&request) {
+                if !self.pending.has("tools/list") {
+                    self.send_own(self.listing.next_request(&request)?);
+                }
                 self.held.push_front((id, request));
                 break;
+            } else {
+                self.send_request(id, request, false);
             }
-            let needed = self.needed_before(&request)?;
-            self.held.push_front((id, request));
-            self.own_requests += 1;
-            self.send_request(RequestId::String(format!("bridge-{}", self.own_requests).into()), needed, true);
         }
         Ok(())
     }
 
-    fn needed_before(&self, request: &ClientRequest) -> Result<ClientRequest> {
-        let mut meta = json!(request.get_meta());
-        if let Some(meta) = meta.as_object_mut() {
-            meta.remove("progressToken");
-        }
-        let needed = match (&self.connection, &self.handshake, &self.next_page) {
-            (None, Some(handshake), _) => return Ok(handshake.clone()),
-            (None, None, _) => json!({ "method": "server/discover", "params": { "_meta": meta } }),
-            (.., Page::After(cursor, _)) => {
-                json!({ "method": "tools/list", "params": { "_meta": meta, "cursor": cursor } })
-            }
-            _ => json!({ "method": "tools/list", "params": { "_meta": meta } }),
-        };
-        Ok(serde_json::from_value(needed)?)
+    /// A client falls back to `initialize` if its `server/discover` waits for a sign-in. So the sign-in has to happen here,
+    /// or its next start would end the same way.
+    fn discover_before_handshake(&mut self, id: RequestId) -> Result<()> {
+        let handshake = self.handshake.take().context("no handshake was sent")?;
+        self.end_session()?;
+        self.has_tried_discover = true;
+        self.send_own(own_messages::discover(&handshake)?);
+        self.held.push_front((id, handshake));
+        Ok(())
     }
 
     fn on_message(&mut self, message: ServerJsonRpcMessage) -> Result<()> {
@@ -231,7 +226,7 @@ impl Bridge {
                 Some(id) if failure::is_broken_stream(&answer.error) => {
                     self.fail(id, format!("{} has broken off its answer. {MAY_HAVE_RUN}", self.http.target.origin))
                 }
-Some(id) => self.on_answer(id, Err(answer.error)),
+                Some(id) => self.on_answer(id, Err(answer.error)),
                 None => write(&ServerJsonRpcMessage::error(answer.error, None)),
             },
             JsonRpcMessage::Request(ref question) => {
@@ -240,7 +235,7 @@ Some(id) => self.on_answer(id, Err(answer.error)),
             }
             JsonRpcMessage::Notification(ref it) => {
                 match &it.notification {
-                    rmcp::model::ServerNotification::CancelledNotification(it) => {
+                    ServerNotification::CancelledNotification(it) => {
                         self.on_clients_answer(it.params.request_id.as_ref());
                     }
                     _ => self.pending.restart_clocks(),
@@ -257,11 +252,15 @@ Some(id) => self.on_answer(id, Err(answer.error)),
         }
         match (request.method.as_str(), &answer) {
             ("initialize", Ok(_)) => {
-                let initialized = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
-                self.send(None, serde_json::from_value(initialized)?);
+                self.send(None, own_messages::initialized()?);
+            }
+            ("initialize", Err(error))
+                if REFUSES_HANDSHAKE.contains(&error.code) && !request.is_own && !self.has_tried_discover =>
+            {
+                return self.discover_before_handshake(id);
             }
             ("initialize", Err(error)) => self.fail_to_open(error)?,
-            ("tools/list", _) => self.on_page(answer.as_ref().ok()),
+            ("tools/list", _) => self.listing.advance(answer.as_ref().ok()),
             _ => {}
         }
         match answer {
@@ -269,16 +268,6 @@ Some(id) => self.on_answer(id, Err(answer.error)),
             Ok(result) => write(&ServerJsonRpcMessage::response(result, id)),
             Err(error) => write(&ServerJsonRpcMessage::error(error, Some(id))),
         }
-    }
-
-    fn on_page(&mut self, result: Option<&ServerResult>) {
-        let cursor =
-            if let Some(ServerResult::ListToolsResult(page)) = result { page.next_cursor.clone() } else { None };
-        self.next_page = match (cursor, &self.next_page) {
-            (Some(cursor), Page::First) => Page::After(cursor, 1),
-            (Some(cursor), Page::After(_, count)) if *count < MAX_PAGES => Page::After(cursor, count + 1),
-            _ => Page::None,
-        };
     }
 
     /// The held requests get the same error, or each would wait for a try of its own.
@@ -329,9 +318,7 @@ Some(id) => self.on_answer(id, Err(answer.error)),
             return Ok(());
         }
         if self.awaited.as_ref() != Some(&id) {
-            let cancelled =
-                json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } });
-            self.send(None, serde_json::from_value(cancelled)?);
+            self.send(None, own_messages::cancelled(&id)?);
         }
         let (origin, seconds) = (&self.http.target.origin, limit.as_secs());
         let advice = "If it needs longer, the user can add `--timeout 30m` after the URL in its entry.";

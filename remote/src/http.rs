@@ -127,7 +127,9 @@ impl StreamableHttpClient for Http {
             self.client.post_message_with_response_limits(url, message, session, token, headers, limits)
         };
         let outcome = self.with_login(call.is_none(), post).await;
-        if matches!(outcome, Err(Failure::SessionExpired)) && let Some(id) = call {
+        if matches!(outcome, Err(Failure::SessionExpired))
+            && let Some(id) = call
+        {
             self.refused_calls.lock().await.insert(id);
         }
         outcome

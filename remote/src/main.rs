@@ -11,6 +11,7 @@ mod failure;
 mod http;
 mod login;
 mod old_sse;
+mod own_messages;
 mod pending;
 mod target;
 

@@ -27,15 +27,29 @@ async function allowAll() {
 }
 allowAll();
 
-const capabilities = { elicitation: { form: { applyDefaults: true } }, sampling: {}, roots: {} };
-const client = new Client({ name: "test", version: "1" }, { capabilities, versionNegotiation: { mode: version >= "2026" ? "auto" : "legacy" } });
-client.setRequestHandler("elicitation/create", ({ requestedSchema, params }) => {
-  const { properties } = params.requestedSchema;
-  if (properties.decision) return (allowed++, { action: "accept", content: { decision: "always" } });
-  return { action: "accept", content: properties.confirmed ? { confirmed: true } : {} };
-});
-const args = ["run", "--mcp", "--name", "s", "--env", "SECRET", "--", url, ...flags];
-await client.connect(new StdioClientTransport({ command: "bulkhead", args, env }));
+const pause = () => new Promise((done) => setTimeout(done, 700));
+let client;
+async function connect() {
+  const capabilities = { elicitation: { form: { applyDefaults: true } }, sampling: {}, roots: {} };
+  client = new Client({ name: "test", version: "1" }, { capabilities, versionNegotiation: { mode: version >= "2026" ? "auto" : "legacy" } });
+  client.setRequestHandler("elicitation/create", ({ params }) => {
+    const { properties } = params.requestedSchema;
+    if (properties.decision) return (allowed++, { action: "accept", content: { decision: "always" } });
+    return { action: "accept", content: properties.confirmed ? { confirmed: true } : {} };
+  });
+  const args = ["run", "--mcp", "--name", "s", "--env", "SECRET", "--", url, ...flags];
+  await client.connect(new StdioClientTransport({ command: "bulkhead", args, env }));
+}
+
+// A client falls back to the older era if its first request waits for the user, who then starts it again.
+for (let starts = 1; ; starts++) {
+  const before = allowed;
+  const hasFailed = await connect().catch((error) => (console.error(error.message), true));
+  if (!hasFailed && client.getNegotiatedProtocolVersion() >= version) break;
+  await pause().then(pause);
+  if (allowed === before || starts === 4) break;
+  await client.close();
+}
 
 // As a model would, it tries again when it is told to, or when the user has allowed something.
 async function persist(step) {
@@ -44,7 +58,7 @@ async function persist(step) {
     const outcome = await step().catch((error) => ({ isError: true, content: error.message }));
     if (!outcome.isError) return outcome;
     console.error(JSON.stringify(outcome.content));
-    await new Promise((done) => setTimeout(done, 700));
+    await pause();
     if (allowed === before && !/Call again/.test(JSON.stringify(outcome.content))) return;
   }
 }
@@ -56,8 +70,7 @@ async function listTools() {
 const { tools = [] } = (await persist(listTools)) ?? {};
 const calls = context.toolCalls ?? tools.map(({ name }) => ({ name, arguments: name === "add_numbers" ? { a: 2, b: 3 } : {} }));
 for (const call of calls) await persist(() => client.callTool(call));
-const { resources, prompts } = client.getServerCapabilities();
-if (resources) for (const { uri } of (await client.listResources()).resources) await client.readResource({ uri });
-if (prompts) for (const { name } of (await client.listPrompts()).prompts) await client.getPrompt({ name });
+for (const { uri } of (await client.listResources().catch(() => ({}))).resources ?? []) await client.readResource({ uri });
+for (const { name } of (await client.listPrompts().catch(() => ({}))).prompts ?? []) await client.getPrompt({ name });
 await client.close();
 process.exit();

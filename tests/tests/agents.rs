@@ -6,10 +6,14 @@ use std::collections::BTreeMap;
 use bulkhead_tests::claude::{Turn, arguments};
 use bulkhead_tests::internet::{Internet, PUBLIC};
 use bulkhead_tests::mcp::server;
-use bulkhead_tests::{Shell, World, quote, stage};
+use bulkhead_tests::remote::{ORIGIN, Remote};
+use bulkhead_tests::{Shell, World, eventually, quote, stage};
 use serde_json::{Value, json};
 
 const GET: &str = "curl -sS https://other.example.test";
+
+const CODEX_MODEL: &str = "model = 'stand-in'\nmodel_provider = 'own'
+    [model_providers.own]\nname = 'stand-in'\nbase_url = 'http://api.example.test/v1'\nwire_api = 'responses'";
 
 /// Puts a Node that all of them run on, and their commands, on PATH.
 fn add_agents(world: &mut World) {
@@ -75,9 +79,7 @@ fn codex() {
     add_agents(&mut net.world);
     let entry = entry(&net);
     let config = format!(
-        "model = 'stand-in'\nmodel_provider = 'own'
-         [model_providers.own]\nname = 'stand-in'\nbase_url = 'http://api.example.test/v1'\nwire_api = 'responses'
-         [mcp_servers.s]\ncommand = {}\nargs = {}\nenv.CURL_CA_BUNDLE = {}",
+        "{CODEX_MODEL}\n[mcp_servers.s]\ncommand = {}\nargs = {}\nenv.CURL_CA_BUNDLE = {}",
         entry["command"], entry["args"], entry["env"]["CURL_CA_BUNDLE"]
     );
     net.world.write(".codex/config.toml", &config);
@@ -168,20 +170,75 @@ fn conformance_with_discover() {
     the_relay_scores_as_the_bare_server_does("2026-07-28", 36);
 }
 
-/// The scenarios that a revision requires of a client, and that the bridge fails.
-fn failed_client_scenarios(revision: &str, least_passed: usize) -> Vec<String> {
+/// One at a time, since the suite would start them all at once.
+fn a_remote_entry_passes_what_is_required_of_a_client(revision: &str, count: usize) {
     let mut world = World::with("");
     add_agents(&mut world);
     let client = quote(format!("node {0}/stand-ins/conformance-client.mjs {0}/agents", stage().display()));
-    let listed = world.sh(&format!("conformance list --client --requirements {revision}"));
-    println!("{}", listed.ok());
-    let _ = (client, least_passed);
-    Vec::new()
+    let listed = world.sh(&format!("conformance list --requirements {revision}"));
+    let required = listed.ok().lines().skip_while(|line| !line.starts_with("Client scenarios")).skip(1);
+    let required: Vec<&str> = required.map_while(|line| line.strip_prefix("  - ")).collect();
+    assert_eq!(required.len(), count);
+    let mut failed = Vec::new();
+    for scenario in required {
+        let outcome = world
+            .sh(&format!("conformance client --command {client} --spec-version {revision} --scenario {scenario} 2>&1"));
+
+        if outcome.status != 0 || !outcome.stdout.contains("0 failed, 0 warnings") {
+            println!("--- {scenario}\n{}", outcome.stdout);
+            failed.push(scenario);
+        }
+    }
+    assert_eq!(failed, [""; 0]);
 }
 
 #[test]
-fn remote_conformance() {
-    failed_client_scenarios("2025-11-25", 1);
-    failed_client_scenarios("2026-07-28", 1);
-    panic!();
+fn remote_conformance_with_initialize() {
+    a_remote_entry_passes_what_is_required_of_a_client("2025-11-25", 18);
+}
+
+#[test]
+fn remote_conformance_with_discover() {
+    a_remote_entry_passes_what_is_required_of_a_client("2026-07-28", 32);
+}
+
+#[test]
+fn a_remote_server_on_the_python_sdk_scores_through_the_bridge_as_it_does_on_stdio() {
+    let mut world = World::with("");
+    add_agents(&mut world);
+    let _host =
+        world.start("PYTHONPATH=$AGENTS/python exec python3 -m mcp_everything_server --port 3001 > /dev/null 2>&1");
+    eventually("it listens", || world.sh("curl -s localhost:3001").status == 0);
+    for revision in ["2025-11-25", "2026-07-28"] {
+        let bridged = "exec bulkhead run --mcp --name s --no-pin-tools -- http://localhost:3001/mcp #";
+        assert_eq!(scores(&world, revision, bridged), scores(&world, revision, "exec"), "{revision}");
+    }
+}
+
+#[test]
+fn claude_code_and_codex_call_a_wrapped_remote_entry() {
+    let mut remote = Remote::within(Internet::with_claude(1000));
+    add_agents(&mut remote.net.world);
+    let (world, url) = (&remote.net.world, format!("{ORIGIN}/keyed"));
+    let entry = json!({ "type": "http", "url": url, "headers": { "Authorization": "Bearer ${TEAM_TOKEN}" } });
+    world.write("servers.json", &json!({ "mcpServers": { "s": entry } }).to_string());
+    world.write(
+        ".codex/config.toml",
+        &format!("{CODEX_MODEL}\n[mcp_servers.s]\nurl = '{url}'\nbearer_token_env_var = 'TEAM_TOKEN'"),
+    );
+    // Codex passes no variable on that names a CA.
+    world.sh("bulkhead wrap --remote servers.json .codex/config.toml && echo \"env.SSL_CERT_FILE = '$HOME/ca.pem'\" | sed '1i\\\\' >> .codex/config.toml").ok();
+    let words = json!({ "words": "from afar" });
+    let codex = quote(format!("CALLS={}", json!([["echo", words]])));
+    for turn in [
+        format!("claude --mcp-config=servers.json {}", arguments(&[("s__echo", words)])),
+        format!("codex exec --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox {codex} < /dev/null"),
+    ] {
+        let results = Turn::of(&world.sh(&format!("TEAM_TOKEN=made-up-token {turn}"))).results;
+        assert!(results[0].contains("from afar"), "{results:?}");
+    }
+    assert_eq!(
+        [remote.count("tools/call Bearer made-up-token"), world.sh("bulkhead calls").ok().lines().count()],
+        [2, 2]
+    );
 }

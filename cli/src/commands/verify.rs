@@ -56,7 +56,7 @@ pub fn execute(args: &Args) -> Result<u8> {
     }
     if args.json {
         output::print_json(
-            &json!({ "pins": reports.iter().map(Report::json).collect::<Value>(), "damaged_pins": damaged }),
+            &json!({ "version": 1, "pins": reports.iter().map(Report::json).collect::<Value>(), "damaged_pins": damaged }),
         )?;
     } else {
         let heading = ["SERVER", "PACKAGE", "FILES", "ADVISORIES"].map(str::to_owned);

@@ -34,7 +34,7 @@ pub(super) struct Life {
     /// Since when it should have a new sandbox.
     restart_due: Option<Instant>,
     pub restart_is_told: bool,
-    awaits_sign_in: bool,
+    pub awaits_sign_in: bool,
     next_stall_check: Option<Instant>,
     /// Why the relay has given up the start that is being stopped.
     failure: Option<String>,

@@ -292,7 +292,7 @@ impl<H: Host> Session<H> {
             OwnRequest::Handshake if self.state != State::Starting => {}
             OwnRequest::Handshake if has_failed => self.handshake_has_failed(answer),
             OwnRequest::Handshake => {
-                self.life.has_been_ready = true;
+                (self.life.has_been_ready, self.life.awaits_sign_in) = (true, false);
                 self.stand_in.end();
                 self.collect_at_start();
                 self.replay_rest();

@@ -10,6 +10,8 @@ use crate::note::{Met, Note, When};
 
 /// Clients give a call a minute or more.
 const SLOW: Duration = Duration::from_secs(20);
+/// The user may be asked again about an older one.
+const MAX_RAISED: usize = 100;
 
 impl<H: Host> Session<H> {
     pub(super) fn slow_call_deadline(&self) -> Option<Instant> {
@@ -41,7 +43,9 @@ impl<H: Host> Session<H> {
         if !offers.is_empty() && !self.ask_at_once(&offers, None) {
             self.host.leave_open(&offers, self.terms.may_ask);
         }
-        self.notes.raised_early.extend(offers);
+        let raised = &mut self.notes.raised_early;
+        raised.extend(offers);
+        raised.drain(..raised.len().saturating_sub(MAX_RAISED));
     }
 
     /// For the note of a call that the user was asked about while it ran.

@@ -11,6 +11,7 @@ mod relay;
 mod secrets;
 mod servers;
 mod stats;
+mod tools;
 mod traffic;
 
 use std::path::Path;
@@ -24,6 +25,7 @@ fn main() -> Result<()> {
         ["client", kind, target] => return traffic::measure(kind, target),
         ["ready", ..] => return servers::ready(&args[1..]),
         ["peer", ..] => return relay::measure(&args[1..]),
+        ["direct-calls"] => return tools::call_directly(),
         ["poll", path] => return masks::poll(path.as_ref()),
         [] => &[
             launch::report,
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
             servers::report,
             installs::report,
             relay::report,
+            tools::report,
             clients::report,
             secrets::report,
         ],
@@ -42,12 +45,13 @@ fn main() -> Result<()> {
         ["servers"] => &[servers::report],
         ["installs"] => &[installs::report],
         ["relay"] => &[relay::report],
+        ["tools"] => &[tools::report],
         ["clients"] => &[clients::report],
         ["launch"] => &[launch::report],
         ["masks"] => &[masks::report],
         ["network"] => &[network::report],
         _ => bail!(
-            "usage: scripts/bench [launch | masks | stats | engine | network | servers | installs | relay | clients | secrets]"
+            "usage: scripts/bench [launch | masks | stats | engine | network | servers | installs | relay | tools | clients | secrets]"
         ),
     };
     ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");

@@ -20,7 +20,9 @@ use crate::servers::{descendants, tree_pss};
 const ROUNDS: usize = 15;
 const CALLS: usize = 2000;
 const SLEEPERS: usize = 20;
-const RELAY: &str = "bulkhead run --mcp";
+pub const RELAY: &str = "bulkhead run --mcp --policy ~/rules.toml";
+/// A policy. The call log is always on.
+pub const EVERY_RULE: &str = "[defaults]\ntools = ['*']\ndeny_tools = ['delete_*']\npin_tools = true\n";
 
 /// A client and the server that it has started.
 struct Peer {
@@ -84,6 +86,11 @@ fn figure(pid: &str, name: &str) -> Result<f64> {
     Ok(rest.trim_end_matches("kB").trim().parse()?)
 }
 
+pub fn median_of_later_calls(mut call: impl FnMut() -> Result<f64>) -> Result<f64> {
+    let mut times = (0..2 * CALLS).map(|_| call()).collect::<Result<Vec<f64>>>()?.split_off(CALLS);
+    Ok(*times.select_nth_unstable_by(CALLS / 2, f64::total_cmp).1)
+}
+
 /// Runs inside a test's world, and prints its figures. `args` are what to measure, a call, and the command.
 pub fn measure(args: &[String]) -> Result<()> {
     let [what, call, command @ ..] = args else { bail!("too few arguments") };
@@ -93,9 +100,10 @@ pub fn measure(args: &[String]) -> Result<()> {
     match what.as_str() {
         "listed" => println!("{listed}"),
         "first-call" => println!("{}", listed + peer.call(&call)?),
-        "later-calls" => {
-            let mut times = (0..2 * CALLS).map(|_| peer.call(&call)).collect::<Result<Vec<f64>>>()?.split_off(CALLS);
-            println!("{}", times.select_nth_unstable_by(CALLS / 2, f64::total_cmp).1);
+        "later-calls" => println!("{}", median_of_later_calls(|| peer.call(&call))?),
+        "memory" => {
+            median_of_later_calls(|| peer.call(&call))?;
+            println!("{}", tree_pss(&peer.process.id().to_string())? / 1024.0);
         }
         "large" => println!("{} {}", peer.call(&call)?, figure(&peer.process.id().to_string(), "VmHWM:")? / 1024.0),
         _ => {
@@ -129,6 +137,7 @@ pub fn figures(shell: &impl Shell, variables: &str, what: &str, call: &Value, st
 pub fn report(_: &Path) -> Result<()> {
     let net = Internet::with_registries(0);
     net.world.sh(&format!("{HOME}; git init -q project")).ok();
+    net.world.write("rules.toml", EVERY_RULE);
     println!("From the start of the entry, in ms: medians of {ROUNDS} interleaved rounds");
     for package in ["server-slack", "server-memory", "mcp-server-time"] {
         starts(&net, package)?;
@@ -142,8 +151,8 @@ pub fn report(_: &Path) -> Result<()> {
     );
 
     let (server, count) = (bulkhead_tests::mcp::server(), json!({ "name": "count", "arguments": {} }));
-    let contenders =
-        ["bulkhead run -- SERVER", "sh -c 'cat | bulkhead run -- SERVER | cat'", "bulkhead run --mcp -- SERVER"];
+    let relayed = format!("{RELAY} -- SERVER");
+    let contenders = ["bulkhead run -- SERVER", "sh -c 'cat | bulkhead run -- SERVER | cat'", &relayed];
     let later = |start: &&str| {
         Ok(figures(&net.world, "", "later-calls", &count, &start.replace("SERVER", &server))?[0] * 1000.0)
     };
@@ -176,7 +185,7 @@ fn starts(net: &Internet, package: &str) -> Result<()> {
         }
         interleaved(contenders, ROUNDS, once)
     };
-    let listed = median(&[("listed", ""), ("listed", "bulkhead run --mcp --")])?;
+    let listed = median(&[("listed", ""), ("listed", &format!("{RELAY} --"))])?;
     println!(
         "  {package}: tools are listed after {:.0} plain and {:.1} relayed, {:.0} times sooner",
         listed[0],
@@ -184,8 +193,8 @@ fn starts(net: &Internet, package: &str) -> Result<()> {
         listed[0] / listed[1]
     );
     let observed = format!("bulkhead run --mcp --policy {}/observe.toml --", net.world.home.display());
-    net.world.write("observe.toml", "[defaults]\nobserve = true");
-    let first = median(&["bulkhead run --", "bulkhead run --mcp --", &observed].map(|prefix| ("first-call", prefix)))?;
+    net.world.write("observe.toml", &format!("{EVERY_RULE}observe = true"));
+    let first = median(&["bulkhead run --", &format!("{RELAY} --"), &observed].map(|prefix| ("first-call", prefix)))?;
     println!(
         "    the first call is answered after {:.0} with no relay, {:.2} times that relayed, and {:.2} with the observer",
         first[0],
