@@ -57,7 +57,7 @@ enum Event {
 
 pub async fn serve(target: Target) -> Result<()> {
     let mut bridge = Bridge::new(target)?;
-    let (mut lines, mut has_input) = (BufReader::new(tokio::io::stdin()).split(b'\n'), true);
+    let (mut lines, mut has_input) = (BufReader::new(rmcp::transport::stdio_pipes().0).split(b'\n'), true);
     while has_input || bridge.pending.has_work() {
         let deadline = bridge.pending.next_to_expire().map(|(.., deadline)| deadline);
         let event = tokio::select! {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_tests::internet::Internet;
 use bulkhead_tests::remote::{ORIGIN, Remote};
 use bulkhead_tests::{Shell, stage};
 use rustls::pki_types::CertificateDer;
@@ -17,7 +18,7 @@ use serde_json::{Value, json};
 use crate::interleaved;
 use crate::relay::{EVERY_RULE, RELAY, figures, median_of_later_calls};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 const TOKEN: &str = "made-up-token";
 
 fn echo() -> Value {
@@ -25,7 +26,7 @@ fn echo() -> Value {
 }
 
 pub fn report(_: &Path) -> Result<()> {
-    let remote = Remote::new();
+    let remote = Remote::within(Internet::new(0));
     remote.set("quiet", "yes");
     remote.net.world.write("rules.toml", EVERY_RULE);
     let (world, peers) = (&remote.net.world, stage().join("peers").display().to_string());
@@ -102,16 +103,22 @@ pub fn call_directly() -> Result<()> {
             body.len()
         );
         stream.get_mut().write_all(request.as_bytes())?;
-        let mut time = None;
+        let (mut time, mut length) = (None, None);
         for line in stream.by_ref().lines() {
-            match line?.as_str() {
+            match line?.to_lowercase().as_str() {
                 "0" => break,
+                "" if length.is_some() => break,
                 line if line.starts_with("mcp-session-id") => session = format!("{line}\r\n"),
-                line if line.contains("\"result\":") => time = Some(start.elapsed().as_secs_f64() * 1000.0),
-                line => ensure!(!line.starts_with("HTTP/1.1 4"), "{line}"),
+                line if line.starts_with("content-length: ") => length = Some(line[16..].parse()?),
+                line if line.contains("\"result\":") => time = Some(start.elapsed()),
+                line => ensure!(!line.starts_with("http/1.1 4"), "{line}"),
             }
         }
-        time.context("no answer has come")
+        if let Some(length) = length {
+            stream.read_exact(&mut vec![0; length])?;
+            time = Some(start.elapsed());
+        }
+        Ok(time.context("no answer has come")?.as_secs_f64() * 1000.0)
     };
     let client = json!({ "name": "bench", "version": "1" });
     ask("initialize", json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client }))?;
