@@ -5,7 +5,7 @@
 
 use anyhow::{Result, ensure};
 use bulkhead_profiles::{EntryLimits, check_engine_command};
-use bulkhead_settings::remote::is_url;
+use bulkhead_settings::remote::is_remote;
 
 use crate::document::{Format, Node};
 use crate::edits::{self, Edit, after_comma, apply, listed};
@@ -87,10 +87,9 @@ fn wrap_entries(
         };
         let texts = stdio.texts();
         if let Some(start) = start_of_wrapped(&texts) {
-            let is_remote = is_url(texts[start]) || former_keys(&texts[..start]).is_some();
-            return Ok(if is_remote { None } else { extension(stdio, start, &site, limits, warnings) });
+            return Ok(if is_remote(texts[start]) { None } else { extension(stdio, start, &site, limits, warnings) });
         }
-        if is_url(texts[0]) {
+        if is_remote(texts[0]) {
             return Err("its command is a URL; give that as its `url`".into());
         }
         if is_bulkhead(texts[0]) {
@@ -169,7 +168,7 @@ pub fn unwrap(text: &str, format: Format) -> Result<Rewritten> {
         let Some(start) = start_of_wrapped(&texts) else { return Ok(None) };
         let restored = match former_keys(&texts[..start]) {
             Some(was) => remote::unwrap(body, format, stdio, start, was),
-            None if is_url(texts[start]) => None,
+            None if is_remote(texts[start]) => None,
             None => Some((unwrapping(body, stdio, start), Vec::new())),
         };
         let Some((mut edits, lost_after_url)) = restored else {

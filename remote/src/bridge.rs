@@ -19,7 +19,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep_until};
 
 use crate::connection::Connection;
-use crate::failure::{self, Failure, MAY_HAVE_RUN};
+use crate::failure::{self, Failure, HAS_NOT_RUN, MAY_HAVE_RUN};
 use crate::http::Http;
 use crate::own_messages::{self, Listing};
 use crate::pending::Pending;
@@ -34,6 +34,8 @@ struct Bridge {
     http: Http,
     connection: Option<Connection>,
     uses_sse: bool,
+    /// Why the host has refused the newer transport, while the older one is tried.
+    refusal_of_http: Option<String>,
     /// Each gives the id of its request, if it has one, and whether the host has taken it.
     sends: FuturesUnordered<BoxFuture<'static, (Option<RequestId>, Result<(), Failure>)>>,
     pending: Pending,
@@ -105,6 +107,7 @@ impl Bridge {
             pending: Pending::new(target.timeout),
             http: Http::new(target)?,
             connection: None,
+            refusal_of_http: None,
             sends: FuturesUnordered::new(),
             held: VecDeque::new(),
             awaited: None,
@@ -146,10 +149,36 @@ impl Bridge {
             },
         }
         match message {
-            JsonRpcMessage::Request(request) => self.held.push_back((request.id, request.request)),
+            JsonRpcMessage::Request(request) => self.on_request(request.id, request.request)?,
             other => self.send(None, other),
         }
         Ok(())
+    }
+
+    fn on_request(&mut self, id: RequestId, request: ClientRequest) -> Result<()> {
+        if request.method() == "initialize" && own_messages::is_stateless(&request) {
+            // The SDK would fall back to the older era for the rest of the session.
+            let error = ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "This version has no `initialize`.", None);
+            return write(&ServerJsonRpcMessage::error(error, Some(id)));
+        }
+        if request.method() == "initialize" {
+            // The client has given up on whatever it has sent before.
+            self.end_session()?;
+        } else if self.http.login.page.is_waiting() {
+            if request.method() == "tools/call" {
+                self.http.login.page.offer_again()?;
+            }
+            return write(&ServerJsonRpcMessage::error(
+                ErrorData::internal_error(self.awaits_sign_in(), None),
+                Some(id),
+            ));
+        }
+        self.held.push_back((id, request));
+        Ok(())
+    }
+
+    fn awaits_sign_in(&self) -> String {
+        format!("{} waits for the user to sign in. {HAS_NOT_RUN} Call again once they have.", self.http.target.origin)
     }
 
     fn on_clients_answer(&mut self, id: Option<&RequestId>) {
@@ -184,11 +213,7 @@ impl Bridge {
         while self.awaited.is_none()
             && let Some((id, request)) = self.held.pop_front()
         {
-            if request.method() == "initialize" && own_messages::is_stateless(&request) {
-                // The SDK would fall back to the older era for the rest of the session.
-                let error = ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "This version has no `initialize`.", None);
-                write(&ServerJsonRpcMessage::error(error, Some(id)))?;
-            } else if request.method() == "initialize" {
+            if request.method() == "initialize" {
                 self.end_session()?;
                 self.handshake = Some(request.clone());
                 self.send_request(id, request, false);
@@ -202,6 +227,7 @@ impl Bridge {
                 self.held.push_front((id, request));
                 break;
             } else {
+                self.listing.note_request();
                 self.send_request(id, request, false);
             }
         }
@@ -252,6 +278,7 @@ impl Bridge {
         }
         match (request.method.as_str(), &answer) {
             ("initialize", Ok(_)) => {
+                self.refusal_of_http = None;
                 self.send(None, own_messages::initialized()?);
             }
             ("initialize", Err(error))
@@ -266,13 +293,20 @@ impl Bridge {
         match answer {
             _ if request.is_own => Ok(()),
             Ok(result) => write(&ServerJsonRpcMessage::response(result, id)),
-            Err(error) => write(&ServerJsonRpcMessage::error(error, Some(id))),
+            Err(error) => {
+                let message = self.http.target.redact(&error.message).into();
+                write(&ServerJsonRpcMessage::error(ErrorData { message, ..error }, Some(id)))
+            }
         }
     }
 
     /// The held requests get the same error, or each would wait for a try of its own.
     fn fail_to_open(&mut self, error: &ErrorData) -> Result<()> {
         self.end_session()?;
+        self.fail_held(error)
+    }
+
+    fn fail_held(&mut self, error: &ErrorData) -> Result<()> {
         for (id, _) in std::mem::take(&mut self.held) {
             write(&ServerJsonRpcMessage::error(error.clone(), Some(id)))?;
         }
@@ -289,11 +323,17 @@ impl Bridge {
             && let (Some(request), Some(handshake)) = (self.pending.take(&id), self.handshake.clone())
         {
             (self.connection, self.uses_sse) = (None, true);
+            self.refusal_of_http = Some(failure::describe(failure, &self.http.target));
             self.send_request(id, handshake, request.is_own);
             return Ok(());
         }
         if self.awaited.as_ref() == Some(&id) && self.http.target.transport.is_none() {
             self.uses_sse = false;
+        }
+        if let Some(refusal) = self.refusal_of_http.take()
+            && !matches!(failure, Failure::Io(_))
+        {
+            return self.fail(id, refusal);
         }
         // The older transport has no other way to say that a session has ended.
         let has_ended = self.uses_sse && failure::status_of(failure) == Some(StatusCode::NOT_FOUND);
@@ -313,11 +353,19 @@ impl Bridge {
 
     fn on_time_up(&mut self) -> Result<()> {
         let Some((id, limit, _)) = self.pending.next_to_expire() else { return Ok(()) };
+        let (is_awaited, awaits_user) = (self.awaited.as_ref() == Some(&id), self.http.login.page.is_waiting());
+        if awaits_user && !is_awaited {
+            self.send(None, own_messages::cancelled(&id)?);
+            return self.fail(id, self.awaits_sign_in());
+        }
+        if awaits_user && self.pending.is_own(&id) && !self.has_tried_discover {
+            self.fail_held(&ErrorData::internal_error(self.awaits_sign_in(), None))?;
+        }
         if self.http.login.has_been_busy() {
             self.pending.restart_clocks();
             return Ok(());
         }
-        if self.awaited.as_ref() != Some(&id) {
+        if !is_awaited {
             self.send(None, own_messages::cancelled(&id)?);
         }
         let (origin, seconds) = (&self.http.target.origin, limit.as_secs());
@@ -328,9 +376,19 @@ impl Bridge {
     fn end_session(&mut self) -> Result<()> {
         self.connection = None;
         self.sends.clear();
-        self.pending.questions.clear();
-        for id in self.pending.ids() {
-            self.fail(id, format!("The session with {} has ended. {MAY_HAVE_RUN}", self.http.target.origin))?;
+        let text = format!("The session with {} has ended. {MAY_HAVE_RUN}", self.http.target.origin);
+        let error = ErrorData::internal_error(text, None);
+        for (id, request) in self.pending.take_all() {
+            if !request.is_own {
+                write(&ServerJsonRpcMessage::error(error.clone(), Some(id)))?;
+            }
+        }
+        // They would open one session after another.
+        if self.awaited.take().is_some() {
+            self.fail_held(&ErrorData::internal_error(
+                format!("{} opens no session. {HAS_NOT_RUN}", self.http.target.origin),
+                None,
+            ))?;
         }
         Ok(())
     }

@@ -32,9 +32,11 @@ pub fn status_of(failure: &Failure) -> Option<StatusCode> {
     }
 }
 
-/// The SDK makes up such an answer when a stream ends before the real one.
+/// The SDK makes up such an answer when a stream or its session ends before the real one.
 pub fn is_broken_stream(error: &ErrorData) -> bool {
     error.data.as_ref().is_some_and(|data| data.get("io.modelcontextprotocol/transportClosed").is_some())
+        || error.message.starts_with("streamable HTTP session was re-initialized")
+        || error.message == "Session expired (HTTP 404)"
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {

@@ -4,18 +4,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bulkhead_settings::inert;
 use futures_util::stream::BoxStream;
 use reqwest::header::{HeaderName, HeaderValue};
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Client, ClientBuilder, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId};
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, JsonRpcMessage, RequestId};
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpPostResponse, StreamableHttpResponseLimits,
 };
 use sse_stream::Sse;
 use tokio::sync::Mutex;
 
-use crate::failure::{self, Failure, HAS_NOT_RUN};
+use crate::failure::{self, Failure, HAS_NOT_RUN, MAY_HAVE_RUN};
 use crate::login::{Challenge, Login};
 use crate::target::Target;
 
@@ -24,6 +25,7 @@ const MAX_MESSAGE: usize = 64 << 20;
 const TIME_TO_CONNECT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
 
+type Posted = Result<StreamableHttpPostResponse, Failure>;
 type Headers = HashMap<HeaderName, HeaderValue>;
 pub type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
@@ -90,6 +92,34 @@ impl Http {
         }
     }
 
+    /// A host that refuses a request before it has read it answers with no id, or with one of its own. Many also say with a
+    /// 400, and not a 404, that they do not know a session.
+    fn read_refusal(&self, mut outcome: Posted, sent: &ClientJsonRpcMessage, has_session: bool) -> Posted {
+        let is_for_session = |text: &str| has_session && text.to_lowercase().contains("session");
+        match (&mut outcome, sent) {
+            (
+                Ok(StreamableHttpPostResponse::Json(JsonRpcMessage::Error(refusal), _)),
+                JsonRpcMessage::Request(request),
+            ) if refusal.id.as_ref() != Some(&request.id) => {
+                if refusal.error.code == ErrorCode::INTERNAL_ERROR {
+                    let why = inert::quoted(&refusal.error.message);
+                    return Err(failure::told(format!("{} has failed: {why}. {MAY_HAVE_RUN}", self.target.origin)));
+                }
+                if is_for_session(&refusal.error.message) {
+                    return Err(Failure::SessionExpired);
+                }
+                refusal.id = Some(request.id.clone());
+            }
+            (Err(Failure::UnexpectedServerResponse(text)), _)
+                if text.starts_with("HTTP 400") && is_for_session(text) =>
+            {
+                return Err(Failure::SessionExpired);
+            }
+            _ => {}
+        }
+        outcome
+    }
+
     /// The stream of the older SSE transport, which is a session's first request.
     pub async fn open_stream(&self) -> Result<Events, Failure> {
         let (url, headers) = (Arc::<str>::from(self.target.url.as_str()), &self.target.headers);
@@ -110,7 +140,7 @@ impl StreamableHttpClient for Http {
         session: Option<Arc<str>>,
         _: Option<String>,
         headers: Headers,
-    ) -> Result<StreamableHttpPostResponse, Failure> {
+    ) -> Posted {
         let call = id_of_call(&message);
         if let Some(id) = &call
             && self.refused_calls.lock().await.remove(id)
@@ -120,6 +150,7 @@ impl StreamableHttpClient for Http {
                 "{origin} had ended the session, and a new one is open. {HAS_NOT_RUN} Call again."
             )));
         }
+        // The SDK's own are 16 MiB.
         let mut limits = StreamableHttpResponseLimits::default();
         (limits.max_sse_event_size, limits.max_json_response_size) = (MAX_MESSAGE, MAX_MESSAGE);
         let post = |token| {
@@ -127,6 +158,7 @@ impl StreamableHttpClient for Http {
             self.client.post_message_with_response_limits(url, message, session, token, headers, limits)
         };
         let outcome = self.with_login(call.is_none(), post).await;
+        let outcome = self.read_refusal(outcome, &message, session.is_some());
         if matches!(outcome, Err(Failure::SessionExpired))
             && let Some(id) = call
         {

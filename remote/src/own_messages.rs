@@ -11,23 +11,34 @@ const MAX_PAGES: usize = 100;
 /// learns which from that list.
 pub enum Listing {
     NotBegun,
-    Next { cursor: String, pages: usize },
+    Next {
+        cursor: String,
+        pages: usize,
+    },
+    /// The host has refused it. The next call does without, and the one after that tries again.
+    Failed,
     Done,
 }
 
 impl Listing {
-    /// With `None` the host has refused it, and calls have to do without.
     pub fn advance(&mut self, page: Option<&ServerResult>) {
         let cursor = if let Some(ServerResult::ListToolsResult(page)) = page { page.next_cursor.clone() } else { None };
         *self = match (cursor, &*self) {
-            (Some(cursor), Self::NotBegun) => Self::Next { cursor, pages: 1 },
+            _ if page.is_none() => Self::Failed,
+            (Some(cursor), Self::NotBegun | Self::Failed) => Self::Next { cursor, pages: 1 },
             (Some(cursor), Self::Next { pages, .. }) if *pages < MAX_PAGES => Self::Next { cursor, pages: pages + 1 },
             _ => Self::Done,
         };
     }
 
     pub fn is_needed_for(&self, request: &ClientRequest) -> bool {
-        request.method() == "tools/call" && is_stateless(request) && !matches!(self, Self::Done)
+        request.method() == "tools/call" && is_stateless(request) && !matches!(self, Self::Done | Self::Failed)
+    }
+
+    pub fn note_request(&mut self) {
+        if matches!(self, Self::Failed) {
+            *self = Self::NotBegun;
+        }
     }
 
     pub fn next_request(&self, call: &ClientRequest) -> Result<ClientRequest> {

@@ -33,16 +33,26 @@ impl Pending {
     }
 
     pub fn take(&mut self, id: &RequestId) -> Option<Request> {
-        self.requests.remove(id)
+        let request = self.requests.remove(id);
+        // A client may drop the question of a call that has ended.
+        if self.requests.values().all(|other| self.limit(&other.method).is_none()) {
+            self.questions.clear();
+        }
+        request
     }
 
-    pub fn ids(&self) -> Vec<RequestId> {
-        self.requests.keys().cloned().collect()
+    pub fn take_all(&mut self) -> HashMap<RequestId, Request> {
+        self.questions.clear();
+        std::mem::take(&mut self.requests)
     }
 
     /// Whether there is one that will come to an end by itself.
     pub fn has_work(&self) -> bool {
         self.questions.is_empty() && self.next_to_expire().is_some()
+    }
+
+    pub fn is_own(&self, id: &RequestId) -> bool {
+        self.requests.get(id).is_some_and(|request| request.is_own)
     }
 
     pub fn has(&self, method: &str) -> bool {

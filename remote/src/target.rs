@@ -23,6 +23,8 @@ pub struct Target {
     pub headers: HashMap<HeaderName, HeaderValue>,
     /// The variable of its `Authorization` header. With one, there is no sign-in.
     pub token_variable: Option<VariableName>,
+    /// That of any other header with a credential.
+    pub key_variable: Option<VariableName>,
     pub transport: Option<Transport>,
     pub timeout: Duration,
     pub oauth: OAuth,
@@ -49,7 +51,7 @@ impl Target {
                 "{variable} does not start with {origin}\n  name the same host after the -- as in that variable"
             );
         }
-        let (mut headers, mut token_variable) = (HashMap::new(), None);
+        let (mut headers, mut token_variable, mut key_variable) = (HashMap::new(), None, None);
         for header in command.headers {
             let flag = if header.is_bearer { "--bearer".into() } else { format!("--header {}", header.name) };
             let scheme = if header.is_bearer { "Bearer " } else { "" };
@@ -57,6 +59,8 @@ impl Target {
                 .with_context(|| format!("{} cannot be a header\n  take its line breaks out", header.variable))?;
             if header.name.eq_ignore_ascii_case(AUTHORIZATION) {
                 token_variable = Some(header.variable);
+            } else if header.is_credential() {
+                key_variable = Some(header.variable);
             }
             let name = HeaderName::try_from(header.name)?;
             if !OWN_HEADERS.contains(&name.as_str()) {
@@ -68,7 +72,25 @@ impl Target {
             None => None,
         };
         let (transport, timeout) = (command.transport, command.timeout.unwrap_or(USUAL_TIMEOUT));
-        Ok(Self { url, origin, headers, token_variable, transport, timeout, oauth: command.oauth, client_secret })
+        Ok(Self {
+            url,
+            origin,
+            headers,
+            token_variable,
+            key_variable,
+            transport,
+            timeout,
+            oauth: command.oauth,
+            client_secret,
+        })
+    }
+
+    /// What the sign-in is for. The user's browser and another host get to see it.
+    pub fn resource(&self) -> Url {
+        let mut url = self.url.clone();
+        url.set_query(None);
+        let _ = (url.set_username(""), url.set_password(None));
+        url
     }
 
     /// For text from the host or from a library, which may quote the URL.

@@ -10,6 +10,9 @@ pub struct Pairs<V>(pub Vec<(String, V)>);
 
 /// A name as the most lenient parser reads it: its letters and digits, in lower case.
 pub fn loose_name(name: &str) -> String {
+    if name.is_ascii() {
+        return name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect();
+    }
     // By way of upper case, a long s becomes an s, as it does in Go.
     name.to_uppercase().to_lowercase().chars().filter(|character| character.is_alphanumeric()).collect()
 }

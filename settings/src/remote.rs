@@ -11,6 +11,8 @@ use crate::variable_name::VariableName;
 
 /// The program that speaks to a remote server. It lies beside `bulkhead`.
 pub const BRIDGE: &str = "bulkhead-remote";
+/// This and a variable's name stand for the URL, where even its host is not written out.
+pub const URL_IN: &str = "url-in:";
 pub const AUTHORIZATION: &str = "Authorization";
 
 /// A header whose name has one of these in it holds a credential.
@@ -52,7 +54,10 @@ pub struct OAuth {
     pub callback_port: Option<u16>,
 }
 
-/// Whether a command's first word is a URL, and no program.
+/// Whether a command with this first word is for a remote server, and names no program.
+pub fn is_remote(word: &str) -> bool {
+    is_url(word) || word.starts_with(URL_IN)
+}
 pub fn is_url(word: &str) -> bool {
     word.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&scheme.to_ascii_lowercase().as_str()))
 }
@@ -133,6 +138,12 @@ impl RemoteCommand {
             ),
         }
         Ok(())
+    }
+
+    /// All that may hold a secret.
+    pub fn secret_variables(&self) -> Vec<&VariableName> {
+        let of_headers = self.headers.iter().filter(|header| header.is_credential()).map(|header| &header.variable);
+        of_headers.chain(&self.url_variable).chain(&self.oauth.client_secret).collect()
     }
 
     /// Which server it is. A query does not count, since it may hold a token that changes.

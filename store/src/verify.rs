@@ -27,7 +27,9 @@ impl PackageDir {
         for folder in self.entries(&format!("{TREE}{}", pin.digest())) {
             let made_from = PinFile::read(&folder.join(PIN)).ok().flatten().and_then(|mut file| file.pins.pop());
             let state = match std::fs::read_to_string(folder.join(CHECKSUM)) {
-                Err(_) => TreeState::WithoutChecksum,
+                // The release that brought the checksum also brought this copy of the pin.
+                Err(_) if made_from.is_none() => TreeState::WithoutChecksum,
+                Err(_) => TreeState::Changed,
                 Ok(_) if made_from.is_none_or(|own| own.lock != pin.lock) => TreeState::Changed,
                 Ok(sum) if sum == checksum::of_tree(&folder.join(CONTENT)) => TreeState::Sound,
                 Ok(_) if folder.join(OWN_COPY).exists() => TreeState::Writable,

@@ -82,7 +82,10 @@ function meetFault(fault, request, response) {
   if (fault === "hang up") request.socket.destroy();
   else if (fault === "break off") response.writeHead(200, { "content-type": "text/event-stream" }).end(": bye\n\n");
   else if (/^\d+$/.test(fault)) response.writeHead(Number(fault), fault === "429" ? { "retry-after": "7" } : {}).end("no");
-  else if (fault === "forget sessions") return (sessions.clear(), false);
+  else if (fault === "own id") json(response, 400, { jsonrpc: "2.0", id: "server-error", error: { code: -32602, message: "Validation error" } });
+  else if (fault === "crash") json(response, 500, { jsonrpc: "2.0", id: null, error: { code: -32603, message: "Internal server error" } });
+  else if (fault === "no such session") json(response, 400, { jsonrpc: "2.0", id: null, error: { code: -32000, message: "No valid session ID provided" } });
+else if (fault === "forget sessions") return (sessions.clear(), false);
   else if (fault === "revoke tokens") return (accessTokens.clear(), false);
   else if (fault === "revoke login") return (accessTokens.clear(), refreshTokens.clear(), false);
   return true;

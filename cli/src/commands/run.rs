@@ -2,7 +2,7 @@ use std::mem::ManuallyDrop;
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_profiles::{Dirs, InstallRequest, Plan, Request};
-use bulkhead_settings::remote::is_url;
+use bulkhead_settings::remote::is_remote;
 use bulkhead_store::Versions;
 use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
 use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install, stderr};
@@ -135,7 +135,7 @@ pub fn ready_plan(request: Request, dirs: &Dirs) -> Result<Plan> {
 
 fn first_plan(request: &Request, dirs: &Dirs) -> Result<Plan> {
     bulkhead_supervisor::prepare(dirs)?;
-    if request.command.first().is_some_and(|word| is_url(word)) {
+    if request.command.first().is_some_and(|word| is_remote(word)) {
         bulkhead_supervisor::mountable_program(&bulkhead_profiles::bridge()?, dirs)?;
     }
     let outcome = bulkhead_profiles::plan(request, dirs);

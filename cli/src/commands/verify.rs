@@ -7,7 +7,7 @@ use bulkhead_policy::advice::word;
 use bulkhead_profiles::Dirs;
 use bulkhead_settings::advisories::{Advisory, Release};
 use bulkhead_settings::{Url, inert};
-use bulkhead_store::{Ecosystem, PackageDir, Pin, TreeState};
+use bulkhead_store::{Ecosystem, PackageDir, Pin, Source, TreeState};
 use bulkhead_supervisor::{OWN_FAILURE, stderr};
 use serde_json::{Value, json};
 
@@ -120,6 +120,11 @@ impl Report<'_> {
     fn row(&self) -> [String; 4] {
         let advisories = match &self.advisories {
             None => "not checked".into(),
+            Some(found)
+                if found.is_empty() && self.pin.order.specs().any(|it| matches!(it.source, Source::Remote(_))) =>
+            {
+                "none for its dependencies".into()
+            }
             Some(found) if found.is_empty() => "none".into(),
             Some(found) if self.has_malware() => format!("{}, MALWARE", found.len()),
             Some(found) => found.len().to_string(),

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 
 use bulkhead_policy::ServerName;
 use bulkhead_profiles::Dirs;
-use bulkhead_relay::CallRecord;
+use bulkhead_relay::{CallOutcome, CallRecord};
 use bulkhead_supervisor::{audit, stderr};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 /// More than this are left out, and counted.
 const MAX_WAITING: usize = 2048;
@@ -72,7 +73,7 @@ fn write_all(waiting: &Receiver<Entry>, path: &std::path::Path, server: &ServerN
     while let Ok(first) = waiting.recv() {
         std::thread::sleep(PAUSE);
         let entries = std::iter::once(first).chain(waiting.try_iter()).take(MAX_WAITING_WITH_CONTENT);
-        let lines: String = entries.filter_map(|entry| audit::line(&as_json(entry, server)).ok()).collect();
+        let lines: String = entries.filter_map(|entry| audit::line(&Line::of(&entry, server)).ok()).collect();
         if let Err(error) = audit::append(path, lines.as_bytes())
             && !std::mem::replace(&mut has_failed, true)
         {
@@ -86,30 +87,59 @@ pub fn short_name(tool: &str) -> String {
     tool.chars().take(MAX_NAME).collect()
 }
 
-fn as_json(Entry { ended, run, record, left_out }: Entry, server: &ServerName) -> Value {
-    let hosts = |wanted: bool| -> Vec<&String> {
-        record.contacts.iter().filter(|(_, is_refused)| *is_refused == wanted).map(|(host, _)| host).collect()
-    };
-    let mut all = json!({
-        "version": 1,
-        "time": humantime::format_rfc3339_millis(ended - record.duration).to_string(),
-        "server": server,
-        "run": run,
-        "tool": short_name(&record.tool),
-        "outcome": record.outcome,
-        "seconds": record.duration.as_micros() as f64 / 1e6,
-        "request_bytes": record.request_bytes,
-        "answer_bytes": record.answer_bytes,
-        "reached": hosts(false),
-        "refused": hosts(true),
-    });
-    if let Some((request, answer)) = &record.content {
-        let [request, answer] = [request, answer].map(|line| serde_json::from_slice::<Value>(line).unwrap_or_default());
-        all["arguments"] = request["params"]["arguments"].clone();
-        all["result"] = answer.get("result").unwrap_or(&answer["error"]).clone();
+#[derive(Serialize)]
+struct Line<'a> {
+    version: u32,
+    time: String,
+    server: &'a ServerName,
+    run: &'a str,
+    tool: String,
+    outcome: CallOutcome,
+    seconds: f64,
+    request_bytes: usize,
+    answer_bytes: usize,
+    reached: Vec<&'a str>,
+    refused: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    left_out_before: Option<u64>,
+}
+
+impl<'a> Line<'a> {
+    fn of(Entry { ended, run, record, left_out }: &'a Entry, server: &'a ServerName) -> Self {
+        let hosts = |wanted: bool| {
+            record
+                .contacts
+                .iter()
+                .filter(|(_, is_refused)| *is_refused == wanted)
+                .map(|(host, _)| host.as_str())
+                .collect()
+        };
+        let (mut arguments, mut result) = (None, None);
+        if let Some((request, answer)) = &record.content {
+            let [request, answer] =
+                [request, answer].map(|line| serde_json::from_slice::<Value>(line).unwrap_or_default());
+            arguments = Some(request["params"]["arguments"].clone());
+            result = Some(answer.get("result").unwrap_or(&answer["error"]).clone());
+        }
+        Self {
+            version: 1,
+            time: humantime::format_rfc3339_millis(*ended - record.duration).to_string(),
+            server,
+            run,
+            tool: short_name(&record.tool),
+            outcome: record.outcome,
+            seconds: record.duration.as_micros() as f64 / 1e6,
+            request_bytes: record.request_bytes,
+            answer_bytes: record.answer_bytes,
+            reached: hosts(false),
+            refused: hosts(true),
+            arguments,
+            result,
+            left_out_before: (*left_out > 0).then_some(*left_out),
+        }
     }
-    if left_out > 0 {
-        all["left_out_before"] = left_out.into();
-    }
-    all
 }

@@ -7,6 +7,7 @@ use bulkhead_policy::{ServerName, VARIABLES, Variable};
 use bulkhead_profiles::{Dirs, Plan, Request, digest};
 use bulkhead_relay::{PinPlace, ToolTerms};
 use bulkhead_settings::Url;
+use bulkhead_settings::remote::{RemoteCommand, URL_IN, is_remote};
 
 fn root(dirs: &Dirs) -> PathBuf {
     dirs.state.join("definitions")
@@ -37,9 +38,12 @@ pub fn place(plan: &Plan, request: &Request, salt: &[u8], dirs: &Dirs) -> Result
 
 /// All by which the user chooses a server's tools. A new token is no such choice.
 fn entry(plan: &Plan, request: &Request) -> Result<Vec<String>> {
-    let is_secret = |name: &str| VARIABLES.names_a_secret(&name.to_uppercase().replace('-', "_"));
+    let (command, remote_secrets) = without_remote_secrets(&request.command)?;
+    let is_secret = |name: &str| {
+        VARIABLES.names_a_secret(&name.to_uppercase().replace('-', "_")) || remote_secrets.iter().any(|own| own == name)
+    };
     let (mut parts, mut follows_secret_flag) = (vec![serde_json::to_string(&plan.relay.tools.rules())?], false);
-    for word in &request.command {
+    for word in command {
         match word.split_once('=') {
             _ if follows_secret_flag && !word.starts_with('-') => {}
             Some((name, _)) if is_secret(name) => parts.push(name.into()),
@@ -59,6 +63,16 @@ fn entry(plan: &Plan, request: &Request) -> Result<Vec<String>> {
         parts.extend(value.map(|value| format!("{name}={}", Url::redact_all(&value))));
     }
     Ok(parts)
+}
+
+/// A remote server's URL may hold a token, and its identity has the rest of that. Also returns its variables for secrets.
+fn without_remote_secrets(command: &[String]) -> Result<(&[String], Vec<String>)> {
+    let Some((url, flags)) = command.split_first().filter(|(first, _)| is_remote(first)) else {
+        return Ok((command, Vec::new()));
+    };
+    let parsed = RemoteCommand::parse(&[&["https://localhost".into()], flags].concat())?;
+    let names = parsed.secret_variables().into_iter().map(ToString::to_string);
+    Ok((flags, names.chain(url.strip_prefix(URL_IN).map(str::to_owned)).collect()))
 }
 
 /// Each with its server's name.

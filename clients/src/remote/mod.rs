@@ -85,10 +85,9 @@ mod tests {
             wrapped_json(json!({ "type": "sse", "url": "http://localhost:1/" })).0,
             "http://localhost:1/ --transport sse"
         );
-        assert_eq!(
-            wrapped_json(json!({ "url": "${BASE:-https://a.example}/mcp" })).0,
-            "${BASE:-https://a.example}/mcp"
-        );
+        for url in ["${input:url}", "{env:URL}", "${U:-https://a.example/?key=made-up}", "https://${HOST}/mcp"] {
+            assert_eq!(wrapped_json(json!({ "url": url })).0, "url-in:MCP_URL");
+        }
         let oauth = json!({ "clientId": "c", "callbackPort": 3118 });
         let (words, _) = wrapped_json(json!({ "url": "https://a.example", "oauth": oauth }));
         assert_eq!(words, "https://a.example --client-id c --callback-port 3118");
@@ -105,6 +104,15 @@ mod tests {
             assert_eq!(entry["env_vars"][0].as_str(), Some("T"));
             assert_eq!(entry["env"]["MCP_URL"].as_str(), Some("https://a.example/?k=v"));
             assert_eq!(entry["env"].get("MCP_HEADER_A").is_some(), !headers.is_empty());
+        }
+    }
+
+    #[test]
+    fn an_entry_that_has_gained_what_a_remote_one_cannot_have_stays_wrapped() {
+        for more in ["env = { A = 'b' }", "env_vars = ['HTTPS_PROXY']", "cwd = '/'"] {
+            let text = wrapped("[mcp_servers.s]\nurl = 'https://a.example'\n", Format::Toml).text + more;
+            let kept = unwrap(&text, Format::Toml).unwrap();
+            assert!(kept.text == text && matches!(kept.findings[0].state, State::Unknown(_)), "{more}");
         }
     }
 

@@ -1,6 +1,6 @@
 //! From an entry that starts the bridge back to the remote one. It takes the values that the entry has now.
 
-use bulkhead_settings::remote::AUTHORIZATION;
+use bulkhead_settings::remote::{AUTHORIZATION, URL_IN};
 
 use super::{BEARER, HEADER_KEYS, TOKEN_VARIABLE_KEY};
 use crate::document::{Field, Format, Node};
@@ -19,7 +19,11 @@ pub fn unwrap(text: &str, format: Format, stdio: &Stdio, start: usize, was: &str
     let env = table.field("env").or(table.field("environment"));
     let variable = |name: &str| env?.value.field(name);
     let (mut edits, mut lost, mut headers) = (Vec::new(), Vec::new(), 0);
-    let mut url_field: Option<&Field> = None;
+    let mut url_field: Option<&Field> = match texts[start].strip_prefix(URL_IN) {
+        Some(name) => Some(variable(name)?),
+        None => None,
+    };
+    let mut stdio_keys = vec!["cwd", "envFile", "env_vars"];
     let flags = &texts[start + 1..];
     for pair in flags.chunks(2) {
         match (pair[0], *pair.get(1)?) {
@@ -38,12 +42,17 @@ pub fn unwrap(text: &str, format: Format, stdio: &Stdio, start: usize, was: &str
             ("--bearer", _) => {
                 let field = table.field("env_vars")?;
                 let [name] = field.value.items()? else { return None };
+                stdio_keys.retain(|key| *key != "env_vars");
                 edits.push(edits::rename(text, field, TOKEN_VARIABLE_KEY)?);
                 edits.push((field.value.span.clone(), text[name.span.clone()].into()));
             }
             (flag, _) if COPIED_FLAGS.contains(&flag) && (flag == "--transport" || table.get("oauth").is_some()) => {}
             (flag, _) => lost.push(flag.split('=').next()?.to_owned()),
         }
+    }
+    // A client may refuse a remote entry that has one.
+    if stdio_keys.iter().any(|key| table.get(key).is_some()) {
+        return None;
     }
     if let Some(env) = env {
         // Any other variable would become a header, and be sent to the host.

@@ -1,7 +1,7 @@
 //! From a remote entry to one that starts the bridge.
 
 use bulkhead_settings::Url;
-use bulkhead_settings::remote::{AUTHORIZATION, is_header_name, is_url};
+use bulkhead_settings::remote::{AUTHORIZATION, URL_IN, is_header_name, is_url};
 use bulkhead_settings::variable_name::VariableName;
 
 use super::{BEARER, HEADER_KEYS, TOKEN_VARIABLE_KEY, WAS};
@@ -61,8 +61,10 @@ pub fn wrap(text: &str, format: Format, table: &Node, launcher: &str, own: Vec<S
 
     let (written_url, public) = (&text[url.value.span.clone()], without_secrets(typed));
     let url_field = format!("{}{written_url}", edits::key(format, URL_VARIABLE));
-    if public.is_some() {
-        draft.add(URL_VARIABLE, "--url", URL_VARIABLE.into());
+    match &public {
+        Some(word) if is_url(word) => draft.add(URL_VARIABLE, "--url", URL_VARIABLE.into()),
+        Some(_) => draft.variables.push(URL_VARIABLE.into()),
+        None => {}
     }
     let headers = HEADER_KEYS.iter().find_map(|key| table.field(key));
     if let Some(headers) = headers {
@@ -104,13 +106,15 @@ pub fn wrap(text: &str, format: Format, table: &Node, launcher: &str, own: Vec<S
     Ok(draft.edits)
 }
 
-/// `None` if all of it can be an argument. Else its start, up to the end of its host.
+/// `None` if all of it can be an argument. Else the word that takes its place: its origin, if that is written out.
 fn without_secrets(url: &str) -> Option<String> {
     let clean = Url::redact_all(url);
-    // A reference at the start, as in `${BASE:-https://a.example}/mcp`, stands for the host.
-    let host_start = if is_url(&clean) { clean.find("://").map(|at| at + 3) } else { clean.find('}') }.unwrap_or(0);
+    let host_start = clean.find("://").map_or(0, |at| at + 3);
     let host_end = clean[host_start..].find(['/', '?', '#']).map_or(clean.len(), |at| host_start + at);
     let (origin, rest) = clean.split_at(host_end);
+    if origin.contains(['$', '{']) {
+        return Some(format!("{URL_IN}{URL_VARIABLE}"));
+    }
     let may_be_token = |part: &str| part.len() >= SHORTEST_TOKEN && part.contains(|it: char| it.is_ascii_digit());
     let is_plain = clean == url && !rest.contains(['?', '#', '$', '{']) && !rest.split('/').any(may_be_token);
     if is_plain { None } else { Some(origin.into()) }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bulkhead_egress::injection::Place;
 use bulkhead_policy::proposals::PresetProposal;
-use bulkhead_policy::{Binding, OtherCredentials, Preset, Source, rule_for};
-use bulkhead_settings::remote::{BRIDGE, RemoteCommand};
+use bulkhead_policy::{Binding, OtherCredentials, Preset, Settings, Source, rule_for};
+use bulkhead_settings::Url;
+use bulkhead_settings::remote::{BRIDGE, RemoteCommand, URL_IN, is_url};
 use bulkhead_shim::program::{is_executable, is_replaced, own_path};
 
 use super::caller::Caller;
@@ -19,7 +20,18 @@ pub fn bridge() -> Result<PathBuf> {
     Ok(program)
 }
 
-pub fn invocation(words: &[String], caller: &Caller) -> Result<Invocation> {
+/// The same command, with an origin and `--url` in place of `url-in:VARIABLE`.
+fn with_origin(words: &[String], settings: &Settings) -> Result<Vec<String>> {
+    let Some(name) = words[0].strip_prefix(URL_IN) else { return Ok(words.to_vec()) };
+    let text = settings.variables().value(name).and_then(|value| value.to_str()).filter(|text| is_url(text));
+    let text = text.with_context(|| {
+        format!("the variable after {URL_IN} has no URL\n  set it in the entry's `env`, and pass it on with --env before the --")
+    })?;
+    Ok([&[Url::parse(text)?.origin().into(), "--url".into(), name.into()], &words[1..]].concat())
+}
+
+pub fn invocation(words: &[String], settings: &Settings, caller: &Caller) -> Result<Invocation> {
+    let words = &with_origin(words, settings)?[..];
     let command = RemoteCommand::parse(words)?;
     let (mut program, copy) = (bridge()?, caller.dirs.program_copies().join(BRIDGE));
     // Such a file cannot be mounted, so a start has copied it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use bulkhead_launchers::{self as launchers, Kind, Syntax};
 use bulkhead_policy::{ServerName, Settings, may_install_with, may_run_projects_copy};
-use bulkhead_settings::remote::is_url;
+use bulkhead_settings::remote::is_remote;
 use bulkhead_store::{Ecosystem, Source, Spec};
 use tracing::debug;
 
@@ -35,8 +35,8 @@ pub enum Target {
 
 impl Target {
     pub fn find(command: &[String], settings: &Settings, caller: &Caller) -> Result<Self> {
-        if command.first().is_some_and(|word| is_url(word)) {
-            return Ok(Self::Program(Box::new(remote::invocation(command, caller)?)));
+        if command.first().is_some_and(|word| is_remote(word)) {
+            return Ok(Self::Program(Box::new(remote::invocation(command, settings, caller)?)));
         }
         if settings.is_sandboxed()
             && let Some((profile, args)) = engine_command(command, settings, caller)

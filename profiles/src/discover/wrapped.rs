@@ -7,7 +7,7 @@ use anyhow::Result;
 use bulkhead_launchers::wrappers::{Deferred, Surroundings, Unwrapped, is_shell, may_hold_secret};
 use bulkhead_launchers::{equivalents, package_script};
 use bulkhead_policy::{Settings, VARIABLES};
-use bulkhead_shim::program::CannotRun;
+use bulkhead_shim::program::{CannotRun, Format};
 use tracing::debug;
 
 use super::caller::Caller;
@@ -223,6 +223,10 @@ fn behind_script(
     let file = existing(&path).ok()?;
     // A project's link could lead to any file of `export` lines.
     if file.links.iter().any(|link| caller.is_in_project(&link.at)) {
+        return None;
+    }
+    // Reading the first megabytes of `node` would take longer than the rest of a launch.
+    if matches!(Format::of(&file.path).ok()?, Format::Elf { .. }) {
         return None;
     }
     let text = read_small(&file.path)?;

@@ -1,16 +1,17 @@
-//! Has a page opened in the user's browser, and waits until that comes back. The relay asks the user, and forwards the port.
+//! Waits until the user's browser comes back from the sign-in. The relay forwards the port.
 
 use std::net::Ipv4Addr;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bulkhead_settings::inert;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use reqwest::Url;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+
+use super::page::Page;
 
 /// For the question and the sign-in together.
 const TIME_TO_WAIT: Duration = Duration::from_secs(15 * 60);
@@ -33,13 +34,11 @@ impl Callback {
     }
 
     /// Returns the URL that the browser has come back with.
-    pub async fn open_and_wait(&self, page: &Url) -> Result<Url> {
-        ensure!(["http", "https"].contains(&page.scheme()), "its sign-in is no web page");
-        let mut opener = Command::new("xdg-open");
-        let opener = opener.arg(page.as_str()).stdin(Stdio::null()).stdout(Stdio::null()).spawn();
-        let mut opener = opener.context("no browser can be opened without `--mcp` and the relay")?;
-        std::thread::spawn(move || opener.wait());
-        let answer = tokio::time::timeout(TIME_TO_WAIT, self.wait(parameter(page, "state"))).await;
+    pub async fn open_and_wait(&self, url: Url, page: &Page) -> Result<Url> {
+        let state = parameter(&url, "state");
+        page.offer(url)?;
+        let answer = tokio::time::timeout(TIME_TO_WAIT, self.wait(state)).await;
+        page.withdraw();
         let answer = answer.ok().context("the user has not signed in")??;
         if let Some(error) = parameter(&answer, "error") {
             bail!(

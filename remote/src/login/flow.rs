@@ -11,6 +11,7 @@ use rmcp::transport::auth::{
 };
 
 use super::callback::Callback;
+use super::page::Page;
 use super::saved::Saved;
 use crate::failure::root_cause;
 use crate::target::Target;
@@ -38,7 +39,7 @@ fn failed(step: &str, error: &AuthError, target: &Target) -> anyhow::Error {
 impl<'a> Flow<'a> {
     pub async fn discover(target: &'a Target, client: ClientBuilder, challenge: Option<String>) -> Result<Self> {
         // The gate decides which addresses can be reached. Those that the sandbox sees are all private.
-        let mut manager = AuthorizationManager::new_allowing_private_addresses(target.url.clone()).await?;
+        let mut manager = AuthorizationManager::new_allowing_private_addresses(target.resource()).await?;
         manager.with_client(client.timeout(TIME_FOR_A_STEP).build()?)?;
         // As with the other SDKs. Many services have their page on another host, and do not send `iss`.
         manager.set_allow_missing_response_issuer(true);
@@ -58,7 +59,7 @@ impl<'a> Flow<'a> {
         if !self.manager.initialize_from_store().await? {
             return Ok(None);
         }
-        let mut client = OAuthClientConfig::new(&saved.credentials.client_id, self.target.url.as_str());
+        let mut client = OAuthClientConfig::new(&saved.credentials.client_id, self.target.resource());
         client.client_secret = saved.client_secret.clone().or(self.target.client_secret.clone());
         self.manager.configure_client(client)?;
         match self.manager.refresh_token().await {
@@ -70,7 +71,7 @@ impl<'a> Flow<'a> {
     }
 
     /// With no `scopes`, it asks for those that the entry or the host names.
-    pub async fn sign_in(mut self, mut scopes: Vec<String>) -> Result<Saved> {
+    pub async fn sign_in(mut self, mut scopes: Vec<String>, page: &Page) -> Result<Saved> {
         let (target, oauth) = (self.target, &self.target.oauth);
         scopes.extend_from_slice(&oauth.scopes);
         if scopes.is_empty() {
@@ -94,7 +95,7 @@ impl<'a> Flow<'a> {
         }
         let session = AuthorizationSession::new(self.manager, request.with_scopes(scopes)).await;
         let session = session.map_err(|(_, error)| failed("starting the sign-in", &error, target))?;
-        let answer = callback.open_and_wait(&Url::parse(session.get_authorization_url())?).await?;
+        let answer = callback.open_and_wait(Url::parse(session.get_authorization_url())?, page).await?;
         session.handle_callback_url(answer.as_str()).await.map_err(|error| failed("the sign-in", &error, target))?;
         let credentials = self.store.load().await?.context("the sign-in has given no token")?;
         Ok(Saved { url: target.url.to_string(), credentials, client_secret, challenge: self.challenge })

@@ -2,16 +2,20 @@
 
 mod callback;
 mod flow;
+mod page;
 mod saved;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use reqwest::{ClientBuilder, StatusCode};
 use tokio::sync::Mutex;
 
 use self::flow::Flow;
+use self::page::Page;
 use self::saved::Saved;
 use crate::failure::{self, Failure, HAS_NOT_RUN};
 use crate::target::Target;
@@ -22,6 +26,7 @@ pub struct Login {
     /// It is locked for the whole of a renewal, so that all requests wait for the same one.
     state: Mutex<State>,
     was_renewed: AtomicBool,
+    pub page: Page,
 }
 
 #[derive(Default)]
@@ -29,8 +34,8 @@ struct State {
     saved: Option<Saved>,
     /// How the token was got, until the host has accepted it.
     untried: Option<Renewal>,
-    /// How many renewals have failed, and why the last one did.
-    failures: (usize, String),
+    /// When the last renewal has failed, and why.
+    failure: Option<(Instant, String)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +70,7 @@ impl Login {
     pub fn load(target: Arc<Target>, client_builder: fn() -> ClientBuilder) -> Result<Self> {
         let saved = if target.token_variable.is_some() { None } else { Saved::read(&target.url)? };
         let state = Mutex::new(State { saved, ..State::default() });
-        Ok(Self { target, client_builder, state, was_renewed: AtomicBool::new(false) })
+        Ok(Self { target, client_builder, state, was_renewed: AtomicBool::new(false), page: Page::default() })
     }
 
     /// One that is about to expire is refreshed first. If that fails it is sent all the same, and the host decides.
@@ -102,24 +107,30 @@ impl Login {
     /// It goes on if its request is cancelled, since the user may be signing in.
     pub async fn renew(self: &Arc<Self>, refused: Option<String>, challenge: Challenge) -> Result<(), Failure> {
         let login = self.clone();
-        let failures_before = self.state.try_lock().map(|state| state.failures.0).ok();
+        let asked_at = Instant::now();
         let renewal = tokio::spawn(async move {
             let mut state = login.state.lock().await;
             if state.saved.as_ref().and_then(Saved::token) != refused {
                 return Ok(());
             }
             // It has waited for another request's renewal, and the user is not to be asked again for each.
-            if failures_before != Some(state.failures.0) && !state.failures.1.is_empty() {
-                return Err(state.failures.1.clone());
+            if let Some((_, why)) = state.failure.as_ref().filter(|(at, _)| *at > asked_at) {
+                return Err(why.clone());
             }
-            let outcome = login.renew_now(&mut state, &challenge).await;
+            let outcome = login.renew_now(&mut state, &challenge).await.map_err(|error| login.describe(&error));
             login.was_renewed.store(true, Ordering::Relaxed);
-            let outcome = outcome
-                .map_err(|error| format!("{} asks for a login, and {error:#}. {HAS_NOT_RUN}", login.target.origin));
-            state.failures = (state.failures.0 + 1, outcome.clone().err().unwrap_or_default());
+            state.failure = outcome.clone().err().map(|why| (Instant::now(), why));
             outcome
         });
         renewal.await?.map_err(failure::told)
+    }
+
+    fn describe(&self, error: &anyhow::Error) -> String {
+        let mut text = format!("{} asks for a login, and {error:#}. {HAS_NOT_RUN}", self.target.origin);
+        if let Some(variable) = &self.target.key_variable {
+            text += &format!(" It may have refused the key in {variable}.");
+        }
+        text
     }
 
     async fn renew_now(&self, state: &mut State, challenge: &Challenge) -> Result<()> {
@@ -128,14 +139,16 @@ impl Login {
         if !challenge.scopes.is_empty() && !lacks_scopes {
             bail!("refuses the one that has the scopes which it names");
         }
-        match state.untried.take() {
-            Some(Renewal::SignIn) => bail!("refuses the one that the user has just given"),
-            None if !lacks_scopes && self.refresh(state, challenge).await? => return Ok(()),
-            _ => {}
+        let untried = state.untried.take();
+        if untried == Some(Renewal::SignIn) {
+            bail!("refuses the one that the user has just given");
         }
+        if untried.is_none() && !lacks_scopes && self.refresh(state, challenge).await? {
+            return Ok(());
+        }
+        let scopes = if lacks_scopes { [granted, challenge.scopes.clone()].concat() } else { Vec::new() };
         let flow = Flow::discover(&self.target, (self.client_builder)(), challenge.header.clone()).await?;
-        let saved =
-            flow.sign_in(if lacks_scopes { [granted, challenge.scopes.clone()].concat() } else { Vec::new() }).await?;
+        let saved = flow.sign_in(scopes, &self.page).await?;
         saved.write()?;
         (state.saved, state.untried) = (Some(saved), Some(Renewal::SignIn));
         Ok(())

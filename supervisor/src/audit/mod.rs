@@ -181,8 +181,12 @@ pub fn reader(dirs: &Dirs) -> Result<Reader> {
 
 /// A record as a line that is harmless on a terminal too. JSON itself escapes only the control characters of ASCII.
 pub fn line(record: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string(record)?;
+    if json.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return Ok(json + "\n");
+    }
     let mut line = String::new();
-    for character in serde_json::to_string(record)?.chars() {
+    for character in json.chars() {
         if is_plain(character) {
             line.push(character);
         } else {

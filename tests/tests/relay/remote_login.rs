@@ -98,3 +98,24 @@ fn with_no_forms_a_terminal_opens_the_page_and_a_forged_answer_is_passed_over() 
     client.await_other("tools/list_changed");
     assert_eq!(echo(&mut client).ok(), "hello");
 }
+
+#[test]
+fn a_sign_in_that_the_user_has_left_holds_no_call_up_and_is_offered_again() {
+    let remote = with_browser();
+    let mut client = sign_in(&remote, SERVICE);
+    let world = &remote.net.world;
+    world.sh("mv browser signs-in; ln -s /bin/true browser").ok();
+    remote.set("fault", "revoke login");
+    let first = client.send("tools/call", json!({ "name": "echo", "arguments": { "words": "first" } }));
+    eventually("a page has been opened", || {
+        client.ask("ping", json!({}));
+        client.decisions.is_empty()
+    });
+    echo(&mut client).has(true, &["waits for the user to sign in"]);
+
+    world.sh("mv signs-in browser").ok();
+    client.decisions.push_back("session");
+    std::thread::sleep(Duration::from_secs(20));
+    eventually("the user has signed in", || !echo(&mut client).is_error);
+    assert!(client.others.iter().any(|line| line.contains(&format!("\"id\":{first}")) && line.contains("Call again")));
+}
