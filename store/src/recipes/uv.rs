@@ -13,6 +13,8 @@ use crate::spec::python_name;
 use crate::{PACKAGE, PackageRequest, Pin, Resolved, Runtime, Source, Spec, hostile};
 
 const LOCK_FILE: &str = "requirements.txt";
+/// It prints each byte of each certificate. Without `--color`, it asks each time whether stdout is a terminal.
+const SHOW_SETTINGS: &str = "tool run --color never --show-settings --offline none";
 const SETTINGS: [(&str, &str); 5] = [
     ("UV_NO_CONFIG", "1"),
     ("UV_NO_PROGRESS", "1"),
@@ -23,7 +25,7 @@ const SETTINGS: [(&str, &str); 5] = [
 
 pub fn fetch(job: &mut Job, pin: Option<Pin>) -> Result<Pin> {
     if pin.is_none()
-        && let Some(answer) = job.ask("tool run --show-settings --offline none")
+        && let Some(answer) = job.ask(SHOW_SETTINGS)
     {
         compare_with_uv(&job.want.registry, &answer)?;
     }
