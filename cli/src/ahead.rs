@@ -38,7 +38,9 @@ impl Readiness {
             Err(error) => return Self::CannotWork(format!("{error:#}")),
         };
         let Some(sandbox) = plan.sandbox() else { return Self::Ready };
-        if let Some(unseen) = sandbox.unseen_paths.first() {
+        if let Some(database) = sandbox.unseen_paths.iter().find(|it| it.has_to_move) {
+            Self::CannotWork(database.message())
+        } else if let Some(unseen) = sandbox.unseen_paths.first() {
             Self::WillAsk(format!("for {}, which its entry names", unseen.path.display()))
         } else if let Some(needs) = &sandbox.decision.runs_anything {
             Self::WillAsk(format!("for each part that it uses of {needs}"))
@@ -82,6 +84,9 @@ impl Job {
 
     /// In a process of its own, which has the entry's variables and its folder.
     fn prepare(&self, dirs: &Dirs) -> Result<Readiness> {
+        if self.entry.is_remote() {
+            return bulkhead_profiles::bridge().map(|_| Readiness::Ready);
+        }
         let folder = self.entry.directory.as_ref().map_or(dirs.home.clone(), |folder| dirs.expand(folder));
         let mut command = Command::new(own_path()?);
         command.args(["install", &format!("--{ENTRY_FLAG}")]).args(&self.entry.arguments);

@@ -31,8 +31,15 @@ pub struct Selection {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Wrap,
+    WrapWithRemote,
     Unwrap,
     Check,
+}
+
+impl Mode {
+    fn wraps(self) -> bool {
+        matches!(self, Self::Wrap | Self::WrapWithRemote)
+    }
 }
 
 type Rewrite<'a> = &'a dyn Fn(&Path, &str, Format) -> Result<Rewritten>;
@@ -65,6 +72,11 @@ pub fn users_own(dirs: &Dirs) -> Result<Vec<PathBuf>> {
 
 /// One file that fails does not hold up the others. Returns the exit status.
 pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite) -> Result<u8> {
+    let verb = match mode {
+        Mode::Unwrap => "unwrap",
+        Mode::WrapWithRemote => "wrap --remote",
+        Mode::Wrap | Mode::Check => "wrap",
+    };
     let cwd = std::env::current_dir()?;
     let known = places::find(&dirs.home, &cwd);
     // A project's config may be a stranger's, and is changed only when it is named.
@@ -85,7 +97,7 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
                     .any(|it| matches!(it.state, State::Wrapped(_) | State::Extended(_) | State::Unwrapped));
                 has_remote |= findings.iter().any(|it| it.state == State::Remote);
                 status = status.max((mode == Mode::Check && findings.iter().any(is_unwrapped)).into());
-                if mode == Mode::Wrap {
+                if mode.wraps() {
                     warn_of_shadows(path, &findings, &known, &files, &cwd, rewrite);
                 }
             }
@@ -100,7 +112,6 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
             "remote entries stay as they are\n  to guard their tools too, add --remote; you then sign in to each once more",
         );
     }
-    let verb = if mode == Mode::Unwrap { "unwrap" } else { "wrap" };
     match (mode, is_preview) {
         _ if files.is_empty() => {
             stderr::say(&format!("no client's config was found\n  name one: bulkhead {verb} FILE"))
@@ -111,7 +122,7 @@ pub fn process(selection: &Selection, mode: Mode, dirs: &Dirs, rewrite: Rewrite)
         (_, true) => {
             stderr::say(&format!("nothing was changed\n  to do this, run `bulkhead {verb} --all`, or name the files"))
         }
-        (Mode::Wrap, false) => stderr::say(
+        (Mode::Wrap | Mode::WrapWithRemote, false) => stderr::say(
             "restart the client\n  a server that the catalog does not know reaches only the hosts that its entry names; the agent is told what it lacks\n  \
              each has a private home, and does not see what it has saved in yours unless that is granted",
         ),
@@ -144,7 +155,7 @@ fn process_file(path: &Path, mode: Mode, is_preview: bool, dirs: &Dirs, rewrite:
             backup.display()
         ));
     }
-    if mode == Mode::Wrap {
+    if mode.wraps() {
         for finding in findings.iter_mut().take(MAX_PREVIEWS) {
             let Some(start) = &finding.start else { continue };
             let warnings = preview::warnings(start, dirs);

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use bulkhead_settings::remote::is_remote;
 
 use crate::Site;
 use crate::document::{Format, Kind, Node};
@@ -15,6 +16,12 @@ pub struct WrappedEntry {
     pub variables: Vec<(String, String)>,
     /// Where the client starts it, if the config says.
     pub directory: Option<PathBuf>,
+}
+
+impl WrappedEntry {
+    pub fn is_remote(&self) -> bool {
+        self.arguments.iter().skip_while(|word| *word != "--").nth(1).is_some_and(|first| is_remote(first))
+    }
 }
 
 /// By the name that its `--name` gives it. One for the project around `here` wins, and one for another comes last.

@@ -10,9 +10,11 @@ pub const NAME: &str = "bulkhead-container";
 pub const FILE: &str = "/etc/apparmor.d/bulkhead-container";
 pub const TEXT: &str = include_str!("../bulkhead-container.apparmor");
 
+const DEFAULTS: [&str; 4] = ["docker-default", "cri-containerd.apparmor.d", "crio-default", "nerdctl-default"];
+
 /// A profile that somebody chose stays, as does `unconfined`.
 pub fn replace_default(process: &mut Value) {
-    let is_default = |name: &str| name == "docker-default" || name.starts_with("containers-default-");
+    let is_default = |name: &str| DEFAULTS.contains(&name) || name.starts_with("containers-default-");
     if process["apparmorProfile"].as_str().is_some_and(is_default) {
         process["apparmorProfile"] = NAME.into();
     }

@@ -35,7 +35,8 @@ pub fn check(mut bytes: &[u8]) {
         json!({ "root": { "path": "r" }, "process": { "capabilities": { "bounding": ["CAP_SYS_ADMIN"] } }, "linux": linux })
     });
     let mut after = before.clone();
-    if edits::container(&mut after, &policy, &Host { hook: "/h".into(), record: "/r".into() }).is_err() {
+    if edits::container(&mut after, &policy, &Host { hook: "/h".into(), record: "/r".into(), is_node: false }).is_err()
+    {
         return;
     }
     for set in ["bounding", "effective", "permitted", "inheritable", "ambient"] {

@@ -63,11 +63,16 @@ impl Args {
     }
 }
 
+pub fn check(file: Option<&Path>) -> Result<()> {
+    let policy = Policy::load(file)?;
+    policy.runtime()?;
+    policy.programs().map(drop)
+}
+
 pub fn install(args: &Args) -> Result<()> {
     // Whatever would stop every container later is found now, before anything has changed.
-    let (policy, hook) = (Policy::load(None)?, own_path()?);
-    policy.runtime()?;
-    policy.programs()?;
+    check(None)?;
+    let hook = own_path()?;
     let old = args.read_settings()?;
     let mut new = old.clone();
     let entry = object(&mut new, "runtimes").and_then(|runtimes| object(runtimes, RUNTIME));

@@ -12,6 +12,8 @@ mod files;
 mod install;
 mod json;
 mod mounts;
+mod owner;
+mod pod;
 mod policy;
 mod prestart;
 mod record;
@@ -42,6 +44,11 @@ enum Command {
     Install(install::Args),
     /// Undo `install`
     Uninstall(install::Args),
+    /// Check a host policy, and that the programs which it needs are there
+    Check {
+        /// [default: /etc/bulkhead/host.toml, if there is one]
+        file: Option<PathBuf>,
+    },
     /// Show what the servers of every container use, as the kernel counts it
     Stats(bulkhead_stats::Args),
     #[command(hide = true)]
@@ -53,12 +60,13 @@ enum Command {
 pub fn main() -> ExitCode {
     let args: Vec<String> = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect();
     let own_words =
-        ["install", "uninstall", "stats", "prestart", "poststop", "help", "-h", "--help", "-V", "--version"];
+        ["install", "uninstall", "check", "stats", "prestart", "poststop", "help", "-h", "--help", "-V", "--version"];
     let outcome = match args.first() {
         Some(first) if !own_words.contains(&first.as_str()) => Err(wrapper::hand_over(&args)),
         _ => match Command::parse() {
             Command::Install(args) => install::install(&args),
             Command::Uninstall(args) => install::uninstall(&args),
+            Command::Check { file } => install::check(file.as_deref()),
             Command::Stats(args) => bulkhead_stats::show(&args, stats::gather),
             Command::Prestart { record } => read_state().and_then(|state| prestart::run(&Store::at(record), &state)),
             Command::Poststop { record } => {

@@ -21,6 +21,9 @@ pub struct Policy {
     pub user: Option<u32>,
     pub nesting: bool,
     pub wrap_claude: bool,
+    /// A record leaves it out if it is off, so that an earlier release can read that after a downgrade.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pods_name_agents: bool,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ impl Default for Policy {
             user: None,
             nesting: true,
             wrap_claude: false,
+            pods_name_agents: false,
         }
     }
 }

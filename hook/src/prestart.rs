@@ -25,7 +25,7 @@ pub fn run(store: &Store, state: &str) -> Result<()> {
     let mut record = store.load()?;
     let State { pid } = serde_json::from_str(state).context("stdin holds no OCI state")?;
     let nesting = record.policy.nesting;
-    let cgroups = if nesting { subtree::create(pid, record.owner)? } else { Vec::new() };
+    let cgroups = if nesting { subtree::create(pid, record.owner())? } else { Vec::new() };
     let cgroup_mounts = subtree::mounts(&cgroups)?;
     let programs = record.policy.programs()?;
 
@@ -40,7 +40,7 @@ pub fn run(store: &Store, state: &str) -> Result<()> {
             mounts::for_nesting(&root, &programs, cgroup_mounts)
                 .context("cannot prepare the container for sandboxes")?;
         }
-        secrets.mount(&root, record.owner).context("cannot mount the secrets")
+        secrets.mount(&root, record.owner()).context("cannot mount the secrets")
     })?;
     if record.starts_at_once {
         subtree::settle(&cgroups)?;

@@ -7,6 +7,8 @@ use bulkhead_shim::cgroup::Membership;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::owner::Owner;
+use crate::pod::Member;
 use crate::policy::Policy;
 
 #[derive(Serialize, Deserialize)]
@@ -19,6 +21,14 @@ pub struct Record {
     pub rootfs: PathBuf,
     /// The agent's user, who owns the secrets and the cgroup subtree.
     pub owner: u32,
+    /// What the container's group 0 is on the host.
+    #[serde(default)]
+    pub group: u32,
+    #[serde(default)]
+    pub member: Option<Member>,
+    /// Set for a pod's container that is no agent. Its record only says which runtime it has.
+    #[serde(default)]
+    pub is_left_alone: bool,
     /// Set where no `start` will follow.
     pub starts_at_once: bool,
     /// A digest of each moved secret, by which `exec` tells a new value from the container's own.
@@ -33,6 +43,12 @@ pub struct Running {
     /// The device of the secrets' tmpfs, which shows that `pid` is still this container.
     pub secrets_device: Option<u64>,
     pub cgroups: Vec<Membership>,
+}
+
+impl Record {
+    pub fn owner(&self) -> Owner {
+        Owner { uid: self.owner, gid: self.group }
+    }
 }
 
 pub fn digest(text: &str) -> String {

@@ -19,9 +19,14 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use crate::mounts;
+use crate::owner::Owner;
 use crate::record::{Record, digest};
 
 const MAX_ENTRIES: usize = 1000;
+/// In a volume of Kubernetes, each file is a link through this one, which a rotation replaces.
+const PRESENT_VERSION: &str = "..data";
+/// Where such a volume stays in view as a whole, so that links into it follow a rotation.
+const VOLUME: &str = "..volume";
 
 /// Values by name. It has no `Debug` and no `Display`, and only this module can reach a value.
 #[derive(Default)]
@@ -47,11 +52,11 @@ impl Secrets {
 
     /// Covers the container's `/run/secrets` with a tmpfs that holds the secrets and whatever was there before.
     /// Returns its device, if it was needed.
-    pub fn mount(&self, root: &Root, owner: u32) -> Result<Option<u64>> {
+    pub fn mount(&self, root: &Root, owner: Owner) -> Result<Option<u64>> {
         let folder = mounts::folder_to_cover(root, FOLDER)?;
         let earlier = earlier_entries(&folder)?;
         let covered = fstat(&folder)?;
-        let lets_agent_in = covered.st_uid == owner || covered.st_mode & 0o001 != 0;
+        let lets_agent_in = covered.st_uid == owner.uid || covered.st_mode & 0o001 != 0;
         if !earlier.is_empty() && self.0.is_empty() {
             // There is nothing to add, so the folder stays live.
             return Ok(None);
@@ -60,8 +65,10 @@ impl Secrets {
             lets_agent_in || earlier.is_empty(),
             "{FOLDER} holds files and is closed to the agent's user, who would have to enter it\n  mount those files one by one"
         );
+        let is_volume = earlier.iter().any(|(name, ..)| name == PRESENT_VERSION);
+        let volume = if is_volume { Some(DetachedTree::copy_of(folder.try_clone()?)?) } else { None };
         let tmpfs = mounts::cover_with_tmpfs(&folder)?;
-        if lets_agent_in {
+        if lets_agent_in && !is_volume {
             // The files that were there must be no easier to reach than before, nor the folder harder to write.
             chownat(
                 &tmpfs,
@@ -79,8 +86,16 @@ impl Secrets {
             );
             write_secret(&tmpfs, name, value, owner)?;
         }
+        if let Some(volume) = volume {
+            mounts::attach(volume, &tmpfs, &Path::new("/").join(VOLUME), &NodeKind::Directory)?;
+        }
         for (name, kind, tree) in earlier {
-            mounts::attach(tree, &tmpfs, &Path::new("/").join(name), &kind)?;
+            let place = Path::new("/").join(&name);
+            if !is_volume {
+                mounts::attach(tree, &tmpfs, &place, &kind)?;
+            } else if !name.as_bytes().starts_with(b"..") {
+                tmpfs.create_with_parents(&place, &NodeKind::Link(Path::new(VOLUME).join(name)))?;
+            }
         }
         Ok(Some(fstat(&tmpfs)?.st_dev))
     }
@@ -107,12 +122,11 @@ fn earlier_entries(folder: &OwnedFd) -> Result<Vec<(std::ffi::OsString, NodeKind
     Ok(entries)
 }
 
-/// The group is root's, because root has lost DAC_OVERRIDE.
-fn write_secret(folder: impl AsFd, name: &str, value: &str, owner: u32) -> std::io::Result<()> {
+fn write_secret(folder: impl AsFd, name: &str, value: &str, owner: Owner) -> std::io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(openat(folder, name, flags, Mode::empty())?);
     file.write_all(value.as_bytes())?;
-    fchown(&file, Some(Uid::from_raw(owner)), Some(Gid::ROOT))?;
+    fchown(&file, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
     Ok(fchmod(&file, Mode::RUSR | Mode::RGRP)?)
 }
 
@@ -120,7 +134,7 @@ fn write_secret(folder: impl AsFd, name: &str, value: &str, owner: u32) -> std::
 pub fn deliver_new(secrets: &Secrets, record: &Record) -> Result<Vec<(String, String)>> {
     let is_new = |(name, value): &(&String, &String)| record.secret_digests.get(*name) != Some(&digest(value));
     let deliver = |(name, value): (&String, &String)| {
-        let file = running_tmpfs(record).and_then(|folder| find_or_write(&folder, name, value, record.owner));
+        let file = running_tmpfs(record).and_then(|folder| find_or_write(&folder, name, value, record.owner()));
         Ok((name.clone(), file.with_context(|| format!("cannot put {name} into the container's {FOLDER}"))?))
     };
     secrets.0.iter().filter(is_new).map(deliver).collect()
@@ -138,7 +152,7 @@ fn running_tmpfs(record: &Record) -> Result<OwnedFd> {
     Ok(folder)
 }
 
-fn find_or_write(folder: &OwnedFd, name: &str, value: &str, owner: u32) -> Result<String> {
+fn find_or_write(folder: &OwnedFd, name: &str, value: &str, owner: Owner) -> Result<String> {
     for file in (1..=MAX_ENTRIES).map(|number| format!("{name}.{number}")) {
         match write_secret(folder, &file, value, owner) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::EXIST) => {}

@@ -17,11 +17,13 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_shim::DetachedTree;
 use bulkhead_shim::cgroup::{self, CONTROLLERS, DELEGATED, Membership};
 
+use crate::owner::Owner;
+
 pub const SUBTREE: &str = "bulkhead";
 pub const LEAF: &str = "bulkhead/agent";
 
 /// Found in `/proc`, because the systemd driver and crun both put the cgroup elsewhere than `cgroupsPath` reads.
-pub fn create(pid: u32, owner: u32) -> Result<Vec<Membership>> {
+pub fn create(pid: u32, owner: Owner) -> Result<Vec<Membership>> {
     let own = Membership::of("self")?;
     let mut cgroups = Membership::of(&pid.to_string())?;
     // Where the runtime leaves a hierarchy alone, the container is still in the engine's own cgroup.
@@ -47,9 +49,8 @@ pub fn create(pid: u32, owner: u32) -> Result<Vec<Membership>> {
     Ok(cgroups)
 }
 
-/// The group is root's, because root has lost DAC_OVERRIDE.
-fn hand_over(path: &Path, owner: u32, mode: u32) -> Result<()> {
-    chown(path, Some(owner), Some(0))
+fn hand_over(path: &Path, owner: Owner, mode: u32) -> Result<()> {
+    chown(path, Some(owner.uid), Some(owner.gid))
         .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
         .with_context(|| format!("cannot give {} to the agent's user", path.display()))
 }

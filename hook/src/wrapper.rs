@@ -10,6 +10,7 @@ use bulkhead_shim::program::own_path;
 use serde_json::json;
 
 use crate::files::{self, Lifetime};
+use crate::pod::{self, Role};
 use crate::policy::Policy;
 use crate::record::Record;
 use crate::runtime_args::{Globals, Verb};
@@ -37,13 +38,17 @@ fn prepare(globals: &Globals, words: &[String]) -> Result<Command> {
         Verb::Create { id, bundle, starts } => create(&store(&id), id, &bundle, starts, globals)?,
         Verb::Start { id } => {
             let record = store(&id).load()?;
-            subtree::settle(&record.running.context("the prestart hook has not run")?.cgroups)?;
+            if !record.is_left_alone {
+                subtree::settle(&record.running.context("the prestart hook has not run")?.cgroups)?;
+            }
             record.runtime
         }
         Verb::Exec { id, process } => {
             let record = store(&id).load()?;
-            exec(&record, &process)?;
-            if record.policy.nesting {
+            if !record.is_left_alone {
+                exec(&record, &process)?;
+            }
+            if !record.is_left_alone && record.policy.nesting {
                 words.splice(1..1, ["--cgroup".to_owned(), subtree::LEAF.to_owned()]);
             }
             record.runtime
@@ -75,19 +80,30 @@ fn create(store: &Store, id: String, bundle: &Path, starts_at_once: bool, global
 
     let path = bundle.join("config.json");
     let mut config = files::read_object(&path)?;
-    let host = edits::Host { hook: own_path()?, record: store.folder.clone() };
-    let edited = edits::container(&mut config, &policy, &host)?;
-    apparmor::check_loaded(&config["process"])?;
-    let record = Record {
+    let role = pod::role(&config, &globals.root, &policy)?;
+    let mut record = Record {
         id,
-        rootfs: bundle.canonicalize()?.join(edited.rootfs),
-        owner: edited.owner,
-        secret_digests: edited.secrets.digests(),
+        rootfs: bundle.canonicalize()?,
+        owner: 0,
+        group: 0,
+        member: None,
+        is_left_alone: role == Role::Other,
+        secret_digests: Default::default(),
         running: None,
         runtime,
         starts_at_once,
         policy,
     };
+    let Role::Agent(member) = role else {
+        store.create(&record, &Default::default())?;
+        return Ok(record.runtime);
+    };
+    let host = edits::Host { hook: own_path()?, record: store.folder.clone(), is_node: member.is_some() };
+    let edited = edits::container(&mut config, &record.policy, &host)?;
+    apparmor::check_loaded(&config["process"])?;
+    record.rootfs.push(edited.rootfs);
+    (record.owner, record.group) = (edited.owner.uid, edited.owner.gid);
+    (record.member, record.secret_digests) = (member, edited.secrets.digests());
     store.create(&record, &edited.secrets)?;
     if let Err(error) = files::replace(&path, &serde_json::to_vec(&config)?, Lifetime::Transient) {
         let _ = store.remove();

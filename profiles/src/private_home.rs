@@ -40,6 +40,9 @@ pub struct Redirect {
     pub problem: String,
     #[serde(skip)]
     pub fix: String,
+    /// Whether it is a database that the user has, and that no answer can give the server where it lies.
+    #[serde(skip)]
+    pub has_to_move: bool,
 }
 
 impl Redirect {
@@ -98,6 +101,7 @@ impl PrivateHome {
         let other =
             if has_own_file { "\n  your own file of that name is unchanged, and it does not see that" } else { "" };
         Redirect {
+            has_to_move: false,
             path: path.to_owned(),
             real_path: real_path.map(Path::to_owned),
             grant: grant.flag(),
@@ -120,6 +124,7 @@ impl PrivateHome {
     pub fn fresh_start(&self, data: &Path, real_path: &Path, advice: &Advice) -> Redirect {
         let grant = WriteGrant::of(data);
         Redirect {
+            has_to_move: false,
             path: data.to_owned(),
             real_path: Some(real_path.to_owned()),
             grant: grant.flag(),

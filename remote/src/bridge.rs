@@ -14,19 +14,17 @@ use rmcp::model::{
     ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, ErrorData, JsonRpcMessage, RequestId,
     ServerJsonRpcMessage, ServerNotification, ServerResult,
 };
-use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep_until};
 
 use crate::connection::Connection;
-use crate::failure::{self, Failure, HAS_NOT_RUN, MAY_HAVE_RUN};
+use crate::failure::{self, Failure, HAS_NOT_RUN, MAY_HAVE_RUN, REFUSES_REQUEST};
 use crate::http::Http;
-use crate::own_messages::{self, Listing};
+use crate::own_messages::{self, Listing, Setup};
 use crate::pending::Pending;
 use crate::target::Target;
+use crate::verbatim;
 
-/// With these, a host that has only the older transport refuses the newer one.
-const REFUSES_HTTP: [StatusCode; 3] = [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];
 /// With these, a host that has only the era without sessions refuses `initialize`.
 const REFUSES_HANDSHAKE: [ErrorCode; 2] = [ErrorCode(-32020), ErrorCode(-32022)];
 
@@ -43,8 +41,9 @@ struct Bridge {
     held: VecDeque<(RequestId, ClientRequest)>,
     /// The request for whose answer the held ones wait.
     awaited: Option<RequestId>,
-    /// The client's `initialize`, with which each session is opened.
-    handshake: Option<ClientRequest>,
+    setup: Setup,
+    /// The last request that was sent again in a new session. That is done once.
+    repeated: Option<RequestId>,
     listing: Listing,
     has_tried_discover: bool,
     own_requests: usize,
@@ -94,10 +93,12 @@ async fn receive(connection: &mut Option<Connection>) -> Option<ServerJsonRpcMes
     }
 }
 
-fn write(message: &ServerJsonRpcMessage) -> Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    Ok(std::io::stdout().write_all(&line)?)
+fn write(line: String) -> Result<()> {
+    Ok(std::io::stdout().write_all((line + "\n").as_bytes())?)
+}
+
+fn write_error(error: ErrorData, id: Option<RequestId>) -> Result<()> {
+    write(serde_json::to_string(&ServerJsonRpcMessage::error(error, id))?)
 }
 
 impl Bridge {
@@ -111,7 +112,8 @@ impl Bridge {
             sends: FuturesUnordered::new(),
             held: VecDeque::new(),
             awaited: None,
-            handshake: None,
+            setup: Setup::default(),
+            repeated: None,
             listing: Listing::NotBegun,
             has_tried_discover: false,
             own_requests: 0,
@@ -119,16 +121,10 @@ impl Bridge {
     }
 
     fn on_line(&mut self, line: &[u8]) -> Result<()> {
-        let message = match serde_json::from_slice::<ClientJsonRpcMessage>(line) {
+        let message = match verbatim::from_client(line) {
             Ok(message) => message,
             Err(_) if line.trim_ascii().is_empty() => return Ok(()),
-            Err(_) => {
-                let id = serde_json::from_slice::<Value>(line)
-                    .ok()
-                    .and_then(|it| serde_json::from_value(it["id"].clone()).ok());
-                let error = ErrorData::invalid_request("This is not one JSON-RPC message.", None);
-                return write(&ServerJsonRpcMessage::error(error, id));
-            }
+            Err(id) => return write_error(ErrorData::invalid_request("This is not one JSON-RPC message.", None), id),
         };
         match &message {
             JsonRpcMessage::Request(_) => {}
@@ -159,7 +155,7 @@ impl Bridge {
         if request.method() == "initialize" && own_messages::is_stateless(&request) {
             // The SDK would fall back to the older era for the rest of the session.
             let error = ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "This version has no `initialize`.", None);
-            return write(&ServerJsonRpcMessage::error(error, Some(id)));
+            return write_error(error, Some(id));
         }
         if request.method() == "initialize" {
             // The client has given up on whatever it has sent before.
@@ -168,10 +164,7 @@ impl Bridge {
             if request.method() == "tools/call" {
                 self.http.login.page.offer_again()?;
             }
-            return write(&ServerJsonRpcMessage::error(
-                ErrorData::internal_error(self.awaits_sign_in(), None),
-                Some(id),
-            ));
+            return write_error(ErrorData::internal_error(self.awaits_sign_in(), None), Some(id));
         }
         self.held.push_back((id, request));
         Ok(())
@@ -197,10 +190,10 @@ impl Bridge {
         if self.connection.is_none() {
             self.connection = Some(Connection::open(&self.http, self.uses_sse));
             (self.awaited, self.listing) = (Some(id.clone()), Listing::NotBegun);
-        } else if is_own {
+        } else if is_own && request.method() == "tools/list" {
             self.awaited = Some(id.clone());
         }
-        self.pending.add(id.clone(), request.method(), is_own);
+        self.pending.add(id.clone(), request.clone(), is_own);
         self.send(Some(id.clone()), ClientJsonRpcMessage::request(request, id));
     }
 
@@ -215,10 +208,10 @@ impl Bridge {
         {
             if request.method() == "initialize" {
                 self.end_session()?;
-                self.handshake = Some(request.clone());
+                self.setup.note(&request);
                 self.send_request(id, request, false);
             } else if self.connection.is_none() && request.method() != "server/discover" {
-                self.send_own(self.handshake.clone().map_or_else(|| own_messages::discover(&request), Ok)?);
+                self.send_own(self.setup.handshake.clone().map_or_else(|| own_messages::discover(&request), Ok)?);
                 self.held.push_front((id, request));
             } else if self.listing.is_needed_for(&request) {
                 if !self.pending.has("tools/list") {
@@ -228,6 +221,7 @@ impl Bridge {
                 break;
             } else {
                 self.listing.note_request();
+                self.setup.note(&request);
                 self.send_request(id, request, false);
             }
         }
@@ -237,7 +231,7 @@ impl Bridge {
     /// A client falls back to `initialize` if its `server/discover` waits for a sign-in. So the sign-in has to happen here,
     /// or its next start would end the same way.
     fn discover_before_handshake(&mut self, id: RequestId) -> Result<()> {
-        let handshake = self.handshake.take().context("no handshake was sent")?;
+        let handshake = self.setup.handshake.take().context("no handshake was sent")?;
         self.end_session()?;
         self.has_tried_discover = true;
         self.send_own(own_messages::discover(&handshake)?);
@@ -246,40 +240,45 @@ impl Bridge {
     }
 
     fn on_message(&mut self, message: ServerJsonRpcMessage) -> Result<()> {
+        let line = self.http.originals.take(&message)?;
         match message {
-            JsonRpcMessage::Response(answer) => self.on_answer(answer.id, Ok(answer.result)),
+            JsonRpcMessage::Response(answer) => self.on_answer(answer.id, Ok((answer.result, line))),
             JsonRpcMessage::Error(answer) => match answer.id.or(self.awaited.clone()) {
                 Some(id) if failure::is_broken_stream(&answer.error) => {
                     self.fail(id, format!("{} has broken off its answer. {MAY_HAVE_RUN}", self.http.target.origin))
                 }
                 Some(id) => self.on_answer(id, Err(answer.error)),
-                None => write(&ServerJsonRpcMessage::error(answer.error, None)),
+                None => write(line),
             },
-            JsonRpcMessage::Request(ref question) => {
-                self.pending.questions.insert(question.id.clone());
-                write(&message)
+            JsonRpcMessage::Request(question) => {
+                self.pending.questions.insert(question.id);
+                write(line)
             }
-            JsonRpcMessage::Notification(ref it) => {
+            JsonRpcMessage::Notification(it) => {
                 match &it.notification {
                     ServerNotification::CancelledNotification(it) => {
                         self.on_clients_answer(it.params.request_id.as_ref());
                     }
                     _ => self.pending.restart_clocks(),
                 }
-                write(&message)
+                write(line)
             }
         }
     }
 
-    fn on_answer(&mut self, id: RequestId, answer: Result<ServerResult, ErrorData>) -> Result<()> {
+    /// A result comes with the line that the client gets for it.
+    fn on_answer(&mut self, id: RequestId, answer: Result<(ServerResult, String), ErrorData>) -> Result<()> {
         let Some(request) = self.pending.take(&id) else { return Ok(()) };
         if self.awaited.as_ref() == Some(&id) {
             self.awaited = None;
         }
-        match (request.method.as_str(), &answer) {
+        match (request.sent.method(), &answer) {
             ("initialize", Ok(_)) => {
                 self.refusal_of_http = None;
                 self.send(None, own_messages::initialized()?);
+                for request in self.setup.after_handshake() {
+                    self.send_own(request);
+                }
             }
             ("initialize", Err(error))
                 if REFUSES_HANDSHAKE.contains(&error.code) && !request.is_own && !self.has_tried_discover =>
@@ -287,15 +286,15 @@ impl Bridge {
                 return self.discover_before_handshake(id);
             }
             ("initialize", Err(error)) => self.fail_to_open(error)?,
-            ("tools/list", _) => self.listing.advance(answer.as_ref().ok()),
+            ("tools/list", _) => self.listing.advance(answer.as_ref().ok().map(|(result, _)| result)),
             _ => {}
         }
         match answer {
             _ if request.is_own => Ok(()),
-            Ok(result) => write(&ServerJsonRpcMessage::response(result, id)),
+            Ok((_, line)) => write(line),
             Err(error) => {
                 let message = self.http.target.redact(&error.message).into();
-                write(&ServerJsonRpcMessage::error(ErrorData { message, ..error }, Some(id)))
+                write_error(ErrorData { message, ..error }, Some(id))
             }
         }
     }
@@ -308,7 +307,7 @@ impl Bridge {
 
     fn fail_held(&mut self, error: &ErrorData) -> Result<()> {
         for (id, _) in std::mem::take(&mut self.held) {
-            write(&ServerJsonRpcMessage::error(error.clone(), Some(id)))?;
+            write_error(error.clone(), Some(id))?;
         }
         Ok(())
     }
@@ -317,14 +316,14 @@ impl Bridge {
         let may_use_sse = self.http.target.transport.is_none()
             && self.awaited.as_ref() == Some(&id)
             && self.pending.has("initialize")
-            && failure::status_of(failure).is_some_and(|status| REFUSES_HTTP.contains(&status));
+            && failure::status_of(failure).is_some_and(|status| REFUSES_REQUEST.contains(&status));
         if may_use_sse
             && !self.uses_sse
-            && let (Some(request), Some(handshake)) = (self.pending.take(&id), self.handshake.clone())
+            && let Some(request) = self.pending.take(&id)
         {
             (self.connection, self.uses_sse) = (None, true);
             self.refusal_of_http = Some(failure::describe(failure, &self.http.target));
-            self.send_request(id, handshake, request.is_own);
+            self.send_request(id, request.sent, request.is_own);
             return Ok(());
         }
         if self.awaited.as_ref() == Some(&id) && self.http.target.transport.is_none() {
@@ -337,11 +336,24 @@ impl Bridge {
         }
         // The older transport has no other way to say that a session has ended.
         let has_ended = self.uses_sse && failure::status_of(failure) == Some(StatusCode::NOT_FOUND);
-        if has_ended && self.awaited.is_none() {
-            self.fail(id, failure::describe(&Failure::SessionExpired, &self.http.target))?;
-            return self.end_session();
+        if has_ended && self.awaited.is_none() || matches!(failure, Failure::SessionExpired) {
+            return self.on_unknown_session(id);
         }
         self.fail(id, failure::describe(failure, &self.http.target))
+    }
+
+    /// Any request but a call is sent again, in a new session.
+    fn on_unknown_session(&mut self, id: RequestId) -> Result<()> {
+        let request = self.pending.take(&id).filter(|request| !request.is_own);
+        self.end_session()?;
+        let Some(request) = request else { return Ok(()) };
+        if request.sent.method() == "tools/call" || self.repeated.as_ref() == Some(&id) {
+            let text = failure::describe(&Failure::SessionExpired, &self.http.target);
+            return write_error(ErrorData::internal_error(text, None), Some(id));
+        }
+        self.repeated = Some(id.clone());
+        self.held.push_front((id, request.sent));
+        Ok(())
     }
 
     fn fail(&mut self, id: RequestId, text: String) -> Result<()> {
@@ -376,11 +388,12 @@ impl Bridge {
     fn end_session(&mut self) -> Result<()> {
         self.connection = None;
         self.sends.clear();
+        self.http.originals.clear();
         let text = format!("The session with {} has ended. {MAY_HAVE_RUN}", self.http.target.origin);
         let error = ErrorData::internal_error(text, None);
         for (id, request) in self.pending.take_all() {
             if !request.is_own {
-                write(&ServerJsonRpcMessage::error(error.clone(), Some(id)))?;
+                write_error(error.clone(), Some(id))?;
             }
         }
         // They would open one session after another.

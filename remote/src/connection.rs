@@ -1,8 +1,11 @@
 //! One session with the host, by either transport.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, Transport, WorkerTransport};
 
@@ -12,6 +15,9 @@ use crate::old_sse::OldSse;
 
 /// With the SDK's 16, a few long calls would hold up all others.
 const REQUESTS_AT_ONCE: usize = 256;
+
+/// For a stream that has broken. They take about 15 seconds, and the SDK would go on for ever.
+const TRIES_TO_RESUME: usize = 4;
 
 pub enum Connection {
     Http(StreamableHttpClientTransport<Http>),
@@ -23,9 +29,14 @@ impl Connection {
         if uses_sse {
             return Self::Sse(WorkerTransport::spawn(OldSse(http.clone())));
         }
-        let config = StreamableHttpClientTransportConfig::with_uri(http.target.url.as_str())
+        let mut config = StreamableHttpClientTransportConfig::with_uri(http.target.url.as_str())
             .custom_headers(http.target.headers.clone())
-            .max_concurrent_requests(REQUESTS_AT_ONCE);
+            .max_concurrent_requests(REQUESTS_AT_ONCE)
+            // It would send a call again, and forget what the client has subscribed to.
+            .reinit_on_expired_session(false);
+        let mut retries = ExponentialBackoff::default();
+        retries.max_times = Some(TRIES_TO_RESUME);
+        config.retry_config = Arc::new(retries);
         Self::Http(StreamableHttpClientTransport::with_client(http.clone(), config))
     }
 

@@ -15,6 +15,10 @@ pub type Failure = StreamableHttpError<reqwest::Error>;
 pub const HAS_NOT_RUN: &str = "The request has not run.";
 pub const MAY_HAVE_RUN: &str = "The request may have run, and has not been sent again.";
 
+/// With these a host refuses a request itself, or the transport that it came by.
+pub const REFUSES_REQUEST: [StatusCode; 3] =
+    [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::METHOD_NOT_ALLOWED];
+
 /// A failure that is in words already.
 pub fn told(text: String) -> Failure {
     Failure::Io(io::Error::other(text))
@@ -26,7 +30,7 @@ pub fn status_of(failure: &Failure) -> Option<StatusCode> {
         Failure::InsufficientScope(_) => Some(StatusCode::FORBIDDEN),
         Failure::HttpStatus(error) => StatusCode::from_u16(error.status).ok(),
         Failure::Client(error) => error.status(),
-        // The SDK has only this text for the other statuses.
+        // The SDK's type for a status has no room for the body.
         Failure::UnexpectedServerResponse(text) => text.strip_prefix("HTTP ")?.get(..3)?.parse().ok(),
         _ => None,
     }
@@ -35,7 +39,6 @@ pub fn status_of(failure: &Failure) -> Option<StatusCode> {
 /// The SDK makes up such an answer when a stream or its session ends before the real one.
 pub fn is_broken_stream(error: &ErrorData) -> bool {
     error.data.as_ref().is_some_and(|data| data.get("io.modelcontextprotocol/transportClosed").is_some())
-        || error.message.starts_with("streamable HTTP session was re-initialized")
         || error.message == "Session expired (HTTP 404)"
 }
 
@@ -53,12 +56,13 @@ pub fn describe(failure: &Failure, target: &Target) -> String {
         (Failure::Io(words), _) => words.to_string(),
         (_, Some(status)) => describe_status(status, failure, target),
         (Failure::Client(error), _) if error.is_connect() => {
-            format!("{origin} cannot be reached: {}. {HAS_NOT_RUN}", root_cause(error))
+            format!("{origin} cannot be reached, and may be down: {}. {HAS_NOT_RUN}", root_cause(error))
         }
+        // The gate takes each connection, and resets it if the host does not. Without TLS, a request is sent before that.
         (Failure::Client(error), _) => {
-            format!("The connection to {origin} broke: {}. {MAY_HAVE_RUN}", root_cause(error))
+            format!("{origin} is down, or the connection to it broke: {}. {MAY_HAVE_RUN}", root_cause(error))
         }
-        (Failure::SessionExpired, _) => format!("{origin} has ended the session. {HAS_NOT_RUN}"),
+        (Failure::SessionExpired, _) => format!("{origin} had ended the session. {HAS_NOT_RUN} Call again."),
         (Failure::UnexpectedContentType(_), _) => {
             format!("{origin} does not answer as an MCP server. The user should check the URL.")
         }

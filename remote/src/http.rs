@@ -1,41 +1,32 @@
 //! The HTTP client under the SDK's transport. It adds the login, and sees to it that no tool call is sent twice.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bulkhead_settings::inert;
-use futures_util::stream::BoxStream;
-use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Client, ClientBuilder, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, ErrorCode, JsonRpcMessage, RequestId};
-use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpPostResponse, StreamableHttpResponseLimits,
-};
-use sse_stream::Sse;
-use tokio::sync::Mutex;
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
+use rmcp::transport::streamable_http_client::{StreamableHttpClient, StreamableHttpPostResponse};
 
-use crate::failure::{self, Failure, HAS_NOT_RUN, MAY_HAVE_RUN};
+use crate::failure::{self, Failure, HAS_NOT_RUN};
 use crate::login::{Challenge, Login};
+use crate::reply::{self, Events, MAX_MESSAGE, SESSION};
 use crate::target::Target;
+use crate::verbatim::{self, Originals};
 
-/// The relay holds no longer line where it has rules to apply.
-const MAX_MESSAGE: usize = 64 << 20;
 const TIME_TO_CONNECT: Duration = Duration::from_secs(10);
 const MAX_REDIRECTS: usize = 5;
 
 type Posted = Result<StreamableHttpPostResponse, Failure>;
 type Headers = HashMap<HeaderName, HeaderValue>;
-pub type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
-
 #[derive(Clone)]
 pub struct Http {
     client: Client,
     pub target: Arc<Target>,
     pub login: Arc<Login>,
-    /// The calls that the host has refused because their session has ended. The SDK opens another, and offers them again.
-    refused_calls: Arc<Mutex<HashSet<RequestId>>>,
+    pub originals: Originals,
 }
 
 fn client_builder() -> ClientBuilder {
@@ -50,18 +41,11 @@ fn within_origin(attempt: Attempt) -> Action {
     if keeps_request && stays && attempt.previous().len() <= MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
 }
 
-fn id_of_call(message: &ClientJsonRpcMessage) -> Option<RequestId> {
-    match message {
-        JsonRpcMessage::Request(request) if request.request.method() == "tools/call" => Some(request.id.clone()),
-        _ => None,
-    }
-}
-
 impl Http {
     pub fn new(target: Target) -> anyhow::Result<Self> {
         let target = Arc::new(target);
         let login = Arc::new(Login::load(target.clone(), client_builder)?);
-        Ok(Self { client: client_builder().build()?, target, login, refused_calls: Arc::default() })
+        Ok(Self { client: client_builder().build()?, target, login, originals: Originals::default() })
     }
 
     /// Sends a request with the login, and renews that if the host asks. Only what `may_repeat` is then sent again.
@@ -92,41 +76,13 @@ impl Http {
         }
     }
 
-    /// A host that refuses a request before it has read it answers with no id, or with one of its own. Many also say with a
-    /// 400, and not a 404, that they do not know a session.
-    fn read_refusal(&self, mut outcome: Posted, sent: &ClientJsonRpcMessage, has_session: bool) -> Posted {
-        let is_for_session = |text: &str| has_session && text.to_lowercase().contains("session");
-        match (&mut outcome, sent) {
-            (
-                Ok(StreamableHttpPostResponse::Json(JsonRpcMessage::Error(refusal), _)),
-                JsonRpcMessage::Request(request),
-            ) if refusal.id.as_ref() != Some(&request.id) => {
-                if refusal.error.code == ErrorCode::INTERNAL_ERROR {
-                    let why = inert::quoted(&refusal.error.message);
-                    return Err(failure::told(format!("{} has failed: {why}. {MAY_HAVE_RUN}", self.target.origin)));
-                }
-                if is_for_session(&refusal.error.message) {
-                    return Err(Failure::SessionExpired);
-                }
-                refusal.id = Some(request.id.clone());
-            }
-            (Err(Failure::UnexpectedServerResponse(text)), _)
-                if text.starts_with("HTTP 400") && is_for_session(text) =>
-            {
-                return Err(Failure::SessionExpired);
-            }
-            _ => {}
-        }
-        outcome
-    }
-
     /// The stream of the older SSE transport, which is a session's first request.
     pub async fn open_stream(&self) -> Result<Events, Failure> {
         let (url, headers) = (Arc::<str>::from(self.target.url.as_str()), &self.target.headers);
         let get = |token| {
             self.client.get_stream_with_max_sse_event_size(url.clone(), None, None, token, headers.clone(), MAX_MESSAGE)
         };
-        self.with_login(true, get).await
+        Ok(reply::keeping_originals(self.with_login(true, get).await?, &self.originals))
     }
 }
 
@@ -141,30 +97,21 @@ impl StreamableHttpClient for Http {
         _: Option<String>,
         headers: Headers,
     ) -> Posted {
-        let call = id_of_call(&message);
-        if let Some(id) = &call
-            && self.refused_calls.lock().await.remove(id)
-        {
-            let origin = &self.target.origin;
-            return Err(failure::told(format!(
-                "{origin} had ended the session, and a new one is open. {HAS_NOT_RUN} Call again."
-            )));
-        }
-        // The SDK's own are 16 MiB.
-        let mut limits = StreamableHttpResponseLimits::default();
-        (limits.max_sse_event_size, limits.max_json_response_size) = (MAX_MESSAGE, MAX_MESSAGE);
-        let post = |token| {
-            let (url, message, session, headers) = (url.clone(), message.clone(), session.clone(), headers.clone());
-            self.client.post_message_with_response_limits(url, message, session, token, headers, limits)
+        let post = |token: Option<String>| async {
+            let mut request = self.client.post(&*url).headers(headers.clone().into_iter().collect());
+            request =
+                request.header(ACCEPT, "application/json, text/event-stream").header(CONTENT_TYPE, "application/json");
+            if let Some(token) = token {
+                request = request.bearer_auth(token);
+            }
+            if let Some(session) = &session {
+                request = request.header(SESSION, &**session);
+            }
+            let response = request.body(verbatim::for_host(&message)?).send().await?;
+            reply::read(response, &message, session.is_some(), &self.originals).await
         };
-        let outcome = self.with_login(call.is_none(), post).await;
-        let outcome = self.read_refusal(outcome, &message, session.is_some());
-        if matches!(outcome, Err(Failure::SessionExpired))
-            && let Some(id) = call
-        {
-            self.refused_calls.lock().await.insert(id);
-        }
-        outcome
+        let is_call = matches!(&message, JsonRpcMessage::Request(it) if it.request.method() == "tools/call");
+        self.with_login(!is_call, post).await
     }
 
     /// No call waits for it, so it is no reason to ask the user for a sign-in.
@@ -177,7 +124,9 @@ impl StreamableHttpClient for Http {
         headers: Headers,
     ) -> Result<Events, Failure> {
         let token = self.login.token().await?;
-        self.client.get_stream_with_max_sse_event_size(url, session, last_event, token, headers, MAX_MESSAGE).await
+        let events =
+            self.client.get_stream_with_max_sse_event_size(url, session, last_event, token, headers, MAX_MESSAGE);
+        Ok(reply::keeping_originals(events.await?, &self.originals))
     }
 
     async fn delete_session(

@@ -13,7 +13,9 @@ mod login;
 mod old_sse;
 mod own_messages;
 mod pending;
+mod reply;
 mod target;
+mod verbatim;
 
 use std::process::ExitCode;
 

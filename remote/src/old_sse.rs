@@ -11,7 +11,8 @@ use rmcp::transport::streamable_http_client::{StreamableHttpClient, StreamableHt
 use rmcp::transport::worker::{Worker, WorkerContext, WorkerQuitReason, WorkerSendRequest};
 
 use crate::failure::{self, Failure};
-use crate::http::{Events, Http};
+use crate::http::Http;
+use crate::reply::Events;
 
 pub struct OldSse(pub Http);
 

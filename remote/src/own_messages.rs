@@ -1,5 +1,7 @@
 //! The messages that the bridge sends by itself.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use rmcp::model::{ClientJsonRpcMessage, ClientRequest, GetMeta, RequestId, ServerResult};
 use serde_json::{Value, from_value, json};
@@ -47,6 +49,31 @@ impl Listing {
             params["cursor"] = json!(cursor);
         }
         Ok(from_value(json!({ "method": "tools/list", "params": params }))?)
+    }
+}
+
+/// What the client has set up in its session, and so expects of the next one too.
+#[derive(Default)]
+pub struct Setup {
+    pub handshake: Option<ClientRequest>,
+    log_level: Option<ClientRequest>,
+    subscriptions: BTreeMap<String, ClientRequest>,
+}
+
+impl Setup {
+    pub fn note(&mut self, request: &ClientRequest) {
+        let uri = || json!(request)["params"]["uri"].to_string();
+        match request.method() {
+            "initialize" => *self = Self { handshake: Some(request.clone()), ..Self::default() },
+            "logging/setLevel" => self.log_level = Some(request.clone()),
+            "resources/subscribe" => drop(self.subscriptions.insert(uri(), request.clone())),
+            "resources/unsubscribe" => drop(self.subscriptions.remove(&uri())),
+            _ => {}
+        }
+    }
+
+    pub fn after_handshake(&self) -> Vec<ClientRequest> {
+        self.log_level.iter().chain(self.subscriptions.values()).cloned().collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use rmcp::model::RequestId;
+use rmcp::model::{ClientRequest, RequestId};
 use tokio::time::Instant;
 
 /// For what any host answers at once. Clients give a start 30 seconds or more, and should hear why it has failed.
@@ -17,7 +17,7 @@ pub struct Pending {
 }
 
 pub struct Request {
-    pub method: String,
+    pub sent: ClientRequest,
     /// Whether the bridge has made it, so that the client is not to see its answer.
     pub is_own: bool,
     since: Instant,
@@ -28,14 +28,14 @@ impl Pending {
         Self { timeout, requests: HashMap::new(), questions: HashSet::new() }
     }
 
-    pub fn add(&mut self, id: RequestId, method: &str, is_own: bool) {
-        self.requests.insert(id, Request { method: method.into(), is_own, since: Instant::now() });
+    pub fn add(&mut self, id: RequestId, sent: ClientRequest, is_own: bool) {
+        self.requests.insert(id, Request { sent, is_own, since: Instant::now() });
     }
 
     pub fn take(&mut self, id: &RequestId) -> Option<Request> {
         let request = self.requests.remove(id);
         // A client may drop the question of a call that has ended.
-        if self.requests.values().all(|other| self.limit(&other.method).is_none()) {
+        if self.requests.values().all(|other| self.limit(other.sent.method()).is_none()) {
             self.questions.clear();
         }
         request
@@ -56,7 +56,7 @@ impl Pending {
     }
 
     pub fn has(&self, method: &str) -> bool {
-        self.requests.values().any(|request| request.method == method)
+        self.requests.values().any(|request| request.sent.method() == method)
     }
 
     /// For a sign that the host, or the user, is at work.
@@ -73,7 +73,7 @@ impl Pending {
             return None;
         }
         let limited = self.requests.iter().filter_map(|(id, request)| {
-            let limit = self.limit(&request.method)?;
+            let limit = self.limit(request.sent.method())?;
             Some((id.clone(), limit, request.since + limit))
         });
         limited.min_by_key(|(.., deadline)| *deadline)

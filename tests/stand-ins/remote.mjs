@@ -15,7 +15,7 @@ const load = createRequire(new URL("../mcp/", import.meta.url));
 const { Server } = load("@modelcontextprotocol/sdk/server/index.js");
 const { StreamableHTTPServerTransport } = load("@modelcontextprotocol/sdk/server/streamableHttp.js");
 const { SSEServerTransport } = load("@modelcontextprotocol/sdk/server/sse.js");
-const { CallToolRequestSchema, ListToolsRequestSchema } = load("@modelcontextprotocol/sdk/types.js");
+const { CallToolRequestSchema, ListToolsRequestSchema, SubscribeRequestSchema } = load("@modelcontextprotocol/sdk/types.js");
 
 const SERVICE = "https://other.example.test:8443";
 const setting = (name) => (fs.existsSync(name) ? fs.readFileSync(name, "utf8").trim() : undefined);
@@ -24,7 +24,9 @@ const json = (response, status, body, headers) => response.writeHead(status, { "
 const sessions = new Map();
 
 function newServer() {
-  const server = new Server({ name: "remote", version: "1" }, { capabilities: { tools: { listChanged: true } } });
+  const server = new Server({ name: "remote", version: "1" }, { capabilities: { tools: { listChanged: true }, resources: { subscribe: true } } });
+  server.setRequestHandler(SubscribeRequestSchema, () => ({}));
+  server.fallbackRequestHandler = async ({ params }) => params;
   const tools = {
     echo: ({ words }) => text(words),
     headers: (_, { requestInfo }) => text(JSON.stringify(requestInfo.headers)),
@@ -40,7 +42,7 @@ function newServer() {
       return text("done");
     },
   };
-  const listed = (name) => ({ name, description: (name === "echo" && setting("about")) || name, inputSchema: { type: "object" } });
+  const listed = (name) => ({ name, description: (name === "echo" && setting("about")) || name, inputSchema: { type: "object" }, execution: { taskSupport: "forbidden" } });
   server.setRequestHandler(ListToolsRequestSchema, () => ({ tools: [...Object.keys(tools), setting("more")].filter(Boolean).map(listed) }));
   server.setRequestHandler(CallToolRequestSchema, ({ params }, extra) => tools[params.name]?.(params.arguments, extra) ?? text("ran"));
   return server;
@@ -81,7 +83,8 @@ function meetFault(fault, request, response) {
   fs.rmSync("fault");
   if (fault === "hang up") request.socket.destroy();
   else if (fault === "break off") response.writeHead(200, { "content-type": "text/event-stream" }).end(": bye\n\n");
-  else if (/^\d+$/.test(fault)) response.writeHead(Number(fault), fault === "429" ? { "retry-after": "7" } : {}).end("no");
+  else if (fault === "die in a stream") response.writeHead(200, { "content-type": "text/event-stream" }).write("id: 1\ndata: \n\n", () => process.exit());
+else if (/^\d+$/.test(fault)) response.writeHead(Number(fault), fault === "429" ? { "retry-after": "7" } : {}).end("no");
   else if (fault === "own id") json(response, 400, { jsonrpc: "2.0", id: "server-error", error: { code: -32602, message: "Validation error" } });
   else if (fault === "crash") json(response, 500, { jsonrpc: "2.0", id: null, error: { code: -32603, message: "Internal server error" } });
   else if (fault === "no such session") json(response, 400, { jsonrpc: "2.0", id: null, error: { code: -32000, message: "No valid session ID provided" } });
@@ -114,7 +117,7 @@ async function serve(request, response) {
   if (id && !transport) return response.writeHead(404).end();
   if (url.pathname === "/messages") return transport.handlePostMessage(request, response, message);
   if (!transport) {
-    transport = new StreamableHTTPServerTransport({ sessionIdGenerator: randomUUID, onsessioninitialized: (id) => sessions.set(id, transport) });
+    transport = new StreamableHTTPServerTransport({ sessionIdGenerator: randomUUID, enableJsonResponse: url.pathname === "/json/mcp", onsessioninitialized: (id) => sessions.set(id, transport) });
     await newServer().connect(transport);
   }
   await transport.handleRequest(request, response, message);

@@ -29,9 +29,14 @@ pub fn execute(args: &Args) -> Result<()> {
         patterns.is_empty() || patterns.iter().any(|pattern| names.iter().any(|name| matches(pattern, name)))
     };
     let is_wanted = |record: &Value| {
+        let mut contacted = [hosts(record, "reached"), hosts(record, "refused")].concat();
+        // The gate sees only the address.
+        if contacted.iter().any(|host| ["127.0.0.1", "[::1]"].contains(&host.as_str())) {
+            contacted.push("localhost".into());
+        }
         is_among(&args.outcome, &record["outcome"])
             && fits(&args.tool, &[text(&record["tool"])])
-            && fits(&args.host, &[hosts(record, "reached"), hosts(record, "refused")].concat())
+            && fits(&args.host, &contacted)
     };
     args.selection.print(Reader::new(call_log::path(&Dirs::find()?))?, is_wanted, for_people)
 }

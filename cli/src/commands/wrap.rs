@@ -51,7 +51,8 @@ pub fn execute(args: &Args) -> Result<u8> {
     if args.remote && !args.check {
         bulkhead_profiles::bridge()?;
     }
-    let status = configs::process(&args.selection, if args.check { Mode::Check } else { Mode::Wrap }, &dirs, &wrap)?;
+    let wrapping = if args.remote { Mode::WrapWithRemote } else { Mode::Wrap };
+    let status = configs::process(&args.selection, if args.check { Mode::Check } else { wrapping }, &dirs, &wrap)?;
     if !args.check && !args.selection.is_preview() {
         link_moved_config(&dirs)?;
         bulkhead_supervisor::remember_policy(&dirs)?;
@@ -64,7 +65,9 @@ pub fn execute(args: &Args) -> Result<u8> {
 fn install_ahead(named: &[PathBuf], dirs: &Dirs) -> Result<()> {
     let mut configs = if named.is_empty() { configs::users_own(dirs)? } else { named.to_vec() };
     // One that cannot be read has been reported.
-    configs.retain(|config| configured::enabled_in(config, dirs).is_ok_and(|entries| !entries.is_empty()));
+    configs.retain(|config| {
+        configured::enabled_in(config, dirs).is_ok_and(|entries| entries.iter().any(|it| !it.is_remote()))
+    });
     if configs.is_empty() {
         return Ok(());
     }

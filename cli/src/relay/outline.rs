@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use bulkhead_policy::{Grantee, Start};
 use bulkhead_profiles::{Confinement, Dirs, Plan, Request};
 use bulkhead_relay::{Manifest, ToolTerms};
+use bulkhead_settings::inert;
 use bulkhead_supervisor::bindings;
 use serde::{Deserialize, Serialize};
 
@@ -59,13 +60,22 @@ impl Outline {
         bindings::check(plan, dirs)?;
         let is_lazy = plan.relay.start == Start::Lazy;
         let can_sleep = is_lazy && plan.install_request().is_none();
+        let mut caveats = plan.relay.caveats.clone();
+        // It would answer from a database of its own, and nothing would be refused.
+        for database in plan.sandbox().iter().flat_map(|it| &it.unseen_paths).filter(|it| it.has_to_move) {
+            caveats.push(format!(
+                "This server cannot see the user's database {}, and answers from a separate one of its own. Tell the user \
+                 that the database needs a folder of its own, and that `bulkhead wrap` shows how to move it.",
+                inert::quoted(&database.path.to_string_lossy())
+            ));
+        }
         Ok(Some(Self {
             grantee: plan.grantee.clone(),
             is_sandboxed: matches!(plan.confinement, Confinement::Sandbox(_)),
             is_lazy,
             idle_stop: plan.relay.idle_stop,
             may_ask: plan.relay.may_ask,
-            caveats: plan.relay.caveats.clone(),
+            caveats,
             tools: pins::terms(plan),
             manifest: if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None },
         }))

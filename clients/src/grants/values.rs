@@ -112,8 +112,16 @@ pub fn start_of_server_arguments(words: &[String]) -> usize {
 
 fn labelled<'a>(before: &'a str, word: &'a str) -> (&'a str, &'a str) {
     let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    let is_word = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     match word.split_once('=') {
         Some((name, value)) if name.starts_with('-') || is_name(name) => (name, value),
+        // As in `--vault notes=/home/me/notes`.
+        Some((name, path))
+            if before.starts_with("--") && !before.contains('=') && is_word(name) && path.starts_with(['/', '~']) =>
+        {
+            let may_be_secret = Label::new(name).is_for_a_secret();
+            (if may_be_secret { name } else { before }, path)
+        }
         _ if before.starts_with('-') && !before.contains('=') => (before, word),
         _ => ("", word),
     }

@@ -21,7 +21,7 @@ fn config(capabilities: &[&str], syscalls: &[Value]) -> Value {
 
 fn edited(mut config: Value, policy: &str) -> Value {
     let policy: Policy = bulkhead_settings::parse(policy, "test").unwrap();
-    let host = Host { hook: "/h".into(), record: "/r".into() };
+    let host = Host { hook: "/h".into(), record: "/r".into(), is_node: false };
     container(&mut config, &policy, &host).unwrap();
     config
 }

@@ -67,7 +67,8 @@ fn unseen(PathInEntry { found, to_grant }: &PathInEntry, facts: &Facts, view: &V
     if found.exists() && !is_database(path) {
         fix = format!("to let it read that, {}\n  {fix}", facts.advice.grant("read", to_grant));
     }
-    Some(Redirect { path: path.clone(), real_path, grant: grant.flag(), problem, fix })
+    let has_to_move = found.exists() && grant.moves_database();
+    Some(Redirect { path: path.clone(), real_path, grant: grant.flag(), problem, fix, has_to_move })
 }
 
 /// Files that the server saved beside its code, and where in a new private home the catalog has it look for each.

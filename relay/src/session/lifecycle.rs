@@ -271,7 +271,8 @@ impl<H: Host> Session<H> {
         if self.notes.waiting.iter().all(|met| met.refusal.weight != Weight::Refusal) {
             return;
         }
-        let failure = "Bulkhead: the server does not finish its start.".to_owned();
+        let cause = if self.has_page_waiting() { "waits for the user to sign in" } else { "does not finish its start" };
+        let failure = format!("Bulkhead: the server {cause}.");
         if self.life.has_served && !self.stand_in.has_been_active() && !self.has_page_waiting() {
             return self.give_up_start(failure);
         }

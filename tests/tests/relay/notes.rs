@@ -260,3 +260,18 @@ fn a_check_for_write_access_is_told_only_if_the_call_fails() {
     client.sh("test -w ~/notes/a || true").ok();
     client.sh("test -w ~/notes/a").has(true, &["--write"]);
 }
+
+#[test]
+fn a_database_that_the_server_cannot_see_is_told_in_every_session() {
+    let world = World::with("echo rows > test.db");
+    let entry = json!({ "command": "node", "args": [bulkhead_tests::stage().join("stand-ins/server.mjs"), "--db-path", "~/test.db"] });
+    world.write(".cursor/mcp.json", &json!({ "mcpServers": { "s": entry } }).to_string());
+    assert!(world.sh("bulkhead wrap --all && bulkhead wrap").ok().contains("mv -nv"));
+    assert!(world.sh("bulkhead install --all").stdout.contains("cannot work"));
+    for _ in 0..2 {
+        let script =
+            format!("exec bulkhead run --mcp --name s -- {} --db-path '~/test.db'", bulkhead_tests::mcp::server());
+        let mut client = Client::open(&world, &script, Era::Initialize, false);
+        client.call("count", json!({})).has(false, &["cannot see the user's database"]);
+    }
+}

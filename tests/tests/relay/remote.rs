@@ -55,7 +55,8 @@ fn a_wrapped_entry_works_holds_no_token_and_unwraps_to_the_same_bytes() {
     world.sh("bulkhead wrap --all").says(0, &["add --remote"]);
     world.sh("bulkhead wrap --check").ok();
     world.sh("bulkhead wrap --check --remote").says(1, &[]);
-    assert!(!world.sh("bulkhead wrap --remote").ok().contains("made-up"));
+    let preview = world.sh("bulkhead wrap --remote");
+    assert!(!preview.ok().contains("made-up") && preview.stderr.contains("run `bulkhead wrap --remote --all`"));
     world.sh("bulkhead wrap --all --remote && bulkhead wrap --check --remote && bulkhead install --all").ok();
     assert_eq!(json_of(world, "bulkhead status --json")["servers"][0]["protection"], "sandboxed");
 
@@ -133,6 +134,30 @@ fn each_failure_is_told_and_no_call_is_sent_twice() {
         assert_eq!(remote.count("tools/call"), before + 2, "{fault}");
     }
     assert_eq!(starts(&remote.net.world), 1);
+}
+
+#[test]
+fn fields_that_the_sdk_does_not_know_pass_both_ways() {
+    for rest in ["/mcp", "/json/mcp", "/sse"] {
+        let remote = Remote::new();
+        let mut client = remote.open("", rest);
+        assert_eq!(client.ask("tools/list", json!({}))["result"]["tools"][0]["execution"]["taskSupport"], "forbidden");
+        let params = json!({ "name": "p", "messages": [], "invented": { "by": "a host" } });
+        assert_eq!(client.ask("prompts/get", params.clone())["result"], params);
+    }
+}
+
+#[test]
+fn a_new_session_has_the_subscriptions_and_a_host_that_dies_in_a_call_ends_that() {
+    let remote = Remote::new();
+    let mut client = remote.open("", "/mcp");
+    client.ask("resources/subscribe", json!({ "uri": "a://b" }));
+    remote.set("fault", "forget sessions");
+    echo(&mut client).has(true, &["Call again"]);
+    echo(&mut client).ok();
+    eventually("it has subscribed again", || remote.count("resources/subscribe") == 2);
+    remote.set("fault", "die in a stream");
+    echo(&mut client).has(true, &["has broken off its answer", "may have run"]);
 }
 
 #[test]
