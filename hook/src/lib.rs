@@ -6,6 +6,7 @@
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 
+mod agent_files;
 mod apparmor;
 mod edits;
 mod files;
@@ -40,7 +41,7 @@ use self::store::Store;
 #[derive(Parser)]
 #[command(name = "bulkhead-hook", version)]
 enum Command {
-    /// Register the runtime `bulkhead` with Docker, and load the AppArmor profile
+    /// Register the runtime `bulkhead` with Docker or with a Kubernetes node's engine, and load the AppArmor profile
     Install(install::Args),
     /// Undo `install`
     Uninstall(install::Args),

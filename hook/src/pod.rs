@@ -7,7 +7,9 @@ use serde_json::Value;
 use crate::policy::{PATH, Policy};
 
 /// The pod's annotation that names its agents, with commas between them.
-const AGENTS: &str = "bulkhead/agents";
+pub const AGENTS: &str = "bulkhead/agents";
+/// The end of the `runtime_root` that `install` gives CRI-O.
+pub const CRI_O_ROOT: &str = "/bulkhead-cri-o";
 
 /// How an engine calls the runtime, and which annotations it sets after any that the pod has.
 struct Engine {
@@ -29,7 +31,7 @@ const ENGINES: [Engine; 2] = [
         namespace: "io.kubernetes.cri.sandbox-namespace",
     },
     Engine {
-        root: "/bulkhead-cri-o",
+        root: CRI_O_ROOT,
         kind: "io.kubernetes.cri-o.ContainerType",
         container: "io.kubernetes.container.name",
         pod: "io.kubernetes.pod.name",

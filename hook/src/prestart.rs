@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use crate::record::Running;
 use crate::store::Store;
-use crate::{mounts, subtree};
+use crate::{agent_files, mounts, subtree};
 
 #[derive(Deserialize)]
 struct State {
@@ -28,6 +28,12 @@ pub fn run(store: &Store, state: &str) -> Result<()> {
     let cgroups = if nesting { subtree::create(pid, record.owner())? } else { Vec::new() };
     let cgroup_mounts = subtree::mounts(&cgroups)?;
     let programs = record.policy.programs()?;
+    let agent_files = match agent_files::folder_for(record.member.as_ref())? {
+        Some(folder) if nesting => {
+            Some(agent_files::read_only_copy(&folder).with_context(|| format!("cannot mount {}", folder.display()))?)
+        }
+        _ => None,
+    };
 
     let secrets_device = in_mount_namespace_of(pid, || {
         // The container has not moved into its root yet, so every path in it is resolved by `Root`, and never by the kernel's `/`.
@@ -39,6 +45,9 @@ pub fn run(store: &Store, state: &str) -> Result<()> {
             check_loader(launcher, &root)?;
             mounts::for_nesting(&root, &programs, cgroup_mounts)
                 .context("cannot prepare the container for sandboxes")?;
+        }
+        if let Some(files) = agent_files {
+            agent_files::mount(&root, files)?;
         }
         secrets.mount(&root, record.owner()).context("cannot mount the secrets")
     })?;

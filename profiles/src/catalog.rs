@@ -1,6 +1,7 @@
-//! The least that well-known servers need: the built-in catalog, and the user's additions.
+//! The least that well-known servers need: the built-in catalog, and the operator's and the user's additions.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 use bulkhead_policy::Preset;
@@ -37,14 +38,19 @@ impl<Entry> Catalog<Entry> {
     }
 }
 
-fn users(dirs: &Dirs) -> Result<Option<Catalog<Preset>>> {
-    bulkhead_settings::read_if_present(&dirs.config.join("catalog.toml"))
+/// The operator's, and then the user's.
+fn additions(dirs: &Dirs) -> Result<Vec<Catalog<Preset>>> {
+    let mut files = Vec::new();
+    for folder in [Path::new("/etc/bulkhead"), &dirs.config] {
+        files.extend(bulkhead_settings::read_if_present(&folder.join("catalog.toml"))?);
+    }
+    Ok(files)
 }
 
 /// For each variable, the packages that get it even from an entry that is not trusted.
 pub fn packages_by_variable(dirs: &Dirs) -> Result<BTreeMap<String, Vec<String>>> {
     let mut files: Vec<Catalog<Preset>> = builtin::parse(data!("catalog"));
-    files.extend(users(dirs)?);
+    files.extend(additions(dirs)?);
     let mut all: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (name, entry) in files.into_iter().flat_map(|it| it.npm.into_iter().chain(it.pypi).chain(it.oci)) {
         for variable in entry.variables_for(false) {
@@ -67,7 +73,8 @@ pub fn entry_among(packages: &[(Ecosystem, String)], dirs: &Dirs) -> Result<Opti
 pub fn entry(ecosystem: Ecosystem, package: &str, dirs: &Dirs) -> Result<Option<Preset>> {
     let files: Vec<Catalog<&RawValue>> = builtin::parse(data!("catalog"));
     let built_in = files.into_iter().find_map(|file| file.take(ecosystem, package)).map(|it| builtin::parse(it.get()));
-    let entries = built_in.into_iter().chain(users(dirs)?.and_then(|file| file.take(ecosystem, package)));
+    let entries =
+        built_in.into_iter().chain(additions(dirs)?.into_iter().filter_map(|file| file.take(ecosystem, package)));
     Ok(entries.reduce(|mut first, second| {
         first.extend(second);
         first

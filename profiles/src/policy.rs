@@ -13,6 +13,9 @@ pub use crate::deprecated::Entry;
 use crate::dirs::Dirs;
 use crate::paths::names_in;
 
+/// For a user who has none.
+const OPERATORS_POLICY: &str = "/etc/bulkhead/servers.toml";
+
 /// The policy file in effect, by its real path, so that each spelling of it shares its bindings.
 pub fn locate(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
     let path = as_typed(chosen, dirs)?;
@@ -20,7 +23,14 @@ pub fn locate(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
 }
 
 fn as_typed(chosen: Option<&Path>, dirs: &Dirs) -> Result<PathBuf> {
-    let path = chosen.map_or_else(|| dirs.default_policy(), |path| dirs.expand(path));
+    let is_there = |path: &Path| path.symlink_metadata().is_ok();
+    let path = match chosen {
+        Some(path) => dirs.expand(path),
+        // A user who has had a policy must be told that it is gone.
+        None if is_there(&dirs.default_policy()) || is_there(&dirs.last_policy()) => dirs.default_policy(),
+        None if is_there(OPERATORS_POLICY.as_ref()) => OPERATORS_POLICY.into(),
+        None => dirs.default_policy(),
+    };
     std::path::absolute(path).context("--policy needs a file's path")
 }
 

@@ -176,3 +176,57 @@ fn a_privileged_agent_is_refused_in_the_pods_own_words() {
     apply(&spec);
     await_output(&Host, "kubectl describe pod privileged", "remove `securityContext.privileged`");
 }
+
+#[test]
+fn the_operators_files_reach_an_agent_read_only_and_differ_by_namespace() {
+    Host.sh("mkdir -p /etc/bulkhead/agents/default /etc/bulkhead/agents/namespaces/small; cd /etc/bulkhead/agents
+             printf '[ceilings]\nmemory = \"500M\"' > default/policy.toml
+             printf '[servers.s]\nset = { FROM = \"the operator\" }' > default/servers.toml
+             printf '[ceilings]\nmemory = \"100M\"' > namespaces/small/policy.toml; kubectl create namespace small")
+        .ok();
+    await_output(&Host, "kubectl get serviceaccounts --namespace small", "default");
+    let mut spec = pod("bounded");
+    let usual = start("bounded", &spec);
+    spec["metadata"]["namespace"] = json!("small");
+    let small = start("bounded --namespace small", &spec);
+    let run = "bulkhead run --name s --memory 300M -- printenv FROM";
+    assert_eq!(usual.sh(run).ok(), "the operator");
+    small.sh(run).says(125, &["above the ceiling of 100M"]);
+    usual.sh("sudo test -w /etc && ! sudo test -w /etc/bulkhead/policy.toml").ok();
+
+    Host.sh(
+        "cd /etc/bulkhead/agents; cp namespaces/small/policy.toml default/new && mv default/new default/policy.toml",
+    )
+    .ok();
+    usual.sh(run).says(125, &["above the ceiling of 100M"]);
+    Host.sh("rm -r /etc/bulkhead/agents").ok();
+}
+
+#[test]
+fn an_agent_outlives_an_upgrade_and_one_that_fails_is_undone() {
+    let agent = start("lasting", &pod("lasting"));
+    agent.sh("setsid sh -c 'sleep 999 | bulkhead run --name kept -- cat' > /dev/null 2>&1 < /dev/null &").ok();
+    let hook = |folder: &str, verb: &str| {
+        let copy =
+            format!("mkdir -p /usr/local/bin/{folder}; cd /usr/local/bin/{folder}; cp -ln /usr/local/bin/bulkhead* .");
+        Host.sh(&format!("{copy}; ./bulkhead-hook {verb} --engine containerd --restart"))
+    };
+    let config = || Host.sh("cat /etc/containerd/config.toml").stdout;
+    let installed = config();
+    assert!(hook(".", "install").ok().contains("needs no change"));
+
+    hook("broken", "install").says(1, &["has not come back", "containerd runs again"]);
+    assert_eq!(config(), installed);
+    hook("next", "install").ok();
+    assert_eq!(config(), installed.replace("bin/bulkhead-hook", "bin/next/bulkhead-hook"));
+    await_output(&agent, "bulkhead stats", "kept");
+    agent.assert_is_agent();
+
+    hook(".", "uninstall").says(1, &["drain the node first"]);
+    Host.sh("kubectl delete pods --all --all-namespaces --timeout 60s").ok();
+    await_output(&Host, "grep -ls namespace /run/bulkhead-hook/*/record || echo none", "none");
+    hook(".", "uninstall").ok();
+    assert!(installed.starts_with(&config()) && !config().contains("bulkhead-hook"));
+    hook(".", "install").ok();
+    assert_eq!(config(), installed);
+}
