@@ -27,7 +27,7 @@ async function allowAll() {
 }
 allowAll();
 
-const pause = () => new Promise((done) => setTimeout(done, 700));
+const pause = (time = 700) => new Promise((done) => setTimeout(done, time));
 let client;
 async function connect() {
   const capabilities = { elicitation: { form: { applyDefaults: true } }, sampling: {}, roots: {} };
@@ -46,7 +46,10 @@ for (let starts = 1; ; starts++) {
   const before = allowed;
   const hasFailed = await connect().catch((error) => (console.error(error.message), true));
   if (!hasFailed && client.getNegotiatedProtocolVersion() >= version) break;
-  await pause().then(pause);
+  for (let last; last !== allowed; ) {
+    last = allowed;
+    await pause(2500);
+  }
   if (allowed === before || starts === 4) break;
   await client.close();
 }

@@ -41,15 +41,22 @@ impl Definition {
 
     /// It may name another project than `other` does.
     pub fn says_same_as(&self, other: &Self) -> bool {
-        let without_folder = |it: &Self| match &it.folder {
-            // No JSON text has this character unescaped.
-            Some(folder) => it.ordered().to_string().replace(&in_json(folder), "\0"),
-            None => it.ordered().to_string(),
+        let text = |it: &Self| {
+            let mut value = it.ordered();
+            super::noise::remove(&mut value);
+            value.to_string()
+        };
+        let without_folder = |it: &Self| {
+            let mut value = it.value.to_string();
+            if let Some(folder) = &it.folder {
+                value = value.replace(&in_json(folder), "\\u0000");
+            }
+            serde_json::from_str(&value).ok().map(|value| text(&Self { value, ..it.clone() }))
         };
         self.is_for_same_thing(other)
             && (self.value == other.value
-                || self.ordered() == other.ordered()
-                || without_folder(self) == without_folder(other))
+                || text(self) == text(other)
+                || without_folder(self).is_some_and(|own| Some(own) == without_folder(other)))
     }
 
     /// All that is pinned of it, in one order.

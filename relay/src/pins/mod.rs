@@ -2,6 +2,7 @@
 
 mod definition;
 mod diff;
+mod noise;
 
 use std::fs::{DirBuilder, File};
 use std::io::ErrorKind;
