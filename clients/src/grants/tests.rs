@@ -106,7 +106,7 @@ fn an_image_gets_the_hosts_that_reach_it_and_its_own_localhost_is_not_the_machin
 fn a_path_that_has_a_name_before_it_is_granted() {
     let home = Home::with(&["a/"]);
     assert_eq!(home.grants("npx p serve --vault notes=~/a", json!({})), "--write ~/a");
-    assert_eq!(home.grants("npx p --header token=~/a", json!({})), "");
+    assert_eq!(home.grants("npx p --exclude old=~/a", json!({})), "");
 }
 
 #[test]
