@@ -175,9 +175,9 @@ mod tests {
         for line in [
             "https://me:made-up@a.example",
             "https://a.example made-up",
-            "https://a.example --bearer made-up",
+            "https://a.example --bearer made-up==",
             "https://a.example --header Authorization:made-up",
-            "https://a.example --header A=made-up",
+            "https://a.example --header A=made-up==",
             "https://a.example --token=made-up",
         ] {
             let error = format!("{:#}", parse(line).err().unwrap());

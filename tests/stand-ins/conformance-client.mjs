@@ -41,19 +41,6 @@ async function connect() {
   await client.connect(new StdioClientTransport({ command: "bulkhead", args, env }));
 }
 
-// A client falls back to the older era if its first request waits for the user, who then starts it again.
-for (let starts = 1; ; starts++) {
-  const before = allowed;
-  const hasFailed = await connect().catch((error) => (console.error(error.message), true));
-  if (!hasFailed && client.getNegotiatedProtocolVersion() >= version) break;
-  for (let last; last !== allowed; ) {
-    last = allowed;
-    await pause(2500);
-  }
-  if (allowed === before || starts === 4) break;
-  await client.close();
-}
-
 // As a model would, it tries again when it is told to, or when the user has allowed something.
 async function persist(step) {
   for (let tries = 0; tries < 6; tries++) {
@@ -69,6 +56,19 @@ async function listTools() {
   const list = await client.listTools(undefined, { cacheMode: "bypass" });
   const standIn = list.tools.find((tool) => tool.name.startsWith("bulkhead"));
   return standIn ? { ...(await client.callTool({ name: standIn.name, arguments: {} })), isError: true } : list;
+}
+// A client falls back to the older era if its first request waits for the user, who then starts it again.
+for (let starts = 1; ; starts++) {
+  const before = allowed;
+  const hasFailed = await connect().catch((error) => (console.error(error.message), true));
+  if (!hasFailed && client.getNegotiatedProtocolVersion() >= version) break;
+  if (!hasFailed) await persist(listTools);
+  for (let last; last !== allowed; ) {
+    last = allowed;
+    await pause(2500);
+  }
+  if (allowed === before || starts === 4) break;
+  await client.close();
 }
 const { tools = [] } = (await persist(listTools)) ?? {};
 const calls = context.toolCalls ?? tools.map(({ name }) => ({ name, arguments: name === "add_numbers" ? { a: 2, b: 3 } : {} }));

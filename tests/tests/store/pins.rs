@@ -52,11 +52,11 @@ fn prune_spares_what_is_pinned_and_what_is_running() {
     assert_eq!(net.world.sh("bulkhead prune").ok(), "installs removed: 0; kept 1 in use");
     assert_eq!(old.finish().ok(), "# whole");
     assert_eq!(net.world.sh("bulkhead prune --unused 1d").ok(), "installs removed: 1");
-    assert_eq!(net.shelved(), ["lock", "pin.json", "tree"]);
+    assert_eq!(net.shelved(), ["lock", "pin.json", "pin.json.previous", "tree"]);
 
     let age = "touch -d '3 days ago' .local/share/bulkhead/store/*/lock";
     net.world.sh(&format!("{age}; bulkhead run -- npx -y wait; bulkhead prune --unused 2d")).ok();
-    assert_eq!(net.shelved().len(), 3);
+    assert_eq!(net.shelved().len(), 4);
     net.world.sh(&format!("{age}; bulkhead prune --unused 2d")).ok();
     assert_eq!(net.shelved(), [""; 0]);
 }

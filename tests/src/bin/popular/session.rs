@@ -131,7 +131,9 @@ impl Session {
             if client.handshake()["result"]["capabilities"]["prompts"].is_object() {
                 client.ask("prompts/list", json!({}));
             }
-            assert_eq!(client.tools(), self.tools);
+            // A server that asks for a page at each start lists nothing until the user has answered.
+            let tools = client.tools();
+            assert!(tools == self.tools || tools == [NOT_RUNNING], "{tools:?}");
             end(client);
         }
         let review = world.sh("bulkhead review s").stdout;
