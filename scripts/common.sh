@@ -66,14 +66,20 @@ make_stage() {
     chmod -R a+rX "$stage"
 }
 
+# Adds what tests/bed/make-$1 makes, as $1.
+stage_made() {
+    local made
+    made=$(made_by "make-$1")
+    [ -e "$stage/$1" ] || as_root cp -a --reflink=auto "$made" "$stage/$1"
+}
+
 # Adds the real runtimes, Claude Code, and the real packages that the stand-in registry serves.
 stage_packages() {
-    local name made
+    local name
     need jq:jq openssl:openssl /usr/lib/python3/dist-packages/pip:python3-pip
     need_micromamba
     for name in runtimes mirror claude; do
-        made=$(made_by "make-$name")
-        [ -e "$stage/$name" ] || as_root cp -a --reflink=auto "$made" "$stage/$name"
+        stage_made "$name"
     done
 }
 
@@ -86,4 +92,15 @@ stage_image() {
     tar --append --file "$stage/image.tar" --directory "$stage" --owner 0 --group 0 \
         --transform 's,^bin/,./usr/bin/,S;s,^mcp,./opt/mcp,S' bin/probe bin/seven-attacks mcp
     chmod a+r "$stage/image.tar"
+}
+
+# Adds what tests/bed/with-cluster needs: Kubernetes, the chart, and the chart's image with the programs of $stage/bin.
+stage_cluster() {
+    need_micromamba
+    stage_made kubernetes
+    stage_made runc
+    cp -rT deploy/chart "$stage/chart"
+    cp scripts/make-installer-image "$stage/bed/"
+    COMPRESSION=-1 scripts/make-installer-image "$stage/bin" "localhost/bulkhead-installer:$(sed -n 's/^version: //p' deploy/chart/Chart.yaml)" \
+        "$stage/installer.tar"
 }

@@ -89,6 +89,8 @@ enum Command {
     Rebind(commands::rebind::Args),
     /// Install a server's package ahead of its first start
     Install(commands::install::Args),
+    /// Copy the installed packages and their manifests to a folder, for an image or a read-only volume
+    Export(commands::export::Args),
     /// Show the installed packages and their pins
     List(commands::list::Args),
     /// Move pins to the newest versions that their commands allow
@@ -103,6 +105,9 @@ enum Command {
     Completions(commands::completions::Args),
     #[command(name = install::STEP_COMMAND, hide = true)]
     InstallStep,
+    /// For `bulkhead-hook check`.
+    #[command(hide = true)]
+    CheckAgentFiles { folder: std::path::PathBuf },
 }
 
 fn parse() -> Result<CommandLine, clap::Error> {
@@ -153,6 +158,8 @@ fn execute(command: Command) -> anyhow::Result<u8> {
         Command::WithSecrets(args) => commands::with_secrets::execute(&args),
         Command::Try(args) => commands::trial::execute(args),
         Command::Install(args) => commands::install::execute(args),
+        Command::Export(args) => commands::export::execute(&args).map(|()| 0),
+        Command::CheckAgentFiles { folder } => bulkhead_profiles::policy::check_operators_files(&folder).map(|()| 0),
         Command::List(args) => commands::list::execute(&args).map(|()| 0),
         Command::Update(args) => commands::update::execute(args).map(|()| 0),
         Command::Verify(args) => commands::verify::execute(&args),

@@ -1,16 +1,15 @@
 //! The operator's ceilings, catalog and policy for servers, which each agent gets from the host as its `/etc/bulkhead`.
 
-use std::fs::File;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_shim::{DetachedTree, Root};
-use rustix::mount::MountAttrFlags;
 
 use crate::mounts;
 use crate::pod::Member;
 
-const ON_HOST: &str = "/etc/bulkhead/agents";
+pub const ON_HOST: &str = "/etc/bulkhead/agents";
 const IN_CONTAINER: &str = "/etc/bulkhead";
 const FILES: [&str; 3] = ["policy.toml", "catalog.toml", "servers.toml"];
 
@@ -33,13 +32,43 @@ pub fn folder_for(member: Option<&Member>) -> Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// It must be taken while the host's mounts are in view. It is the whole folder, so that a change shows at once.
-pub fn read_only_copy(folder: &Path) -> Result<DetachedTree> {
-    let attributes =
-        MountAttrFlags::MOUNT_ATTR_RDONLY | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    Ok(DetachedTree::copy_of(File::open(folder)?)?.restricted(attributes)?)
+/// All that a container can get. Another name there is a mistake, by which agents would lack their ceilings.
+pub fn folders_in(root: &Path) -> Result<Vec<PathBuf>> {
+    let mut folders = paths_in(root, Some(&["default", "namespaces"]))?;
+    folders.retain(|folder| folder.ends_with("default"));
+    folders.extend(paths_in(&root.join("namespaces"), None)?);
+    for folder in &folders {
+        paths_in(folder, Some(&FILES))?;
+    }
+    Ok(folders)
 }
 
+fn paths_in(folder: &Path, known: Option<&[&str]>) -> Result<Vec<PathBuf>> {
+    let entries = match folder.read_dir() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        other => other.with_context(|| format!("cannot list {}", folder.display()))?,
+    };
+    let mut paths = Vec::new();
+    for entry in entries {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with('.') {
+            continue;
+        }
+        if let Some(known) = known {
+            let names = known.join(", ");
+            ensure!(
+                known.contains(&&*name),
+                "nothing reads {}\n  remove it, or call it one of: {names}",
+                path.display()
+            );
+        }
+        paths.push(path);
+    }
+    Ok(paths)
+}
+
+/// `files` are the whole folder, so that a change shows at once.
 pub fn mount(root: &Root, files: DetachedTree) -> Result<()> {
     for name in FILES {
         ensure!(

@@ -8,6 +8,7 @@ pub mod fuzz;
 
 mod agent_files;
 mod apparmor;
+mod check;
 mod edits;
 mod files;
 mod install;
@@ -17,10 +18,13 @@ mod owner;
 mod pod;
 mod policy;
 mod prestart;
+mod published;
 mod record;
+mod rotate;
 mod runtime_args;
 mod seccomp;
 mod secrets;
+mod serve;
 mod stats;
 mod store;
 mod subtree;
@@ -45,11 +49,12 @@ enum Command {
     Install(install::Args),
     /// Undo `install`
     Uninstall(install::Args),
-    /// Check a host policy, and that the programs which it needs are there
-    Check {
-        /// [default: /etc/bulkhead/host.toml, if there is one]
-        file: Option<PathBuf>,
-    },
+    /// Check the host policy and the operator's files for agents, and that the programs which they need are there
+    Check(check::Args),
+    /// Give a moved secret of a running container the value that comes on stdin
+    Rotate(rotate::Args),
+    /// Serve this machine's metrics for Prometheus, and print its containers' audit events as JSON
+    Serve(serve::Args),
     /// Show what the servers of every container use, as the kernel counts it
     Stats(bulkhead_stats::Args),
     #[command(hide = true)]
@@ -60,14 +65,29 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let args: Vec<String> = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned()).collect();
-    let own_words =
-        ["install", "uninstall", "check", "stats", "prestart", "poststop", "help", "-h", "--help", "-V", "--version"];
+    let own_words = [
+        "install",
+        "uninstall",
+        "check",
+        "rotate",
+        "serve",
+        "stats",
+        "prestart",
+        "poststop",
+        "help",
+        "-h",
+        "--help",
+        "-V",
+        "--version",
+    ];
     let outcome = match args.first() {
         Some(first) if !own_words.contains(&first.as_str()) => Err(wrapper::hand_over(&args)),
         _ => match Command::parse() {
             Command::Install(args) => install::install(&args),
             Command::Uninstall(args) => install::uninstall(&args),
-            Command::Check { file } => install::check(file.as_deref()),
+            Command::Check(args) => check::check(&args),
+            Command::Rotate(args) => rotate::rotate(&args),
+            Command::Serve(args) => serve::serve(&args),
             Command::Stats(args) => bulkhead_stats::show(&args, stats::gather),
             Command::Prestart { record } => read_state().and_then(|state| prestart::run(&Store::at(record), &state)),
             Command::Poststop { record } => {

@@ -32,6 +32,13 @@ pub fn folder_to_cover(root: &Root, path: &str) -> Result<OwnedFd> {
     Ok(folder)
 }
 
+/// It must be taken while the host's mounts are in view.
+pub fn read_only_copy(source: &File) -> Result<DetachedTree> {
+    let attributes =
+        MountAttrFlags::MOUNT_ATTR_RDONLY | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    Ok(DetachedTree::copy_of(source)?.restricted(attributes)?)
+}
+
 /// Returns the new, empty tmpfs.
 pub fn cover_with_tmpfs(folder: &OwnedFd) -> Result<Root> {
     let context = fsopen("tmpfs", FsOpenFlags::FSOPEN_CLOEXEC)?;
@@ -51,8 +58,8 @@ pub fn attach(tree: DetachedTree, within: &Root, path: &Path, kind: &NodeKind) -
     tree.attach_to(within.open(path)?).with_context(|| format!("cannot mount {}", path.display()))
 }
 
-/// `cgroups` are the subtree's mounts, each with its path in the container.
-pub fn for_nesting(root: &Root, programs: &[PathBuf], cgroups: Vec<(PathBuf, DetachedTree)>) -> Result<()> {
+/// `folders` are the cgroup subtree's mounts and the inbox, each with its path in the container.
+pub fn for_nesting(root: &Root, programs: &[PathBuf], folders: Vec<(PathBuf, DetachedTree)>) -> Result<()> {
     // The kernel lets a sandbox mount a procfs only if one that has no masks is mounted somewhere. It passes that one's
     // read-only flag on for good, which is what keeps the host's /proc/sys out of reach.
     let proc = root.open(Path::new("/proc"))?;
@@ -67,7 +74,7 @@ pub fn for_nesting(root: &Root, programs: &[PathBuf], cgroups: Vec<(PathBuf, Det
     // A second tmpfs puts it out of sight.
     let visible = cover_with_tmpfs(&folder)?;
     let within = |place: &Path| place.strip_prefix(OWN_FOLDER).map(|rest| Path::new("/").join(rest));
-    for (place, tree) in cgroups {
+    for (place, tree) in folders {
         attach(tree, &visible, &within(&place)?, &NodeKind::Directory)?;
     }
     let front = within(&Path::new(FRONT).join("claude"))?;

@@ -40,7 +40,7 @@ const ENGINES: [Engine; 2] = [
 ];
 
 /// A container's place in a cluster.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub namespace: String,
     pub pod: String,

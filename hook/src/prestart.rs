@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_settings::node::EVENTS_FOLDER;
 use bulkhead_shim::Root;
 
 use bulkhead_shim::program::Format;
@@ -11,8 +12,10 @@ use nix::sched::{CloneFlags, setns};
 use rustix::fs::ResolveFlags;
 use serde::Deserialize;
 
+use crate::published::Container;
 use crate::record::Running;
 use crate::store::Store;
+use crate::subtree::ProcessList;
 use crate::{agent_files, mounts, subtree};
 
 #[derive(Deserialize)]
@@ -26,11 +29,17 @@ pub fn run(store: &Store, state: &str) -> Result<()> {
     let State { pid } = serde_json::from_str(state).context("stdin holds no OCI state")?;
     let nesting = record.policy.nesting;
     let cgroups = if nesting { subtree::create(pid, record.owner())? } else { Vec::new() };
-    let cgroup_mounts = subtree::mounts(&cgroups)?;
+    let (mut folders, process_lists) = (subtree::mounts(&cgroups)?, ProcessList::all(&cgroups)?);
+    if nesting {
+        let container = Container { id: record.id.clone(), member: record.member.clone(), cgroups: cgroups.clone() };
+        let inbox = container.publish(store.name()).context("cannot make the container known to `serve`")?;
+        folders.push((EVENTS_FOLDER.into(), mounts::read_only_copy(&inbox)?));
+    }
     let programs = record.policy.programs()?;
     let agent_files = match agent_files::folder_for(record.member.as_ref())? {
         Some(folder) if nesting => {
-            Some(agent_files::read_only_copy(&folder).with_context(|| format!("cannot mount {}", folder.display()))?)
+            let failed = || format!("cannot mount {}", folder.display());
+            Some(mounts::read_only_copy(&File::open(&folder).with_context(failed)?).with_context(failed)?)
         }
         _ => None,
     };
@@ -43,8 +52,10 @@ pub fn run(store: &Store, state: &str) -> Result<()> {
         );
         if let Some(launcher) = programs.first() {
             check_loader(launcher, &root)?;
-            mounts::for_nesting(&root, &programs, cgroup_mounts)
-                .context("cannot prepare the container for sandboxes")?;
+            mounts::for_nesting(&root, &programs, folders).context("cannot prepare the container for sandboxes")?;
+        }
+        for list in process_lists {
+            list.mount(&root).context("cannot show the container its own cgroup.procs")?;
         }
         if let Some(files) = agent_files {
             agent_files::mount(&root, files)?;

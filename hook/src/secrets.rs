@@ -14,7 +14,7 @@ use bulkhead_shim::extension::NodeKind;
 use bulkhead_shim::{DetachedTree, Root};
 use rustix::fs::{
     AtFlags, Dir, FileType, Gid, Mode, OFlags, ResolveFlags, Uid, chmodat, chownat, fchmod, fchown, fstat, openat,
-    openat2,
+    openat2, renameat, unlinkat,
 };
 use rustix::io::Errno;
 
@@ -138,6 +138,14 @@ pub fn deliver_new(secrets: &Secrets, record: &Record) -> Result<Vec<(String, St
         Ok((name.clone(), file.with_context(|| format!("cannot put {name} into the container's {FOLDER}"))?))
     };
     secrets.0.iter().filter(is_new).map(deliver).collect()
+}
+
+/// A reader gets the old value or the new. The record keeps the first one's digest, since `exec` goes on bringing that.
+pub fn replace(record: &Record, name: &str, value: &str) -> Result<()> {
+    let (folder, draft) = (running_tmpfs(record)?, format!(".{name}.new"));
+    let _ = unlinkat(&folder, &draft, AtFlags::empty());
+    write_secret(&folder, &draft, value, record.owner())?;
+    Ok(renameat(&folder, &draft, &folder, name)?)
 }
 
 /// The container has been running, and may have put anything at that path. Only the hook's own tmpfs will do.

@@ -1,5 +1,6 @@
 //! Keeps each container's record and secrets between calls of this program, in a root-only folder on a tmpfs.
 
+use std::ffi::OsStr;
 use std::fs::DirBuilder;
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::files::{self, Lifetime};
+use crate::published;
 use crate::record::{Record, digest};
 use crate::secrets::Secrets;
 
@@ -27,6 +29,10 @@ impl Store {
 
     pub fn at(folder: PathBuf) -> Self {
         Self { folder }
+    }
+
+    pub fn name(&self) -> &OsStr {
+        self.folder.file_name().unwrap_or_default()
     }
 
     /// Without those that are being made or removed.
@@ -72,7 +78,12 @@ impl Store {
     }
 
     pub fn remove(&self) -> Result<()> {
-        ensure!(self.folder.parent() == Some(Path::new(FOLDER)), "{} is not in {FOLDER}", self.folder.display());
+        ensure!(
+            self.folder.parent() == Some(Path::new(FOLDER)) && !self.name().is_empty(),
+            "{} is not in {FOLDER}",
+            self.folder.display()
+        );
+        published::withdraw(self.name())?;
         match std::fs::remove_dir_all(&self.folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             other => other.with_context(|| format!("cannot remove {}", self.folder.display())),

@@ -10,13 +10,14 @@
 //! The leaf matters even without servers: in a user namespace, root can mount the cgroup that it is in, and write its limits.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_shim::DetachedTree;
 use bulkhead_shim::cgroup::{self, CONTROLLERS, DELEGATED, Membership};
+use bulkhead_shim::{DetachedTree, Root};
 
+use crate::mounts::read_only_copy;
 use crate::owner::Owner;
 
 pub const SUBTREE: &str = "bulkhead";
@@ -68,6 +69,40 @@ fn delegated(cgroups: &[Membership]) -> Vec<(&Membership, PathBuf)> {
 pub fn mounts(cgroups: &[Membership]) -> Result<Vec<(PathBuf, DetachedTree)>> {
     let copy = |cgroup: &Membership| DetachedTree::copy_of(File::open(cgroup.directory.join(SUBTREE))?);
     delegated(cgroups).into_iter().map(|(cgroup, place)| Ok((place, copy(cgroup)?))).collect()
+}
+
+/// The list of processes in the engine's cgroup is empty, and platforms look there for what a turn has left running. So the
+/// container gets the leaf's list in its place.
+pub struct ProcessList {
+    place: PathBuf,
+    /// The device and the inode of the empty list.
+    empty: (u64, u64),
+    leafs: DetachedTree,
+}
+
+impl ProcessList {
+    /// They must be taken while the host's mounts are in view.
+    pub fn all(cgroups: &[Membership]) -> Result<Vec<Self>> {
+        let mut lists = Vec::new();
+        for (cgroup, _) in delegated(cgroups) {
+            let empty = cgroup.directory.join("cgroup.procs").metadata()?;
+            lists.push(Self {
+                place: cgroup.mount_point.join("cgroup.procs"),
+                empty: (empty.dev(), empty.ino()),
+                leafs: read_only_copy(&File::open(cgroup.directory.join(LEAF).join("cgroup.procs"))?)?,
+            });
+        }
+        Ok(lists)
+    }
+
+    pub fn mount(self, root: &Root) -> Result<()> {
+        let Some(target) = root.open_if_present(&self.place)? else { return Ok(()) };
+        let found = rustix::fs::fstat(&target)?;
+        if (found.st_dev, found.st_ino) == self.empty {
+            self.leafs.attach_to(target)?;
+        }
+        Ok(())
+    }
 }
 
 /// Moves the waiting container into the leaf. Any earlier, and the engine would take the leaf for the container's

@@ -98,7 +98,7 @@ fn create(store: &Store, id: String, bundle: &Path, starts_at_once: bool, global
         store.create(&record, &Default::default())?;
         return Ok(record.runtime);
     };
-    let host = edits::Host { hook: own_path()?, record: store.folder.clone(), is_node: member.is_some() };
+    let host = edits::Host { hook: lasting_path()?, record: store.folder.clone(), is_node: member.is_some() };
     let edited = edits::container(&mut config, &record.policy, &host)?;
     apparmor::check_loaded(&config["process"])?;
     record.rootfs.push(edited.rootfs);
@@ -110,6 +110,12 @@ fn create(store: &Store, id: String, bundle: &Path, starts_at_once: bool, global
         return Err(error);
     }
     Ok(record.runtime)
+}
+
+/// The path by which this program was called, if that leads to it. A link there outlasts the version that it leads to now.
+pub fn lasting_path() -> Result<PathBuf> {
+    let (called, own) = (PathBuf::from(std::env::args_os().next().unwrap_or_default()), own_path()?);
+    Ok(if called.is_absolute() && called.canonicalize().is_ok_and(|real| real == own) { called } else { own })
 }
 
 /// `docker exec` brings the container's original environment, capabilities and AppArmor profile back.

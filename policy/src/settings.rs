@@ -144,9 +144,13 @@ impl Settings {
 
     fn with_variables(mut self) -> Self {
         let (mut variables, environment) = (Variables::default(), &*self.environment);
+        let passed: Vec<String> = self.layers().iter().flat_map(|it| &it.value.env).map(ToString::to_string).collect();
         for Sourced { value: layer, source } in self.layers() {
             for name in layer.env.iter().map(ToString::to_string) {
-                let variable = match (environment.get(&name), environment.moved_file(&name)) {
+                // A server that gets NAME_FILE itself means to read that file itself.
+                let may_be_anywhere = self.trust.is_trusted() && !passed.contains(&format!("{name}_FILE"));
+                let file = if may_be_anywhere { environment.secret_file(&name) } else { environment.moved_file(&name) };
+                let variable = match (environment.get(&name), file) {
                     (None, Some(file)) => Variable::Moved(file),
                     _ => Variable::Passed,
                 };

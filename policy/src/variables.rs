@@ -15,7 +15,7 @@ pub enum Variable {
     Passed,
     /// From the caller's environment too, where it has [`ENTRY_PREFIX`] before its name.
     Carried,
-    /// From the file to which the hook has moved it.
+    /// From the file to which the hook has moved it, or which `NAME_FILE` names.
     Moved(PathBuf),
     Set(String),
     /// As `docker run -e` gives it. Unlike the policy's, it counts for nothing outside the sandbox.

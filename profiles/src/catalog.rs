@@ -38,6 +38,10 @@ impl<Entry> Catalog<Entry> {
     }
 }
 
+pub fn check(file: &Path) -> Result<()> {
+    bulkhead_settings::read_if_present::<Catalog<Preset>>(file).map(drop)
+}
+
 /// The operator's, and then the user's.
 fn additions(dirs: &Dirs) -> Result<Vec<Catalog<Preset>>> {
     let mut files = Vec::new();

@@ -15,6 +15,8 @@ use crate::account::account;
 const CONFIG: (&str, &str) = ("XDG_CONFIG_HOME", ".config");
 const STATE: (&str, &str) = ("XDG_STATE_HOME", ".local/state");
 const DATA: (&str, &str) = ("XDG_DATA_HOME", ".local/share");
+/// Where an operator puts what `bulkhead export` has written, for every user of an image.
+pub const PREINSTALLED: &str = "/var/lib/bulkhead";
 const SHARED: &str = "shared";
 const VOLUMES: &str = "volumes";
 
@@ -113,6 +115,11 @@ impl Dirs {
         Store::new(self.data.join("store"))
     }
 
+    /// It is only read.
+    pub(crate) fn preinstalled_store(&self) -> Store {
+        Store::new(Path::new(PREINSTALLED).join("store"))
+    }
+
     /// Holds copies of Bulkhead's own programs, for sandboxes that cannot mount the originals.
     pub fn program_copies(&self) -> PathBuf {
         self.data.join("programs")
@@ -134,6 +141,9 @@ impl Dirs {
         let mut all = vec![self.config.clone(), self.state.clone(), self.data.clone(), fallback_folder()];
         let elsewhere: Vec<_> = usual.into_iter().filter(|path| !all.contains(path)).collect();
         all.extend(elsewhere);
+        if Path::new(PREINSTALLED).exists() {
+            all.push(PREINSTALLED.into());
+        }
         all
     }
 

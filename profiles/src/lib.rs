@@ -43,7 +43,7 @@ pub use bulkhead_store::digest;
 pub use self::approving::{check_approval, settings, stored_form};
 #[expect(deprecated)]
 pub use self::deprecated::{Borrowing, Errand, Lack, errand};
-pub use self::dirs::Dirs;
+pub use self::dirs::{Dirs, PREINSTALLED};
 pub use self::discover::bridge;
 pub use self::entry_command::{
     DockerRun, ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command, unwrap_command,

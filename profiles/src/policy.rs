@@ -46,13 +46,26 @@ pub(crate) fn load(chosen: Option<&Path>, dirs: &Dirs) -> Result<Policy> {
         check_none_is_expected(&path, dirs)?;
     }
     let mut policy: Policy = stored.unwrap_or_default();
+    check_defaults(&policy, &path)?;
+    (policy.path, policy.as_typed) = (path, as_typed(chosen, dirs)?);
+    Ok(policy)
+}
+
+fn check_defaults(policy: &Policy, path: &Path) -> Result<()> {
     ensure!(
         policy.defaults.sandbox != Some(false),
         "{}: `sandbox = false` is not allowed under [defaults]\n  put it under [servers.NAME], for one server",
         path.display()
     );
-    (policy.path, policy.as_typed) = (path, as_typed(chosen, dirs)?);
-    Ok(policy)
+    Ok(())
+}
+
+/// Reads `folder` as a start would, if that were its `/etc/bulkhead`.
+pub fn check_operators_files(folder: &Path) -> Result<()> {
+    read_ceilings(&folder.join("policy.toml"))?;
+    let servers = folder.join("servers.toml");
+    check_defaults(&bulkhead_settings::read_if_present(&servers)?.unwrap_or_default(), &servers)?;
+    crate::catalog::check(&folder.join("catalog.toml"))
 }
 
 /// Without its policy a server would lose its restrictions, and hold the tokens that the gate should inject.
@@ -91,11 +104,14 @@ pub fn load_approvals(dirs: &Dirs) -> Result<Approvals> {
 }
 
 pub fn load_ceilings() -> Result<Ceilings> {
-    let CeilingsFile { mut ceilings } =
-        bulkhead_settings::read_if_present(Path::new(CEILINGS_PATH))?.unwrap_or_default();
+    read_ceilings(Path::new(CEILINGS_PATH))
+}
+
+fn read_ceilings(path: &Path) -> Result<Ceilings> {
+    let CeilingsFile { mut ceilings } = bulkhead_settings::read_if_present(path)?.unwrap_or_default();
     for folder in ceilings.folders() {
         if !folder.is_absolute() {
-            bail!("{CEILINGS_PATH}: `{}` is not an absolute path\n  start it with /", folder.display());
+            bail!("{}: `{}` is not an absolute path\n  start it with /", path.display(), folder.display());
         }
         if let Ok(real) = folder.canonicalize() {
             *folder = real;

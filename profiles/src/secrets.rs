@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow};
 use bulkhead_settings::secrets::FOLDER;
 pub use bulkhead_settings::secrets::USUAL;
+use bulkhead_store::digest;
 
 pub fn moved() -> BTreeSet<String> {
     let entries = Path::new(FOLDER).read_dir().into_iter().flatten().flatten();
@@ -21,9 +22,22 @@ pub fn file(name: &str) -> Option<PathBuf> {
     named.or_else(|| Some(Path::new(FOLDER).join(name)).filter(|path| path.exists()))
 }
 
-/// The variable comes first: it is how a token is rotated in a running container.
+/// The variable, and its value, by which `with-secrets` marks what it has restored from a file.
+pub fn mark_of(name: &str, value: &str) -> (String, String) {
+    (format!("BULKHEAD_RESTORED_{name}"), format!("{:.8}", digest([value])))
+}
+
+/// The variable, unless it only holds what its file once did. That may have been rotated since.
+pub fn own_value(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok().filter(|value| !value.is_empty())?;
+    let (mark, of_value) = mark_of(name, &value);
+    let is_restored = std::env::var(mark).is_ok_and(|stated| stated == of_value) && file(name).is_some();
+    if is_restored { None } else { Some(value) }
+}
+
+/// The variable comes first: it is how a platform gives one turn another token.
 pub fn value(name: &str) -> Result<Option<String>> {
-    if let Some(value) = std::env::var(name).ok().filter(|value| !value.is_empty()) {
+    if let Some(value) = own_value(name) {
         return Ok(Some(value));
     }
     let read = |path: PathBuf| {

@@ -21,7 +21,7 @@ pub use self::framing::Outbox;
 pub use self::host::{
     CallOutcome, CallRecord, Decision, Description, Host, Occasion, Offer, Refusal, Standing, Weight,
 };
-pub use self::manifest::{Manifest, Signature};
+pub use self::manifest::{Manifest, SHARED_NAME_FILE, Signature};
 pub use self::pins::{Change, Definition, Kind, PinPlace, Pins, diff};
 pub use self::question::Allowance;
 pub use self::session::{Ending, Session, Terms, ToolTerms};

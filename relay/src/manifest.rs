@@ -20,6 +20,8 @@ pub const SET_LEVEL: &str = "logging/setLevel";
 /// A list of resources may be a live query.
 const RESOURCES_LAST: Duration = Duration::from_secs(3600);
 const MAX_FILE: u64 = 2 << 20;
+/// In a manifest's folder. It holds [`Manifest::shared_name`].
+pub const SHARED_NAME_FILE: &str = ".shared-name";
 
 /// All that tells one request whose answer can be kept from another.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,6 +69,8 @@ impl Signature {
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
     pub folder: PathBuf,
+    /// The same for everybody who runs this entry, whatever their tokens are.
+    pub shared_name: String,
     /// An answer that names it is kept for that folder alone.
     pub working_folder: String,
     pub has_fixed_resources: bool,
@@ -115,6 +119,10 @@ impl Manifest {
             return Ok(());
         };
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let shared_name = self.folder.join(SHARED_NAME_FILE);
+        if !shared_name.exists() {
+            std::fs::write(shared_name, &self.shared_name)?;
+        }
         let path = if self.names_working_folder(body) { for_here } else { for_all };
         record::replace(&path, format!("{}\n{body}", digest(body.into())).as_bytes())
     }
@@ -147,6 +155,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let at = |cwd: &str| Manifest {
             folder: folder.path().into(),
+            shared_name: String::new(),
             working_folder: cwd.into(),
             has_fixed_resources: false,
             pins: PinPlace::default(),
@@ -164,6 +173,7 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let manifest = Manifest {
                 folder: folder.path().into(),
+                shared_name: String::new(),
                 working_folder: "/a".into(),
                 has_fixed_resources,
                 pins: PinPlace::default(),

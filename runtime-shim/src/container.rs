@@ -19,7 +19,7 @@ use crate::outer_proc::OuterProc;
 use crate::process::Handle;
 use crate::seccomp::Agent;
 use crate::setup::{self, ChildContext};
-use crate::{Additions, Bundle, LaunchOptions, init, spawn, sys};
+use crate::{Additions, Bundle, LaunchOptions, init, scheduling, spawn, sys};
 
 /// It is killed when this is dropped, and by the kernel when the launcher dies.
 pub struct Container {
@@ -68,6 +68,9 @@ impl Container {
         cgroup_fds: CgroupFds,
         options: LaunchOptions,
     ) -> Result<Self> {
+        if let Some(processors) = &process.processors {
+            scheduling::keep_to_processors(processors.initial().as_deref())?;
+        }
         let walls = |child: &mut ChildContext| setup::join_walls(process, child);
         let mut joined = Self::launch(namespaces, CloneFlags::empty(), process, cgroup_fds, options, walls)?;
         joined.hooks = Some(hooks);

@@ -21,6 +21,7 @@ struct Host {
     apparmor_profile: Option<String>,
     under_seccomp: bool,
     in_container_without_hook: bool,
+    in_pod: bool,
 }
 
 impl Host {
@@ -28,15 +29,22 @@ impl Host {
         let read = |path| std::fs::read_to_string(path).unwrap_or_default();
         let exists = |path| std::path::Path::new(path).exists();
         let profile = read("/proc/self/attr/apparmor/current");
+        let in_pod = is_in_pod();
         Self {
+            in_pod,
             userns_switched_off: read("/proc/sys/kernel/unprivileged_userns_clone").trim() == "0",
             apparmor_restricts_userns: read("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").trim() == "1",
             apparmor_profile: profile.trim().strip_suffix(" (enforce)").map(str::to_owned),
             under_seccomp: read("/proc/self/status").lines().any(|line| line == "Seccomp:\t2"),
-            in_container_without_hook: (exists("/.dockerenv") || exists("/run/.containerenv"))
+            in_container_without_hook: (in_pod || exists("/.dockerenv") || exists("/run/.containerenv"))
                 && !exists("/run/bulkhead/bin"),
         }
     }
+}
+
+/// The kubelet's variables would not do: a client may leave them out.
+pub fn is_in_pod() -> bool {
+    std::fs::read("/etc/hosts").is_ok_and(|text| text.starts_with(b"# Kubernetes-managed"))
 }
 
 /// What stands in a step's way.
@@ -65,6 +73,7 @@ pub fn explain(step: Step, error: impl Into<io::Error>) -> anyhow::Error {
 }
 
 const USE_THE_HOOK: &str = "in Docker, start the container with `--runtime bulkhead`";
+const USE_THE_RUNTIME_CLASS: &str = "give the pod `runtimeClassName: bulkhead`";
 /// Ubuntu moves a process that makes a user namespace into this profile, which has no capabilities.
 const UBUNTUS_PROFILE: &str = "unprivileged_userns";
 
@@ -73,6 +82,7 @@ fn advice(step: Step, errno: i32, host: &Host) -> Option<(&'static str, String)>
     let own_profile = host.apparmor_profile.as_deref().filter(|name| *name != UBUNTUS_PROFILE);
     let is_restricted = host.apparmor_restricts_userns || host.apparmor_profile.as_deref() == Some(UBUNTUS_PROFILE);
     let or_container = |cause| if host.in_container_without_hook { "container_without_hook" } else { cause };
+    let use_the_hook = if host.in_pod { USE_THE_RUNTIME_CLASS } else { USE_THE_HOOK };
     Some(match (step, errno) {
         (Step::Namespaces, ENOSPC) => (
             "user_namespaces_off",
@@ -91,7 +101,7 @@ fn advice(step: Step, errno: i32, host: &Host) -> Option<(&'static str, String)>
             "user namespaces are switched off: set kernel.unprivileged_userns_clone=1 with sysctl".into(),
         ),
         (Step::MountProc, EPERM) => {
-            ("masked_proc", format!("parts of the outer /proc are masked, as in a container: {USE_THE_HOOK}"))
+            ("masked_proc", format!("parts of the outer /proc are masked, as in a container: {use_the_hook}"))
         }
         (Step::MapRoot, EPERM) if host.apparmor_profile.as_deref() != Some(UBUNTUS_PROFILE) => (
             "no_setfcap",
@@ -101,19 +111,14 @@ fn advice(step: Step, errno: i32, host: &Host) -> Option<(&'static str, String)>
         ),
         (_, EPERM | EACCES) if is_restricted && own_profile.is_none() && !host.under_seccomp => (
             "apparmor_userns_restriction",
-            format!(
-                "AppArmor restricts user namespaces here. To allow them for this program alone, put\n    \
-                 abi <abi/4.0>, profile bulkhead \"{}\" flags=(unconfined) {{ userns, }}\n  \
-                 in /etc/apparmor.d/bulkhead, and run `sudo apparmor_parser -r` on that file",
-                crate::program::own_path().unwrap_or_default().display()
-            ),
+            profile_for(&crate::program::own_path().unwrap_or_default().to_string_lossy()),
         ),
         (_, EACCES) if own_profile.is_some() => (
             or_container("apparmor_profile"),
-            format!("the AppArmor profile {} forbids it: {USE_THE_HOOK}", own_profile?),
+            format!("the AppArmor profile {} forbids it: {use_the_hook}", own_profile?),
         ),
         (_, EPERM | ENOSYS) if host.under_seccomp => {
-            (or_container("seccomp"), format!("a seccomp filter forbids it: {USE_THE_HOOK}"))
+            (or_container("seccomp"), format!("a seccomp filter forbids it: {use_the_hook}"))
         }
         (_, ENOSYS) => ("old_kernel", "the kernel is too old: Linux 5.15 or later is needed".into()),
         (_, EPERM | EACCES) => {
@@ -123,9 +128,27 @@ fn advice(step: Step, errno: i32, host: &Host) -> Option<(&'static str, String)>
     })
 }
 
+/// The runtime runs from a copy in memory, which has the path of its file as its name.
+fn profile_for(program: &str) -> String {
+    let path = program.strip_prefix("/memfd:").unwrap_or(program);
+    let name = path.rsplit('/').next().unwrap_or_default();
+    format!(
+        "AppArmor restricts user namespaces here. To allow them for this program alone, put\n    \
+         abi <abi/4.0>, profile {name} \"{path}\" flags=(unconfined) {{ userns, }}\n  \
+         in /etc/apparmor.d/{name}, and run `sudo apparmor_parser -r` on that file"
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_runtime_is_named_by_its_file_and_gets_a_profile_of_its_own() {
+        assert!(
+            profile_for("/memfd:/usr/bin/bulkhead-shim").contains("profile bulkhead-shim \"/usr/bin/bulkhead-shim\"")
+        );
+    }
 
     #[test]
     fn ubuntus_restriction_is_named_when_the_step_after_the_namespace_fails() {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::extension::ANNOTATION;
 use crate::namespaces::KINDS;
 use crate::rootfs::options;
+use crate::scheduling::{MEMORY_FLAGS, MEMORY_MODES};
 use crate::{OCI_VERSION, Stage, seccomp};
 
 pub fn describe() -> Value {
@@ -32,7 +33,8 @@ pub fn describe() -> Value {
             "apparmor": { "enabled": true },
             "selinux": { "enabled": false },
             "intelRdt": { "enabled": false },
-            "mountExtensions": { "idmap": { "enabled": false } },
+            "memoryPolicy": { "modes": MEMORY_MODES.map(|it| it.0), "flags": MEMORY_FLAGS.map(|it| it.0) },
+            "mountExtensions": { "idmap": { "enabled": true } },
         },
         "potentiallyUnsafeConfigAnnotations": [ANNOTATION],
     })

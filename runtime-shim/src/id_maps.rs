@@ -73,6 +73,6 @@ impl IdMaps {
     }
 }
 
-fn text(map: &[LinuxIdMapping]) -> String {
+pub fn text(map: &[LinuxIdMapping]) -> String {
     map.iter().map(|range| format!("{} {} {}\n", range.container_id(), range.host_id(), range.size())).collect()
 }

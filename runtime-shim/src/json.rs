@@ -1,13 +1,14 @@
-//! Reads a config. `oci-spec`'s own reader for these two types brings a regular expression engine, for a field that
-//! this runtime refuses, and would double the binary.
+//! Reads a config. `oci-spec`'s own reader for these two types brings a regular expression engine, to check one field,
+//! and would double the binary.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use oci_spec::runtime::{self as oci, Hooks, Linux, LinuxCapabilities, Mount, PosixRlimit, Root, User};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use crate::unsupported::refuse;
 
@@ -45,10 +46,28 @@ struct Process {
     apparmor_profile: Option<String>,
     oom_score_adj: Option<i32>,
     selinux_label: Option<String>,
-    io_priority: Option<IgnoredAny>,
-    scheduler: Option<IgnoredAny>,
+    io_priority: Option<oci::LinuxIOPriority>,
+    scheduler: Option<Value>,
     #[serde(rename = "execCPUAffinity")]
-    exec_cpu_affinity: Option<IgnoredAny>,
+    exec_cpu_affinity: Option<CpuAffinity>,
+}
+
+#[derive(Deserialize)]
+struct CpuAffinity {
+    initial: Option<String>,
+    r#final: Option<String>,
+}
+
+/// The crate spells two flags otherwise than the runtime spec does.
+fn scheduler(mut stated: Value) -> Result<oci::Scheduler> {
+    for flag in stated.get_mut("flags").and_then(Value::as_array_mut).into_iter().flatten() {
+        match flag.as_str() {
+            Some("SCHED_FLAG_RESET_ON_FORK") => *flag = json!(oci::LinuxSchedulerFlag::SchedResetOnFork),
+            Some("SCHED_FLAG_DL_OVERRUN") => *flag = json!(oci::LinuxSchedulerFlag::SchedFlagDLOverrun),
+            _ => {}
+        }
+    }
+    serde_json::from_value(stated).context("`process.scheduler`")
 }
 
 pub fn parse_spec(json: &[u8]) -> Result<oci::Spec> {
@@ -74,12 +93,15 @@ pub fn parse_process(json: &[u8]) -> Result<oci::Process> {
 
 impl Process {
     fn convert(self) -> Result<oci::Process> {
-        refuse([
-            ("process.ioPriority", self.io_priority.is_some()),
-            ("process.scheduler", self.scheduler.is_some()),
-            ("process.execCPUAffinity", self.exec_cpu_affinity.is_some()),
-        ])?;
         let mut process = oci::Process::default();
+        if let Some(stated) = self.scheduler {
+            process.set_scheduler(Some(scheduler(stated)?));
+        }
+        if let Some(stated) = self.exec_cpu_affinity {
+            let mut affinity = oci::ExecCPUAffinity::default();
+            affinity.set_initial(stated.initial).set_cpu_affinity_final(stated.r#final);
+            process.set_exec_cpu_affinity(Some(affinity));
+        }
         process
             .set_terminal(self.terminal)
             .set_console_size(self.console_size)
@@ -92,6 +114,7 @@ impl Process {
             .set_no_new_privileges(self.no_new_privileges)
             .set_apparmor_profile(self.apparmor_profile)
             .set_oom_score_adj(self.oom_score_adj)
+            .set_io_priority(self.io_priority)
             .set_selinux_label(self.selinux_label);
         Ok(process)
     }

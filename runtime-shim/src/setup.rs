@@ -16,7 +16,7 @@ use crate::hooks::Stage;
 use crate::init::Program;
 use crate::outer_proc::OuterProc;
 use crate::terminal::Terminal;
-use crate::{LaunchOptions, Root, init, landlock, network, rootfs, sys};
+use crate::{LaunchOptions, Root, init, landlock, network, rootfs, scheduling, sys};
 
 /// What the child has from its launcher.
 pub struct ChildContext<'a> {
@@ -68,6 +68,9 @@ pub fn build_walls<'c>(config: &'c Config, child: &mut ChildContext) -> Result<P
 /// The same for a process that has been born into a container's namespaces.
 pub fn join_walls<'c>(process: &Process, child: &mut ChildContext) -> Result<Program<'c>> {
     leave_launcher(child)?;
+    if let Some(processors) = &process.processors {
+        scheduling::keep_to_processors(processors.cpu_affinity_final().as_deref())?;
+    }
     process.privileges.become_namespace_root()?;
     let terminal = match process.terminal {
         Some(size) => Some(Terminal::open(&Root::current()?, size, child.launcher)?),
@@ -98,6 +101,7 @@ fn confine<'c>(process: &Process, terminal: Option<Terminal>, child: &mut ChildC
     set_attributes(process, child)?;
     close_descriptors(child)?;
     process.limits.apply()?;
+    process.scheduling.apply()?;
     // Without no_new_privs, a filter can only be loaded before the capabilities go.
     let load_filter = || match &process.seccomp {
         Some(filter) => filter.load_for(child.launcher),

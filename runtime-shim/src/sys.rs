@@ -172,11 +172,40 @@ pub fn restrict_mount(
         propagation: propagation.difference(MountPropagationFlags::REC).bits().into(),
         userns_fd: 0,
     };
+    change_mount(mount, &request, recursive)
+}
+
+pub fn map_ids_of_mount(mount: BorrowedFd, user_namespace: BorrowedFd, recursive: bool) -> io::Result<()> {
+    let userns_fd = user_namespace.as_raw_fd().cast_unsigned().into();
+    let request = libc::mount_attr { attr_set: libc::MOUNT_ATTR_IDMAP, attr_clr: 0, propagation: 0, userns_fd };
+    change_mount(mount, &request, recursive)
+}
+
+fn change_mount(mount: BorrowedFd, request: &libc::mount_attr, recursive: bool) -> io::Result<()> {
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (fd, size) = (mount.as_raw_fd(), size_of_val(&request));
+    let (fd, size) = (mount.as_raw_fd(), size_of_val(request));
     // SAFETY: the path and `request` outlive the call, and `size` is that of `request`.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const request, size) })
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const *request, size) })
         .map(drop)
+}
+
+pub fn set_scheduler(attributes: &libc::sched_attr) -> io::Result<()> {
+    let mut own =
+        libc::sched_attr { size: size_of_val(attributes).try_into().map_err(io::Error::other)?, ..*attributes };
+    // SAFETY: `own` outlives the call and states its own size. The kernel may write that field, and no other.
+    checked(unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw mut own, 0) }).map(drop)
+}
+
+pub fn set_io_priority(priority: c_long) -> io::Result<()> {
+    const IOPRIO_WHO_PROCESS: c_long = 1;
+    // SAFETY: takes no pointer.
+    checked(unsafe { libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, priority) }).map(drop)
+}
+
+/// `nodes` has a bit for each node.
+pub fn set_memory_policy(mode: i32, nodes: &[u64]) -> io::Result<()> {
+    // SAFETY: the kernel reads no more than the stated number of bits, all of which are in `nodes`.
+    checked(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, nodes.as_ptr(), nodes.len() * 64) }).map(drop)
 }
 
 /// Returns the listener, if `flags` ask for one.

@@ -4,6 +4,7 @@
 pub mod advisories;
 pub mod inert;
 pub mod input;
+pub mod node;
 pub mod pairs;
 pub mod quantities;
 pub mod record;

@@ -1,8 +1,9 @@
 //! What servers use, in the four forms that `bulkhead stats` and `bulkhead-hook stats` print. It gathers nothing itself.
 #![forbid(unsafe_code)]
 
+pub mod prometheus;
+
 mod live;
-mod prometheus;
 mod table;
 
 use std::collections::BTreeMap;

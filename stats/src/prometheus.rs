@@ -43,7 +43,7 @@ const OF_TOOLS: [Metric<Calls, u64>; 2] = [
 ];
 
 /// The format has an escape for only one control character, so each is spelled out first.
-fn label(name: &str, value: &str) -> String {
+pub fn label(name: &str, value: &str) -> String {
     let spelled = |it: char| if it.is_control() { it.escape_default().to_string() } else { it.into() };
     format!("{name}=\"{}\"", value.chars().map(spelled).collect::<String>().replace('\\', r"\\").replace('"', "\\\""))
 }
@@ -53,13 +53,14 @@ fn labels(server: &Server) -> String {
     server.container.iter().map(|id| label("container", id)).chain(own).collect::<Vec<_>>().join(",")
 }
 
-fn family(name: &str, help: &str, samples: impl Iterator<Item = (String, String)>) -> String {
+/// Each sample is its labels and its value.
+pub fn family(name: &str, help: &str, samples: impl Iterator<Item = (String, String)>) -> String {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let samples: String = samples.map(|(labels, value)| format!("bulkhead_{name}{{{labels}}} {value}\n")).collect();
     format!("# HELP bulkhead_{name} {help}.\n# TYPE bulkhead_{name} {kind}\n{samples}")
 }
 
-pub fn render(servers: &[Server]) -> String {
+pub(crate) fn render(servers: &[Server]) -> String {
     let servers: Vec<(String, &Server)> = servers.iter().map(|server| (labels(server), server)).collect();
     let uptimes = servers.iter().filter_map(|(labels, it)| Some((labels.clone(), it.uptime_seconds?.to_string())));
     let mut text = family("uptime_seconds", "Time since the server started", uptimes);

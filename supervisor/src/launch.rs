@@ -20,6 +20,7 @@ use crate::homes::HomeWatch;
 use crate::limits::RunResources;
 use crate::link::{Link, Report};
 use crate::masks::Masks;
+use crate::memory::MemoryWatch;
 use crate::observer::{Observer, Scope};
 use crate::reload::Replanner;
 use crate::running::StatsSocket;
@@ -311,9 +312,9 @@ fn open_inputs(
 ) -> Result<Inputs> {
     // Without it, `stats` shows no traffic.
     let stats_socket = StatsSocket::open(&resources.record).ok();
-    let memory_alarm = match &resources.cgroup {
-        Some(cgroup) if !cgroup.is_v2() => Some(cgroup.memory_alarm()?),
-        _ => None,
+    let memory_watch = match &resources.cgroup {
+        Some(cgroup) => MemoryWatch::start(cgroup)?,
+        None => None,
     };
-    Ok(Inputs { signals, client: client.pidfd, stats_socket, replanner, memory_alarm })
+    Ok(Inputs { signals, client: client.pidfd, stats_socket, replanner, memory_watch })
 }

@@ -18,6 +18,7 @@ mod exit;
 mod gate;
 mod launch;
 mod masks;
+mod memory;
 mod observer;
 mod progress;
 mod reload;

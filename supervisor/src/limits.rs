@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use bulkhead_profiles::Dirs;
 use bulkhead_profiles::policy::{Limits, ServerName};
 use bulkhead_shim::Bundle;
-use bulkhead_shim::cgroup::{Cgroup, SERVER_PREFIX};
+use bulkhead_shim::cgroup::{Cgroup, SERVER_PREFIX, name_in_id};
 use bulkhead_shim::record::{Record, Summary};
 use oci_spec::runtime::{LinuxMemoryBuilder, LinuxPidsBuilder, LinuxResources};
 
@@ -12,10 +12,14 @@ use crate::audit::new_run_id;
 
 pub const FIX: &str = "in Docker, use `--runtime bulkhead`; elsewhere, run it in a systemd login on cgroup v2, or in a \
                    cgroup that is delegated to this user";
+const FIX_IN_POD: &str = "give the pod `runtimeClassName: bulkhead`";
 pub const CPU_FIX: &str =
     "a limit on CPU needs systemd 252, or `Delegate=cpu memory pids` in a drop-in for user@.service";
-/// An id also names a socket, whose path has to be short.
-const NAME_IN_ID: usize = 40;
+
+/// How to get a cgroup where this runs.
+pub fn fix() -> &'static str {
+    if bulkhead_shim::is_in_pod() { FIX_IN_POD } else { FIX }
+}
 
 /// Both go when this is dropped. What a killed launcher leaves, a later command sweeps.
 pub(crate) struct RunResources {
@@ -27,9 +31,7 @@ pub(crate) struct RunResources {
 
 /// What `bulkhead-shim` and the cgroup call one run of a server.
 fn id(name: &ServerName, run: &str) -> String {
-    let plain =
-        |character: char| if character.is_ascii_alphanumeric() || "-.".contains(character) { character } else { '_' };
-    format!("{}-{run}", name.to_string().chars().take(NAME_IN_ID).map(plain).collect::<String>())
+    format!("{}-{run}", name_in_id(&name.to_string()))
 }
 
 /// Limits that cannot be applied are taken out of the bundle.
@@ -52,13 +54,14 @@ pub(crate) fn reserve(
         Err(cause) if limits.required => {
             let for_cpu = limits.cpus.map(|_| format!("\n  {CPU_FIX}")).unwrap_or_default();
             bail!(
-                "limits were asked for, but there is no writable cgroup: {cause:#}\n  {FIX}{for_cpu}\n  or take `memory`, `pids` and `cpus` out of its flags and the policy"
+                "limits were asked for, but there is no writable cgroup: {cause:#}\n  {}{for_cpu}\n  or take `memory`, `pids` and `cpus` out of its flags and the policy",
+                fix()
             )
         }
         Err(cause) => {
             linux.set_resources(None);
             reserved.notice =
-                Some(format!("running without the default limits, for want of a cgroup: {cause:#}\n  {FIX}"));
+                Some(format!("running without the default limits, for want of a cgroup: {cause:#}\n  {}", fix()));
         }
     }
     Ok(reserved)

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_egress::injection::{Authority, OwnCredentials, Roots, Secret, SecretInjector};
-use bulkhead_profiles::{ENTRY_PREFIX, InjectedSecrets, Sandbox, SecretSource, TRUST_FILES};
+use bulkhead_profiles::{ENTRY_PREFIX, Exposure, InjectedSecrets, Sandbox, SecretSource, TRUST_FILES};
 use bulkhead_shim::Additions;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -56,7 +56,12 @@ impl<'a> SecretSources<'a> {
                 !value.is_empty(),
                 "the secret {name} is unset or empty\n  set it, or {name}_FILE, or give it a `secret_command` in the policy"
             );
-            let secret = Secret::new(value.to_owned()).with_context(|| format!("the secret {name}"))?;
+            let mut secret = Secret::new(value.to_owned()).with_context(|| format!("the secret {name}"))?;
+            if let SecretSource::File(path) = source
+                && can_be_rotated(path, sandbox)
+            {
+                secret.follow(path.clone());
+            }
             // The plan has checked one that is in a variable.
             ensure!(
                 matches!(source, SecretSource::Variable(_)) || !given_texts(sandbox).any(|text| text.contains(value)),
@@ -80,6 +85,15 @@ impl<'a> SecretSources<'a> {
         let (terms, own_credentials) = (self.borrowing.terms.clone(), OwnCredentials::new(placeholders, given));
         Ok((SecretInjector { terms, secrets, authority, roots, own_credentials }, additions))
     }
+}
+
+/// A server that can write a folder on the way to the file could put a token of its own there, or a link to another secret.
+fn can_be_rotated(file: &Path, sandbox: &Sandbox) -> bool {
+    let is_writable = |path: &Path| {
+        sandbox.paths(Exposure::Write).into_iter().chain([&sandbox.home]).any(|folder| path.starts_with(folder))
+    };
+    let is_descriptor = file.starts_with("/proc") || file.starts_with("/dev/fd");
+    !is_descriptor && file.ancestors().all(|path| path.canonicalize().is_ok_and(|real| !is_writable(&real)))
 }
 
 /// The server's arguments, and the values of its variables.

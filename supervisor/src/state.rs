@@ -2,11 +2,12 @@
 
 use std::fs::{DirBuilder, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use bulkhead_profiles::{Dirs, Exposure, Missing, Sandbox};
+use bulkhead_shim::cgroup::DELEGATED;
 use bulkhead_shim::program::is_replaced;
 use rustix::fs::{FileType, Mode, OFlags, mkdirat, mknodat, open, openat};
 use rustix::io::Errno;
@@ -21,6 +22,7 @@ pub fn create_private(path: &Path) -> Result<()> {
 
 /// Must come before planning: a mask can only cover a folder that exists, and a server must not get to make these.
 pub fn prepare(dirs: &Dirs) -> Result<()> {
+    check_root_takes_no_users_folders(dirs)?;
     // Where the caller cannot create it, neither can a server.
     let _ = create_private(&dirs.config);
     space::adjust_reserve(dirs);
@@ -30,6 +32,28 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
         space::adjust_reserve(dirs);
     }
     remember_policy(dirs)
+}
+
+/// `docker exec --user root` and `sudo -E` keep the agent's HOME. What root made there, the agent could not use.
+fn check_root_takes_no_users_folders(dirs: &Dirs) -> Result<()> {
+    if !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    let owner_of = |path: &Path| path.metadata().ok().map(|it| it.uid());
+    let is_under_hook = Path::new(DELEGATED).exists();
+    for folder in [&dirs.state, &dirs.data] {
+        // Elsewhere, a machine whose only user is root may well have a HOME that belongs to another.
+        let will_be_in_home = is_under_hook && folder.starts_with(&dirs.home);
+        let owner = owner_of(folder).or_else(|| if will_be_in_home { owner_of(&dirs.home) } else { None });
+        if let Some(owner @ 1..) = owner {
+            bail!(
+                "this runs as root, and {} is for the user {owner}, who could not use what root leaves there\n  \
+                 run it as that user, or with HOME=/root",
+                folder.display()
+            );
+        }
+    }
+    Ok(())
 }
 
 /// So that a later start which does not find the policy knows that there should be one.

@@ -19,6 +19,7 @@ use crate::gate::OpenGate;
 use crate::homes::HomeWatch;
 use crate::link::{Link, Report, Request};
 use crate::masks::{Breach, Masks};
+use crate::memory::MemoryWatch;
 use crate::poll::wait_for;
 use crate::reload::{Replanner, without_approvals};
 use crate::running::{GRACE, StatsSocket};
@@ -53,8 +54,7 @@ pub struct Inputs {
     pub client: Option<OwnedFd>,
     pub stats_socket: Option<StatsSocket>,
     pub replanner: Option<Replanner>,
-    /// Only on cgroup v1, where the kernel kills one process at the limit, and not the whole server.
-    pub memory_alarm: Option<OwnedFd>,
+    pub memory_watch: Option<MemoryWatch>,
 }
 
 /// What wakes the loop.
@@ -100,7 +100,10 @@ impl Supervisor<'_, '_> {
             self.note(MissingPermission::Disk(bytes));
             is_over_limit = true;
         }
-        if let Some(cause) = self.cgroup.and_then(Cgroup::out_of_memory) {
+        let has_met_limit = self.inputs.memory_watch.as_ref().is_some_and(|watch| watch.has_met_limit);
+        let cause =
+            if has_met_limit { Some(OutOfMemory::OwnLimit) } else { self.cgroup.and_then(Cgroup::out_of_memory) };
+        if let Some(cause) = cause {
             self.report_memory(cause);
             is_over_limit = true;
         }
@@ -126,9 +129,9 @@ impl Supervisor<'_, '_> {
                 self.answer_helper();
             }
             if events.contains(&Wake::MemoryAlarm)
-                && let Some(alarm) = &self.inputs.memory_alarm
+                && let Some(watch) = &self.inputs.memory_watch
             {
-                rustix::io::read(alarm, &mut [0; 8])?;
+                watch.reset_alarm()?;
                 timers.check_memory_until = Some(Instant::now() + MEMORY_CHECKS.1);
             }
             if has_ended || self.must_be_killed(&timers) {
@@ -170,7 +173,7 @@ impl Supervisor<'_, '_> {
             (Wake::ServerEnded, Some(self.container.as_fd())),
             (Wake::Signal, Some(self.inputs.signals.as_fd())),
             (Wake::ClientDied, self.inputs.client.as_ref().map(AsFd::as_fd)),
-            (Wake::MemoryAlarm, self.inputs.memory_alarm.as_ref().map(AsFd::as_fd)),
+            (Wake::MemoryAlarm, self.inputs.memory_watch.as_ref().map(AsFd::as_fd)),
             (Wake::FolderChanged, self.masks.as_ref().map(|masks| masks.as_fd())),
             (Wake::StatsRequest, self.inputs.stats_socket.as_ref().map(|stats_socket| stats_socket.0.as_fd())),
             (Wake::HelpersRequest, self.link.map(AsFd::as_fd)),
@@ -259,9 +262,14 @@ impl Supervisor<'_, '_> {
         }
     }
 
-    fn must_be_killed(&self, timers: &Timers) -> bool {
-        let met_limit = timers.check_memory_until.is_some() && self.cgroup.and_then(Cgroup::out_of_memory).is_some();
-        met_limit || timers.kill_at.is_some_and(|at| at <= Instant::now())
+    fn must_be_killed(&mut self, timers: &Timers) -> bool {
+        if timers.check_memory_until.is_some()
+            && let (Some(watch), Some(cgroup)) = (&mut self.inputs.memory_watch, self.cgroup)
+            && watch.server_must_end(cgroup)
+        {
+            return true;
+        }
+        timers.kill_at.is_some_and(|at| at <= Instant::now())
     }
 
     fn forward(&self, signal: Signal, timers: &mut Timers) -> Result<()> {

@@ -14,7 +14,7 @@ use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, 
 
 use crate::catalog;
 use crate::docker::{Container, Host};
-use crate::{Outcome, Running, Shell, World, quote, stage};
+use crate::{Outcome, Running, Shell, World, stage};
 
 /// Every address in this /24 reaches the stand-in hosts.
 pub const PUBLIC: &str = "44.128.200.1";
@@ -78,13 +78,17 @@ impl Internet {
     /// As [`Self::with_registries`], for a container that was started with `--network none`. Its CA is `/etc/ca.pem`.
     pub fn inside(container: &Container) -> Self {
         let pid = Host.sh(&format!("docker inspect --format '{{{{.State.Pid}}}}' {}", container.id));
-        setns(std::fs::File::open(format!("/proc/{}/ns/net", pid.ok())).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
+        Self::in_network_of(pid.ok())
+    }
+
+    /// The same for the container that has this process.
+    pub fn in_network_of(pid: &str) -> Self {
+        setns(std::fs::File::open(format!("/proc/{pid}/ns/net")).unwrap(), CloneFlags::CLONE_NEWNET).unwrap();
         let internet = Self::build(1000, &[]);
         internet.open_registries();
-        let ca = quote(std::fs::read_to_string(internet.world.home.join("ca.pem")).unwrap());
-        container
-            .exec("--user 0", &format!("echo nameserver {RESOLVER} > /etc/resolv.conf; echo {ca} > /etc/ca.pem"))
-            .ok();
+        let etc = format!("/proc/{pid}/root/etc");
+        std::fs::write(format!("{etc}/resolv.conf"), format!("nameserver {RESOLVER}\n")).unwrap();
+        std::fs::copy(internet.world.home.join("ca.pem"), format!("{etc}/ca.pem")).unwrap();
         internet
     }
 

@@ -6,6 +6,7 @@ pub mod catalog;
 pub mod claude;
 pub mod docker;
 pub mod internet;
+pub mod kubernetes;
 pub mod mcp;
 pub mod packages;
 pub mod registry;

@@ -42,5 +42,19 @@ fn the_schema_the_profiles_and_the_licences_are_there() {
     let script = "jq -r .title bulkhead/policy.schema.json; grep -ho '^profile [a-z-]*' bulkhead/apparmor/*
                   zgrep -c '^==== rustls v' doc/bulkhead/third-party-licences.gz";
     let found = World::with("").sh(&format!("cd {}; {script}", share()));
-    assert_eq!(found.ok(), "Bulkhead policy\nprofile bulkhead\nprofile bulkhead-container\n1");
+    assert_eq!(found.ok(), "Bulkhead policy\nprofile bulkhead\nprofile bulkhead-shim\nprofile bulkhead-container\n1");
+}
+
+#[test]
+fn the_charts_image_loads_and_has_the_version_that_the_packaged_chart_asks_for() {
+    let script = format!(
+        "cd {}/dist; sha256sum --check --quiet SHA256SUMS && docker load --quiet --input bulkhead-installer-*.tar > /dev/null
+         version=$(tar xOf bulkhead-*.tgz bulkhead/Chart.yaml | sed -n 's/^appVersion: //p')
+         docker run --rm localhost/bulkhead-installer:$version --version",
+        bulkhead_tests::stage().display()
+    );
+    assert_eq!(
+        bulkhead_tests::docker::Host.sh(&script).ok(),
+        format!("bulkhead-installer {}", env!("CARGO_PKG_VERSION"))
+    );
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use bulkhead_policy::{Grantee, Permission};
 use bulkhead_profiles::{Dirs, Offer, digest};
 use bulkhead_settings::record;
-use bulkhead_supervisor::create_private;
+use bulkhead_supervisor::{audit, create_private};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -41,6 +41,10 @@ impl Request {
     pub fn open(&self, dirs: &Dirs) -> Result<()> {
         let (path, is_own) = (self.path(dirs), |other: &Self| other.grantee.is_same_server(&self.grantee));
         create_private(&folder(dirs))?;
+        if !path.exists() {
+            // The request matters more than its record.
+            let _ = audit::record_request(dirs, &self.grantee.name, &self.grant());
+        }
         record::replace(&path, &serde_json::to_vec(self)?)?;
         for old in all(dirs).iter().filter(|other| is_own(other)).skip(MAX_FOR_A_SERVER) {
             old.close(dirs);

@@ -57,7 +57,7 @@ pub fn execute(args: Args) -> Result<u8> {
         command.args([format!("--mcp-config=/dev/fd/{}", piped(config)?), "--strict-mcp-config".into()]);
     }
     for (name, value) in &secrets {
-        command.env_remove(name);
+        command.env_remove(name).env_remove(secrets::mark_of(name, "").0);
         if let Some(((_, pointer), token)) = TOKENS.iter().find(|(token, _)| token == name).zip(value.as_ref()) {
             command.env(pointer, piped(token)?.to_string());
         }

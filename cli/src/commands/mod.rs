@@ -6,6 +6,7 @@ pub mod calls;
 pub mod completions;
 pub mod doctor;
 pub mod explain;
+pub mod export;
 pub mod homes;
 pub mod install;
 pub mod learn;

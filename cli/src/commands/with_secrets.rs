@@ -31,7 +31,11 @@ pub fn execute(args: &Args) -> Result<u8> {
                 "{name} is neither set nor in /run/secrets\n  pass it to the container, and list it under `secrets` in the host's policy"
             )
         };
-        command.env(name, secrets::value(name)?.with_context(missing)?);
+        let value = secrets::value(name)?.with_context(missing)?;
+        if secrets::own_value(name).is_none() {
+            command.envs([secrets::mark_of(name, &value)]);
+        }
+        command.env(name, value);
     }
     Err(CannotRun::after_exec(args.command[0].as_ref(), &command.args(&args.command[1..]).exec()).into())
 }

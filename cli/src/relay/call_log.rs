@@ -19,6 +19,8 @@ const MAX_WAITING_WITH_CONTENT: usize = 256;
 const PAUSE: Duration = Duration::from_millis(10);
 const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 const MAX_NAME: usize = 200;
+/// So that a model cannot push other records out of the audit log. The call log has them all.
+const MAX_AUDITED_REFUSALS: usize = 100;
 
 pub fn path(dirs: &Dirs) -> PathBuf {
     dirs.state.join("calls.jsonl")
@@ -33,7 +35,7 @@ struct Entry {
 }
 
 pub struct CallLog {
-    path: PathBuf,
+    dirs: Dirs,
     server: ServerName,
     /// From the first call on. The thread closes the receiver when it is done.
     writer: Option<(SyncSender<Entry>, Receiver<()>)>,
@@ -42,16 +44,16 @@ pub struct CallLog {
 
 impl CallLog {
     pub fn new(server: &ServerName, dirs: &Dirs) -> Self {
-        Self { path: path(dirs), server: server.clone(), writer: None, left_out: 0 }
+        Self { dirs: dirs.clone(), server: server.clone(), writer: None, left_out: 0 }
     }
 
     pub fn add(&mut self, record: CallRecord, run: &str) {
         let (entries, _) = self.writer.get_or_insert_with(|| {
             let room = if record.content.is_some() { MAX_WAITING_WITH_CONTENT } else { MAX_WAITING };
             let ((entries, waiting), (is_writing, has_ended)) = (mpsc::sync_channel(room), mpsc::channel());
-            let (path, server) = (self.path.clone(), self.server.clone());
+            let (dirs, server) = (self.dirs.clone(), self.server.clone());
             let _ = std::thread::Builder::new().spawn(move || {
-                write_all(&waiting, &path, &server);
+                write_all(&waiting, &dirs, &server);
                 drop(is_writing);
             });
             (entries, has_ended)
@@ -68,13 +70,20 @@ impl CallLog {
     }
 }
 
-fn write_all(waiting: &Receiver<Entry>, path: &std::path::Path, server: &ServerName) {
-    let mut has_failed = false;
+fn write_all(waiting: &Receiver<Entry>, dirs: &Dirs, server: &ServerName) {
+    let (path, mut has_failed, mut refusals) = (path(dirs), false, 0);
     while let Ok(first) = waiting.recv() {
         std::thread::sleep(PAUSE);
         let entries = std::iter::once(first).chain(waiting.try_iter()).take(MAX_WAITING_WITH_CONTENT);
-        let lines: String = entries.filter_map(|entry| audit::line(&Line::of(&entry, server)).ok()).collect();
-        if let Err(error) = audit::append(path, lines.as_bytes())
+        let mut lines = String::new();
+        for entry in entries {
+            lines += &audit::line(&Line::of(&entry, server)).unwrap_or_default();
+            if entry.record.outcome == CallOutcome::Refused && refusals < MAX_AUDITED_REFUSALS {
+                refusals += 1;
+                let _ = audit::record_refused_tool(dirs, server, &short_name(&entry.record.tool));
+            }
+        }
+        if let Err(error) = audit::append(&path, lines.as_bytes())
             && !std::mem::replace(&mut has_failed, true)
         {
             stderr::say(&format!("{server}: cannot write the call log {}: {error}", path.display()));

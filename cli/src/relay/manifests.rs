@@ -89,8 +89,10 @@ pub fn of(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<Manifest> {
     // Without the salt no manifest is ever found, so the server is started. The pins must be found even then.
     let pins = pins::place(plan, request, salt.as_deref().unwrap_or_default(), dirs)?;
     let salt = salt.or_else(|_| random_text().map(String::into_bytes))?;
+    let code = plan.package.iter().filter_map(|package| Some(package.installed.as_ref()?.id.clone()));
     Ok(Manifest {
         pins,
+        shared_name: digest(code.chain([plan.identity.digest.clone()]).chain(pins::entry(plan, request)?)),
         folder: root(dirs).join(plan.name.to_string()).join(key(plan, request, &salt)),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),
         has_fixed_resources: plan.relay.has_fixed_resources,

@@ -8,6 +8,7 @@ pub mod control;
 pub mod manifests;
 pub mod outline;
 pub mod pins;
+pub mod preinstalled;
 
 mod helper;
 mod host;

@@ -7,10 +7,10 @@ use bulkhead_policy::{Grantee, Start};
 use bulkhead_profiles::{Confinement, Dirs, Plan, Request};
 use bulkhead_relay::{Manifest, ToolTerms};
 use bulkhead_settings::inert;
-use bulkhead_supervisor::bindings;
+use bulkhead_supervisor::{bindings, stderr};
 use serde::{Deserialize, Serialize};
 
-use super::{manifests, pins};
+use super::{manifests, pins, preinstalled};
 use crate::output;
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +69,15 @@ impl Outline {
                 inert::quoted(&database.path.to_string_lossy())
             ));
         }
+        let manifest = if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None };
+        if let Some(manifest) = &manifest
+            && let Err(error) = preinstalled::adopt(manifest, &plan.name)
+        {
+            stderr::say(&format!(
+                "{}: is started, since its preinstalled manifest cannot be used: {error:#}",
+                plan.name
+            ));
+        }
         Ok(Some(Self {
             grantee: plan.grantee.clone(),
             is_sandboxed: matches!(plan.confinement, Confinement::Sandbox(_)),
@@ -77,7 +86,7 @@ impl Outline {
             may_ask: plan.relay.may_ask,
             caveats,
             tools: pins::terms(plan),
-            manifest: if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None },
+            manifest,
         }))
     }
 }

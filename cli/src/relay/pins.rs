@@ -37,7 +37,7 @@ pub fn place(plan: &Plan, request: &Request, salt: &[u8], dirs: &Dirs) -> Result
 }
 
 /// All by which the user chooses a server's tools. A new token is no such choice.
-fn entry(plan: &Plan, request: &Request) -> Result<Vec<String>> {
+pub fn entry(plan: &Plan, request: &Request) -> Result<Vec<String>> {
     let (command, remote_secrets) = without_remote_secrets(&request.command)?;
     let is_secret = |name: &str| {
         VARIABLES.names_a_secret(&name.to_uppercase().replace('-', "_")) || remote_secrets.iter().any(|own| own == name)

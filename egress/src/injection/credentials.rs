@@ -35,7 +35,7 @@ pub enum Place {
 /// `scrubber` learns of any further form in which the value goes out.
 pub fn insert(
     request: &mut Parts,
-    secrets: &[&Secret],
+    secrets: &[Secret],
     places: &[Place],
     scrubber: &mut Scrubber,
 ) -> hyper::http::Result<()> {

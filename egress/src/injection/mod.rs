@@ -4,6 +4,7 @@ mod authority;
 mod credentials;
 mod only;
 mod placeholder;
+mod rotation;
 mod scrub;
 mod strangers;
 
@@ -32,6 +33,7 @@ const MAX_LENGTH: usize = 8 << 10;
 pub struct Secret {
     real: String,
     placeholder: String,
+    rotation: Option<rotation::Rotation>,
 }
 
 impl Secret {
@@ -44,7 +46,7 @@ impl Secret {
             Self::can_be(&real),
             "it is not a token: {MIN_LENGTH} to {MAX_LENGTH} printable ASCII characters, on one line\n  pass it with `env`"
         );
-        Ok(Self { placeholder: placeholder::resembling(&real)?, real })
+        Ok(Self { placeholder: placeholder::resembling(&real)?, real, rotation: None })
     }
 
     pub fn placeholder(&self) -> &str {

@@ -58,13 +58,17 @@ pub(super) fn percent_encoded(text: &str) -> String {
 impl Scrubber {
     pub fn new(secrets: &[&Secret]) -> Self {
         let mut scrubber = Self { forms: Vec::new(), punctuation: b"+/-_=%\\".into(), held: Vec::new() };
-        for Secret { real, placeholder } in secrets {
-            for (real, placeholder) in forms_of(real).iter().zip(forms_of(placeholder)) {
-                scrubber.add(real, &placeholder);
-            }
-            scrubber.punctuation.extend(real.bytes().filter(|byte| !byte.is_ascii_alphanumeric()));
+        for secret in secrets {
+            scrubber.add_secret(secret);
         }
         scrubber
+    }
+
+    pub(super) fn add_secret(&mut self, Secret { real, placeholder, .. }: &Secret) {
+        for (real, placeholder) in forms_of(real).iter().zip(forms_of(placeholder)) {
+            self.add(real, &placeholder);
+        }
+        self.punctuation.extend(real.bytes().filter(|byte| !byte.is_ascii_alphanumeric()));
     }
 
     pub fn add(&mut self, real: &str, placeholder: &str) {

@@ -13,10 +13,11 @@ use bulkhead_settings::input;
 use bulkhead_shim::program::own_path;
 
 use crate::apparmor;
+use crate::check::check_host_policy;
 use crate::files::{self, Lifetime};
 use crate::pod::Member;
-use crate::policy::Policy;
 use crate::store::Store;
+use crate::wrapper::lasting_path;
 
 const RUNTIME: &str = "bulkhead";
 
@@ -39,6 +40,9 @@ pub struct Args {
     /// Restart a node's engine, and undo the change if it does not come back
     #[arg(long)]
     restart: bool,
+    /// Register this program by the path that it was called by, so that a link there can be turned to a later version
+    #[arg(long)]
+    keep_link: bool,
     /// Say what would change, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -92,16 +96,10 @@ fn read_or_empty(file: &Path) -> Result<String> {
     }
 }
 
-pub fn check(file: Option<&Path>) -> Result<()> {
-    let policy = Policy::load(file)?;
-    policy.runtime()?;
-    policy.programs().map(drop)
-}
-
 pub fn install(args: &Args) -> Result<()> {
     // Whatever would stop every container later is found now, before anything has changed.
-    check(None)?;
-    let hook = own_path()?;
+    check_host_policy(None)?;
+    let hook = if args.keep_link { lasting_path()? } else { own_path()? };
     let change = args.plan(Some(&hook))?;
 
     warn_if_replaceable(&hook);

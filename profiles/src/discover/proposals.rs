@@ -288,7 +288,8 @@ impl<'a> Proposer<'a> {
     }
 
     fn pinned_among(&self, packages: &[(Ecosystem, String)]) -> Result<Option<String>> {
-        for (_, pin) in self.caller.dirs.store().pins(&[])? {
+        let dirs = &self.caller.dirs;
+        for (_, pin) in dirs.store().pins(&[])?.into_iter().chain(dirs.preinstalled_store().pins(&[])?) {
             let Some(first) = pin.order.specs().next() else { continue };
             if packages.contains(&(pin.order.ecosystem, first.unversioned().to_owned())) {
                 return Ok(Some(first.unversioned().to_owned()));

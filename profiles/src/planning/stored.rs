@@ -69,7 +69,14 @@ impl Server {
 
     pub fn find_in_store(&self) -> Result<Option<Stored>> {
         let Some(want) = self.want()? else { return Ok(None) };
-        let package_dir = self.caller.dirs.store().package_dir(&want);
+        let mut package_dir = self.caller.dirs.store().package_dir(&want);
+        // The user's own pin comes first. A server that may change its code needs a copy of its own.
+        if !package_dir.has_pin() && want.owner.is_none() {
+            let preinstalled = self.caller.dirs.preinstalled_store().package_dir(&want);
+            if preinstalled.installed(&want)?.is_some() {
+                package_dir = preinstalled;
+            }
+        }
         let installed = if self.preview == Some(Preview::Candidate) {
             package_dir.candidate(&want)
         } else {

@@ -8,6 +8,8 @@ const BRACKETS: &[char] = &['[', ']', '{', '}', '(', ')', '.', ','];
 
 pub fn remove(value: &mut Value) {
     match value {
+        Value::String(text) if is_unix_time(text) => *value = Value::Null,
+        Value::Number(number) if is_unix_time(&number.to_string()) => *value = Value::Null,
         Value::String(text) => {
             *text = without_dates(text).split('\n').map(with_sorted_lists).collect::<Vec<_>>().join("\n")
         }
@@ -15,6 +17,11 @@ pub fn remove(value: &mut Value) {
         Value::Object(members) => members.values_mut().for_each(remove),
         _ => {}
     }
+}
+
+/// In milliseconds, from 2023 to 2033. No telephone number has this form.
+fn is_unix_time(text: &str) -> bool {
+    text.len() == 13 && text.parse::<u64>().is_ok_and(|time| (1_700_000_000_000..2_000_000_000_000).contains(&time))
 }
 
 /// Servers say what day it is, and take the present time as a default. Each digit of those becomes a zero.
@@ -57,6 +64,12 @@ mod tests {
         remove(&mut old);
         remove(&mut new);
         old == new
+    }
+
+    #[test]
+    fn the_time_in_milliseconds_is_no_change_and_another_number_is() {
+        assert!(are_alike("1798756300038", "1798756379492"));
+        assert!(!are_alike("17985550100", "17985550199") && !are_alike("to 1798756300038", "to 1798756379492"));
     }
 
     #[test]

@@ -25,6 +25,12 @@ pub use self::place::{DELEGATED, enable_controllers};
 use self::settings::Setting;
 pub use self::usage::{Pressure, Usage};
 
+/// A server's name as it stands in its id and its cgroup. An id also names a socket, whose path has to be short.
+pub fn name_in_id(name: &str) -> String {
+    let plain = |it: char| if it.is_ascii_alphanumeric() || "-.".contains(it) { it } else { '_' };
+    name.chars().take(40).map(plain).collect()
+}
+
 /// The controllers that a server's limits and metrics come from. v2 has `io` for `blkio`, and no `cpuacct`.
 pub const CONTROLLERS: [&str; 6] = ["memory", "cpu", "pids", "cpuacct", "blkio", "io"];
 

@@ -10,6 +10,7 @@ use oci_spec::runtime::{self as oci, Spec};
 use crate::extension::{Extension, FileRule};
 use crate::limits::Limits;
 use crate::privileges::Privileges;
+use crate::scheduling::Scheduling;
 use crate::seccomp::Filter;
 use crate::terminal::Size;
 use crate::unsupported;
@@ -18,6 +19,9 @@ pub struct Process {
     pub command: Command,
     pub privileges: Privileges,
     pub limits: Limits,
+    pub scheduling: Scheduling,
+    /// For a process that `exec` adds: its processors before it enters the container's cgroup, and after that.
+    pub processors: Option<oci::ExecCPUAffinity>,
     /// Without one, the launcher's stays.
     pub umask: Option<u32>,
     pub is_32_bit: bool,
@@ -46,6 +50,8 @@ impl Process {
             command: command(process, extension)?,
             privileges: Privileges::of(process, in_user_namespace)?,
             limits: Limits::of(process)?,
+            scheduling: Scheduling::of(process, spec)?,
+            processors: [process].into_iter().chain(spec.process()).find_map(|it| it.exec_cpu_affinity().clone()),
             umask: process.user().umask().or((!extension.init).then_some(0o022)),
             is_32_bit: super::has_32_bit_personality(spec),
             apparmor_profile: process.apparmor_profile().clone().filter(|name| !name.is_empty()),

@@ -22,7 +22,7 @@ pub fn expand(mount: Mount, cgroup: Option<&Cgroup>, has_namespace: bool) -> Res
     let bind = |source: &Path, destination: PathBuf| {
         let propagation = Some(MountPropagationFlags::PRIVATE);
         let options = Options { bind: Some(true), propagation, data: Vec::new(), ..mount.options };
-        Mount { destination, file_system: None, source: source.to_owned(), options }
+        Mount { destination, file_system: None, source: source.to_owned(), options, mapped: None }
     };
     if let [only] = &hierarchies[..]
         && only.is_unified()

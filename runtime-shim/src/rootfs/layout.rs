@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use nix::sched::CloneFlags;
 use oci_spec::runtime::Linux;
+use rustix::fs::ResolveFlags;
 use rustix::mount::MountPropagationFlags as Propagation;
 
 use super::devices::{self, Devices};
 use super::mount::Mount;
-use super::{cgroups, options};
+use super::{cgroups, id_mapping, options};
 use crate::Bundle;
 use crate::cgroup::Cgroup;
 use crate::extension::Node;
@@ -40,9 +41,19 @@ impl Layout {
         skeleton: Option<Vec<Node>>,
         pinned_links: Vec<PathBuf>,
     ) -> Result<Self> {
+        let propagation = linux.rootfs_propagation().as_deref().filter(|name| !name.is_empty()).map(|name| {
+            options::propagation(name).with_context(|| format!("there is no `rootfsPropagation` called {name}"))
+        });
+        let propagation = propagation.transpose()?;
         let (mut mounts, mut links) = (Vec::new(), Vec::new());
         for stated in bundle.spec.mounts().iter().flatten() {
-            let mount = Mount::parse(stated, &bundle.directory)?;
+            let mut mount = Mount::parse(stated, &bundle.directory)?;
+            if mount.options.id_map.is_some() {
+                let (links, by_default) = (link_rule(&skeleton), towards_host(propagation, &skeleton));
+                id_mapping::user_namespace(stated, linux)
+                    .and_then(|namespace| mount.map_ids(namespace, links, by_default))
+                    .with_context(|| format!("the mount at {}", mount.destination.display()))?;
+            }
             if mount.is("cgroup") {
                 let (parts, aliases) = cgroups::expand(mount, cgroup, namespaces.has(CloneFlags::CLONE_NEWCGROUP))?;
                 mounts.extend(parts);
@@ -52,14 +63,11 @@ impl Layout {
             }
         }
         let has_hosts_dev = mounts.iter().any(|it| it.file_system.is_none() && it.destination == Path::new("/dev"));
-        let propagation = linux.rootfs_propagation().as_deref().filter(|name| !name.is_empty()).map(|name| {
-            options::propagation(name).with_context(|| format!("there is no `rootfsPropagation` called {name}"))
-        });
         let paths = |list: &Option<Vec<String>>| list.iter().flatten().map(PathBuf::from).collect();
         Ok(Self {
             rootfs: bundle.rootfs()?,
             read_only: bundle.spec.root().as_ref().is_some_and(|root| root.readonly() == Some(true)),
-            propagation: propagation.transpose()?,
+            propagation,
             in_user_namespace: namespaces.has(CloneFlags::CLONE_NEWUSER),
             devices: if has_hosts_dev { None } else { Some(devices::wanted(linux, &mounts)?) },
             cwd: bundle.spec.process().as_ref().map(|process| process.cwd().clone()).unwrap_or_default(),
@@ -82,7 +90,19 @@ impl Layout {
 
     /// Whether mounts that the host makes later show in the container.
     pub(super) fn towards_host(&self) -> Propagation {
-        let is_private = self.propagation.is_some_and(|propagation| propagation.contains(Propagation::PRIVATE));
-        if is_private || self.skeleton.is_some() { Propagation::PRIVATE } else { Propagation::DOWNSTREAM }
+        towards_host(self.propagation, &self.skeleton)
     }
+
+    pub(super) fn link_rule(&self) -> ResolveFlags {
+        link_rule(&self.skeleton)
+    }
+}
+
+fn towards_host(of_root: Option<Propagation>, skeleton: &Option<Vec<Node>>) -> Propagation {
+    let is_private = of_root.is_some_and(|propagation| propagation.contains(Propagation::PRIVATE));
+    if is_private || skeleton.is_some() { Propagation::PRIVATE } else { Propagation::DOWNSTREAM }
+}
+
+fn link_rule(skeleton: &Option<Vec<Node>>) -> ResolveFlags {
+    if skeleton.is_some() { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() }
 }

@@ -1,7 +1,9 @@
 //! Builds the container's file tree and moves into it.
 
 mod cgroups;
+mod copy_up;
 mod devices;
+mod id_mapping;
 mod layout;
 mod mount;
 pub mod options;
@@ -37,7 +39,7 @@ pub struct Built {
 }
 
 pub fn build(layout: &Layout, privileges: &Privileges) -> Result<Built> {
-    let links = if layout.skeleton.is_some() { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
+    let links = layout.link_rule();
     let towards_host = layout.towards_host();
     let detach = || {
         mount_change("/", towards_host | Propagation::REC)

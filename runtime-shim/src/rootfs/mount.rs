@@ -11,6 +11,7 @@ use rustix::mount::{MountAttrFlags, MountFlags, MountPropagationFlags};
 
 use super::options::Options;
 use super::tree::DetachedTree;
+use super::{copy_up, id_mapping};
 use crate::diagnosis::{Step, explain};
 use crate::extension::NodeKind;
 use crate::root::{Root, file_type};
@@ -26,6 +27,8 @@ pub struct Mount {
     pub file_system: Option<String>,
     pub source: PathBuf,
     pub options: Options,
+    /// The source of an id-mapped mount. The launcher takes it, since a user namespace has no right to.
+    pub mapped: Option<(DetachedTree, FileType)>,
 }
 
 /// A mount whose source has been taken hold of.
@@ -38,19 +41,29 @@ impl Mount {
     pub fn parse(mount: &oci_spec::runtime::Mount, bundle: &Path) -> Result<Self> {
         let destination = Path::new("/").join(mount.destination());
         let parse = || {
-            let is_mapped = [mount.uid_mappings(), mount.gid_mappings()].into_iter().flatten().any(|it| !it.is_empty());
-            ensure!(!is_mapped, "this runtime does not support id-mapped mounts\n  remove the mappings, or use runc");
-            let options = Options::parse(mount.options().as_deref().unwrap_or_default())?;
+            let mut options = Options::parse(mount.options().as_deref().unwrap_or_default())?;
+            if id_mapping::is_stated(mount) {
+                options.id_map.get_or_insert(false);
+            }
             let (kind, source) = (mount.typ().clone().unwrap_or_default(), mount.source().clone());
-            if options.bind.is_none() && kind != "bind" {
+            let is_bind = options.bind.is_some() || kind == "bind";
+            ensure!(is_bind || options.id_map.is_none(), "only a bind mount can be id-mapped\n  remove the mapping");
+            ensure!(!options.copies_up || !is_bind && kind == "tmpfs", "`tmpcopyup` is only for a tmpfs\n  remove it");
+            if !is_bind {
                 let source = source.unwrap_or_else(|| kind.as_str().into());
-                return Ok(Self { destination: destination.clone(), file_system: Some(kind), source, options });
+                return Ok(Self {
+                    destination: destination.clone(),
+                    file_system: Some(kind),
+                    source,
+                    options,
+                    mapped: None,
+                });
             }
             if let Some(option) = options.data.first() {
                 bail!("the option `{option}` means nothing on a bind mount\n  remove it");
             }
             let source = bundle.join(source.context("it has no `source`")?);
-            Ok(Self { destination: destination.clone(), file_system: None, source, options })
+            Ok(Self { destination: destination.clone(), file_system: None, source, options, mapped: None })
         };
         parse().with_context(|| format!("the mount at {}", destination.display()))
     }
@@ -59,11 +72,30 @@ impl Mount {
         self.file_system.as_deref() == Some(file_system)
     }
 
+    pub fn map_ids(
+        &mut self,
+        user_namespace: impl AsFd,
+        links: ResolveFlags,
+        by_default: MountPropagationFlags,
+    ) -> Result<()> {
+        let (tree, kind) = self.take_source(links, by_default)?;
+        tree.map_ids(user_namespace, self.options.id_map == Some(true))
+            .context("cannot map its ids, which its file system may not support")?;
+        self.mapped = Some((tree, kind));
+        Ok(())
+    }
+
     /// `by_default` is the propagation for one that states none, and has no restriction to protect.
     pub fn prepare(&self, links: ResolveFlags, by_default: MountPropagationFlags) -> Result<Prepared<'_>> {
-        if self.file_system.is_some() {
-            return Ok(Prepared { mount: self, tree: None });
-        }
+        let tree = match &self.mapped {
+            Some((tree, kind)) => Some((tree.as_fd().try_clone_to_owned()?.into(), *kind)),
+            None if self.file_system.is_some() => None,
+            None => Some(self.take_source(links, by_default)?),
+        };
+        Ok(Prepared { mount: self, tree })
+    }
+
+    fn take_source(&self, links: ResolveFlags, by_default: MountPropagationFlags) -> Result<(DetachedTree, FileType)> {
         let Options { attributes, propagation, bind, .. } = self.options;
         let source = openat2(CWD, &self.source, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), links)
             .map_err(|error| unreachable_source(&self.source, error))?;
@@ -73,7 +105,7 @@ impl Mount {
             .and_then(|tree| tree.with(attributes, propagation.unwrap_or(by_default)))
             .map_err(|error| explain(Step::Privileged("bind it"), error))
             .with_context(|| self.source.display().to_string())?;
-        Ok(Prepared { mount: self, tree: Some((tree, file_type(&source)?)) })
+        Ok((tree, file_type(&source)?))
     }
 }
 
@@ -133,7 +165,7 @@ impl Prepared<'_> {
     /// A read-only tmpfs is returned still writable, since mount points may have to be made in it.
     /// `mode` is for a tmpfs that states none.
     pub fn attach(self, root: &Root, mode: Option<u32>) -> Result<Option<OwnedFd>> {
-        let Mount { destination, file_system, source, options } = self.mount;
+        let Mount { destination, file_system, source, options, .. } = self.mount;
         let target = root.open(destination)?;
         let step = if self.mount.is("proc") { Step::MountProc } else { Step::Privileged("mount there") };
         let failed = |error| explain(step, error).context(destination.display().to_string());
@@ -145,10 +177,15 @@ impl Prepared<'_> {
         let flags = if seal_later { options.flags.difference(MountFlags::RDONLY) } else { options.flags };
         let mode = if is_tmpfs { mode.map(|mode| format!("mode={mode:o}")) } else { None };
         let data = CString::new(mode.iter().chain(&options.data).cloned().collect::<Vec<_>>().join(","))?;
+        let covered = if options.copies_up { Some(copy_up::open_folder(&target, c".")?) } else { None };
         // Not `fsopen`: AppArmor cannot limit that call to a list of file systems, so a container forbids it.
         rustix::process::fchdir(&target)
             .and_then(|()| rustix::mount::mount(source, ".", file_system.as_deref().unwrap_or(""), flags, &*data))
             .map_err(|error| failed(error.into()))?;
+        if let Some(covered) = covered {
+            copy_up::copy(&covered, &root.open(destination)?)
+                .with_context(|| format!("cannot copy what {} holds into its tmpfs", destination.display()))?;
+        }
         if let Some(propagation) = options.propagation {
             sys::restrict_mount(root.open(destination)?.as_fd(), MountAttrFlags::empty(), propagation, false)?;
         }

@@ -32,14 +32,16 @@ const PROPAGATIONS: [(&str, Propagation); 4] = [
     ("unbindable", Propagation::UNBINDABLE),
 ];
 
-const UNSUPPORTED: [&str; 4] = ["remount", "tmpcopyup", "idmap", "ridmap"];
-
 pub struct Options {
     pub flags: Flags,
     pub attributes: Attributes,
     pub propagation: Option<Propagation>,
     /// For a bind mount, whether it takes the mounts below its source along.
     pub bind: Option<bool>,
+    /// For an id-mapped mount, whether the mounts below its source are mapped too.
+    pub id_map: Option<bool>,
+    /// Whether a tmpfs starts with the content of the folder that it covers.
+    pub copies_up: bool,
     /// What is left for the file system.
     pub data: Vec<String>,
 }
@@ -52,9 +54,9 @@ pub fn propagation(name: &str) -> Option<Propagation> {
 /// Every option that is not left to the file system.
 pub fn names() -> Vec<String> {
     let plain = FLAGS.iter().flat_map(|(on, off, ..)| [*on, *off]);
-    let both = PROPAGATIONS.iter().map(|(name, _)| *name).chain(["bind"]);
+    let both = PROPAGATIONS.iter().map(|(name, _)| *name).chain(["bind", "idmap"]);
     let recursive = plain.clone().take(2 * RECURSIVE).chain(both.clone()).map(|name| format!("r{name}"));
-    let mut names: Vec<String> = plain.chain(both).map(str::to_owned).chain(recursive).collect();
+    let mut names: Vec<String> = plain.chain(both).chain(["tmpcopyup"]).map(str::to_owned).chain(recursive).collect();
     names.sort();
     names
 }
@@ -62,7 +64,8 @@ pub fn names() -> Vec<String> {
 impl Options {
     pub fn parse(words: &[String]) -> Result<Self> {
         let (flags, attributes) = (Flags::empty(), Attributes::empty());
-        let mut options = Self { flags, attributes, propagation: None, bind: None, data: Vec::new() };
+        let mut options =
+            Self { flags, attributes, propagation: None, bind: None, id_map: None, copies_up: false, data: Vec::new() };
         for word in words {
             let find = |name: &str, among: usize| {
                 let (on, _, flag, attribute) =
@@ -78,7 +81,11 @@ impl Options {
                 options.propagation = Some(kind);
             } else if ["bind", "rbind"].contains(&word.as_str()) {
                 options.bind = options.bind.max(Some(word == "rbind"));
-            } else if UNSUPPORTED.contains(&word.as_str()) {
+            } else if ["idmap", "ridmap"].contains(&word.as_str()) {
+                options.id_map = Some(word == "ridmap");
+            } else if word == "tmpcopyup" {
+                options.copies_up = true;
+            } else if word == "remount" {
                 bail!("this runtime does not support the option `{word}`\n  remove it, or use runc");
             } else {
                 options.data.push(word.clone());

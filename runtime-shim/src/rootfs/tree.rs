@@ -36,6 +36,10 @@ impl DetachedTree {
         Ok(self)
     }
 
+    pub(crate) fn map_ids(&self, user_namespace: impl AsFd, recursive: bool) -> io::Result<()> {
+        sys::map_ids_of_mount(self.0.as_fd(), user_namespace.as_fd(), recursive)
+    }
+
     pub fn attach_to(self, target: impl AsFd) -> io::Result<()> {
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(move_mount(&self.0, "", target, "", flags)?)

@@ -1,6 +1,7 @@
 //! The audit log: one JSON object a line. Apart from paths, it holds no argument and no variable's value.
 
 mod file;
+mod node;
 mod runs;
 
 use std::borrow::Cow;
@@ -37,7 +38,8 @@ pub const EVENTS: [&str; 13] = [
     "lacked",
 ];
 /// Events of later releases. [`EVENTS`] keeps its length, which is a part of its type.
-pub const FURTHER_EVENTS: &[&str] = &["mask_restored", "grant_replaced", "private_write", "unseen_path", "out_of_disk"];
+pub const FURTHER_EVENTS: &[&str] =
+    &["mask_restored", "grant_replaced", "private_write", "unseen_path", "out_of_disk", "request", "tool_refused"];
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -89,6 +91,12 @@ pub(crate) enum Event<'a> {
         request: Option<String>,
     },
     DenialsMuted,
+    Request {
+        grant: &'a str,
+    },
+    ToolRefused {
+        tool: &'a str,
+    },
     LimitMet {
         limit: &'static str,
     },
@@ -179,6 +187,15 @@ pub fn reader(dirs: &Dirs) -> Result<Reader> {
     Reader::new(path(dirs))
 }
 
+/// For a request that nobody could be asked about. It belongs to no one launch.
+pub fn record_request(dirs: &Dirs, server: &ServerName, grant: &str) -> Result<()> {
+    Log::new(dirs, server, None)?.record(Event::Request { grant })
+}
+
+pub fn record_refused_tool(dirs: &Dirs, server: &ServerName, tool: &str) -> Result<()> {
+    Log::new(dirs, server, None)?.record(Event::ToolRefused { tool })
+}
+
 /// A record as a line that is harmless on a terminal too. JSON itself escapes only the control characters of ASCII.
 pub fn line(record: &impl Serialize) -> Result<String> {
     let json = serde_json::to_string(record)?;
@@ -214,6 +231,8 @@ impl Log {
     pub fn record(&self, event: Event) -> Result<()> {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         let line = line(&Record { version: 1, time, server: &self.server, run: &self.run, event })?;
+        // First, so that an agent which spoils the file does not stop this.
+        node::forward(&line, &self.path.with_file_name("audit.unsent"));
         file::append(&self.path, line.as_bytes())
             .with_context(|| format!("cannot write the audit log {}", self.path.display()))
     }

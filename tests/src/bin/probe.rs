@@ -20,6 +20,14 @@ fn main() -> Result<()> {
         }
         #[cfg(target_arch = "x86_64")]
         ["i386"] => anyhow::ensure!(raw::i386_getpid() > 0, "the 32-bit ABI is closed"),
+        ["send", path, times, message] => {
+            let socket =
+                rustix::net::socket(rustix::net::AddressFamily::UNIX, rustix::net::SocketType::SEQPACKET, None)?;
+            rustix::net::connect(&socket, &rustix::net::SocketAddrUnix::new(path)?)?;
+            for _ in 0..times.parse()? {
+                rustix::io::write(&socket, message.as_bytes())?;
+            }
+        }
         ["swap", a, b, seconds] => {
             let (start, flags) = (Instant::now(), rustix::fs::RenameFlags::EXCHANGE);
             println!("swapping");

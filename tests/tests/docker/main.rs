@@ -6,6 +6,7 @@ mod gate;
 mod images;
 mod main_job;
 mod nesting;
+mod operator;
 mod secrets;
 mod shim;
 mod stats;

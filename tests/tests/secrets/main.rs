@@ -4,6 +4,7 @@
 mod clients;
 mod hostile;
 mod policy;
+mod rotation;
 mod strangers;
 
 use bulkhead_tests::internet::Internet;

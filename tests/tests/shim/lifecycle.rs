@@ -142,7 +142,9 @@ fn what_is_left_out_is_refused_by_name_and_leaves_nothing() {
     let mount = |options| json!({ "mounts+": [{ "destination": "/tmp", "type": "tmpfs", "options": options }] });
     let cases = [
         (json!({ "process": { "selinuxLabel": "x" } }), "`process.selinuxLabel`"),
-        (json!({ "process": { "scheduler": { "policy": "SCHED_IDLE" } } }), "`process.scheduler`"),
+        (json!({ "process": { "scheduler": { "policy": "SCHED_IDLE", "priority": 1 } } }), "only for SCHED_FIFO"),
+        (json!({ "process": { "ioPriority": { "class": "IOPRIO_CLASS_BE", "priority": 8 } } }), "from 0 to 7"),
+        (json!({ "linux": { "memoryPolicy": { "mode": "MPOL_BIND", "nodes": "1-0" } } }), "no list of numbers"),
         (json!({ "process": { "args": [] } }), "`process.args` is empty"),
         (json!({ "process": { "args": ["absent"] } }), "executable file not found"),
         (json!({ "process": { "args": ["/etc/passwd"] } }), "permission denied"),
@@ -155,7 +157,8 @@ fn what_is_left_out_is_refused_by_name_and_leaves_nothing() {
         (json!({ "linux": { "seccomp": { "defaultAction": "SCMP_ACT_NOTIFY" } } }), "`listenerPath`"),
         (json!({ "linux": { "resources": { "memory": { "kernel": 1 } } } }), "`memory.kernel`"),
         (json!({ "linux": { "resources": { "cpu": { "cpus": "4000" } } } }), "cpuset.cpus"),
-        (mount(json!(["tmpcopyup"])), "`tmpcopyup`"),
+        (mount(json!(["remount"])), "`remount`"),
+        (mount(json!(["idmap"])), "only a bind mount"),
         (mount(json!(["no-such-option"])), "/tmp: cannot mount there"),
     ];
     for (patch, phrase) in cases {
@@ -165,7 +168,7 @@ fn what_is_left_out_is_refused_by_name_and_leaves_nothing() {
             case.config["linux"]["cgroupsPath"].as_str().unwrap()
         );
         case.sh(SHIM, &format!("r --log log --log-format json run -b b $C; s=$?; {left}; exit $s"))
-            .refused(1, &[phrase]);
+            .refused(1, &["bulkhead-shim: error: ", phrase]);
         let logged: Value = serde_json::from_str(case.world.sh("cat log").ok()).unwrap();
         assert!(logged["level"] == "error" && logged["msg"].as_str().unwrap().contains(phrase), "{logged}");
     }
@@ -173,7 +176,7 @@ fn what_is_left_out_is_refused_by_name_and_leaves_nothing() {
     case.sh(SHIM, "r checkpoint --leave-running x").refused(1, &["does not support checkpoint"]);
     let features: Value = serde_json::from_str(case.sh(SHIM, "r features").ok()).unwrap();
     let has = |option: &str| features["mountOptions"].as_array().unwrap().contains(&option.into());
-    assert_eq!([has("rro"), has("tmpcopyup"), features["linux"]["selinux"]["enabled"] == true], [true, false, false]);
+    assert_eq!([has("rro"), has("remount"), features["linux"]["selinux"]["enabled"] == true], [true, false, false]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod advisories;
 mod compare;
 mod lifecycle;
+mod newer;
 mod servers;
 
 use bulkhead_tests::{Outcome, Running, Shell, World, stage};
@@ -11,6 +12,8 @@ use serde_json::{Value, json};
 
 const SHIM: &str = "bulkhead-shim";
 const RUNC: &str = "runc";
+/// It has what Debian's is too old for.
+const RUNC_1_4: &str = "runc-1.4";
 
 /// The bundle `~/b`, from the shim's example config.
 struct Case {
@@ -92,7 +95,12 @@ impl Case {
     /// Asserts that `script` prints the same and ends the same under both runtimes, and returns what it prints.
     #[track_caller]
     fn same(&self, script: &str) -> String {
-        let [theirs, ours] = [RUNC, SHIM].map(|runtime| self.sh(runtime, script));
+        self.same_as(RUNC, script)
+    }
+
+    #[track_caller]
+    fn same_as(&self, peer: &str, script: &str) -> String {
+        let [theirs, ours] = [peer, SHIM].map(|runtime| self.sh(runtime, script));
         assert!((&ours.stdout, ours.status) == (&theirs.stdout, theirs.status), "{ours:#?}\n{theirs:#?}");
         assert!(!ours.stdout.is_empty() && !ours.stdout.contains("never: "), "{ours:#?}");
         ours.stdout
@@ -101,7 +109,7 @@ impl Case {
 
 impl Drop for Case {
     fn drop(&mut self) {
-        for runtime in [SHIM, RUNC] {
+        for runtime in [SHIM, RUNC, RUNC_1_4] {
             let _ = self.sh(runtime, &format!("[ -d {runtime} ] && for id in $(r list -q); do r delete -f $id; done"));
         }
     }

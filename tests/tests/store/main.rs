@@ -11,6 +11,7 @@ mod hostile;
 mod javascript;
 mod npm_sources;
 mod pins;
+mod preinstalled;
 mod python;
 mod release_age;
 mod uv_sources;

@@ -27,7 +27,11 @@ pub fn first_process() -> Check {
         return Check::ok("secrets", "none shows in the environment of process 1");
     }
     let message = format!("any process outside a sandbox can read these in /proc/1/environ: {}", names.join(", "));
-    let fix = "start the container with `--runtime bulkhead`, and list them under `secrets` in /etc/bulkhead/host.toml";
+    let fix = if bulkhead_shim::is_in_pod() {
+        "give the pod `runtimeClassName: bulkhead`, and list them under `secrets` in the node's host policy"
+    } else {
+        "start the container with `--runtime bulkhead`, and list them under `secrets` in /etc/bulkhead/host.toml"
+    };
     Check::warning("secrets", "secrets_in_pid_1", message, fix)
 }
 

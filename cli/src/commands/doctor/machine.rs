@@ -34,7 +34,7 @@ pub fn cgroup() -> Check {
             Check::ok("cgroup", &format!("memory and tasks can be limited, on cgroup v{version}; {}", limits::CPU_FIX))
         }
         Err(error) => {
-            Check::failed("cgroup", "no_cgroup", format!("servers run without limits: {error:#}"), limits::FIX)
+            Check::failed("cgroup", "no_cgroup", format!("servers run without limits: {error:#}"), limits::fix())
         }
     }
 }

@@ -115,7 +115,12 @@ impl Session<'_> {
             },
         };
         let mut scrubber = self.scrubber.clone();
-        if injection::insert(&mut head, &self.secrets, places, &mut scrubber).is_err() {
+        let secrets: Result<Vec<_>, _> = self.secrets.iter().map(|it| it.as_it_is_now(&mut scrubber)).collect();
+        let Ok(secrets) = secrets else {
+            let why = "the file of its secret no longer holds a token, so it was sent nothing";
+            return refuse(StatusCode::BAD_GATEWAY, Cause::Unreachable(why.into()));
+        };
+        if injection::insert(&mut head, &secrets, places, &mut scrubber).is_err() {
             return refuse(
                 StatusCode::FORBIDDEN,
                 request::refused(&head.method, "", "its credentials cannot be written"),

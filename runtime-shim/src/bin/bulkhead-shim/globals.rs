@@ -95,7 +95,8 @@ impl Globals {
         }
         if on_stderr {
             let is_for_program = self.log.is_none() && self.log_format == "json";
-            let text = if is_for_program { line } else { format!("bulkhead-shim: {message}\n") };
+            // Callers look for the word "error".
+            let text = if is_for_program { line } else { format!("bulkhead-shim: {level}: {message}\n") };
             let _ = std::io::stderr().write_all(text.as_bytes());
         }
     }

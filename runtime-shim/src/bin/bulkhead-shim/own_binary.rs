@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result};
 use bulkhead_shim::DetachedTree;
+use bulkhead_shim::program::own_path;
 use rustix::fs::{MemfdFlags, SealFlags, StatVfsMountFlags, fcntl_add_seals, fcntl_get_seals, fstatvfs, memfd_create};
 use rustix::mount::MountAttrFlags;
 
@@ -30,7 +31,9 @@ pub fn protect() -> Result<()> {
 }
 
 fn sealed_copy(mut own: File) -> Result<File> {
-    let create = |flags| memfd_create("bulkhead-shim", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | flags);
+    // Advice names the program by this. A name has room for 249 bytes.
+    let name = own_path().ok().filter(|path| path.as_os_str().len() < 250).unwrap_or_else(|| "bulkhead-shim".into());
+    let create = |flags| memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING | flags);
     // Linux knows this flag from 6.3 on, and under `vm.memfd_noexec` needs it.
     let mut copy = File::from(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?);
     std::io::copy(&mut own, &mut copy)?;

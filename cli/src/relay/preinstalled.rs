@@ -1,0 +1,57 @@
+//! Manifests that an operator has recorded once, for all who run the same entry. Their names depend on no token.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bulkhead_policy::ServerName;
+use bulkhead_profiles::{Dirs, PREINSTALLED};
+use bulkhead_relay::{Manifest, SHARED_NAME_FILE};
+use bulkhead_settings::input;
+use bulkhead_store::{copy_for_all, create_for_all};
+use bulkhead_supervisor::create_private;
+
+const FOLDER: &str = "manifests";
+
+/// A user who has no manifest starts with a copy, which a live list then corrects as it would their own.
+pub fn adopt(manifest: &Manifest, name: &ServerName) -> Result<()> {
+    let source = Path::new(PREINSTALLED).join(FOLDER).join(name.to_string()).join(&manifest.shared_name);
+    if manifest.exists() || !source.is_dir() {
+        return Ok(());
+    }
+    let parent = manifest.folder.parent().unwrap_or(&manifest.folder);
+    create_private(parent)?;
+    let draft = tempfile::tempdir_in(parent)?;
+    copy_for_all(&source, draft.path())?;
+    // Another turn may have come first.
+    let _ = std::fs::rename(draft.path(), &manifest.folder);
+    Ok(())
+}
+
+fn folders_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut folders: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
+    folders.sort_by_key(|path| std::cmp::Reverse(path.metadata().and_then(|it| it.modified()).ok()));
+    folders
+}
+
+/// Of several for one entry, it takes the newest. Returns the servers' names.
+pub fn export(dirs: &Dirs, target: &Path) -> Result<Vec<String>> {
+    let (mut names, target) = (Vec::new(), target.join(FOLDER));
+    create_for_all(&target)?;
+    for of_server in folders_in(&dirs.state.join(FOLDER)) {
+        let name = of_server.file_name().unwrap_or_default();
+        for manifest in folders_in(&of_server) {
+            let shared_name = input::file(manifest.join(SHARED_NAME_FILE), input::SMALL).unwrap_or_default();
+            let copy = target.join(name).join(&shared_name);
+            let is_digest = !shared_name.is_empty() && shared_name.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if is_digest && !copy.exists() {
+                create_for_all(&target.join(name))?;
+                copy_for_all(&manifest, &copy)?;
+                names.push(name.to_string_lossy().into_owned());
+            }
+        }
+    }
+    names.sort();
+    names.dedup();
+    Ok(names)
+}

@@ -1,0 +1,72 @@
+//! What `helm uninstall` does before it deletes the chart's objects.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use crate::api::Api;
+use crate::host::{self, on_node};
+use crate::node::{INSTALLED, Node, READY, TRIAL};
+use crate::policies;
+use crate::programs::Versions;
+use crate::settings::Settings;
+
+/// The hook has a folder there for each container that it has started, pause containers too.
+const RECORDS: &str = "/run/bulkhead-hook";
+/// For a pod that was sent here just before the label went.
+const TIME_FOR_A_POD_TO_START: Duration = Duration::from_secs(10);
+/// Helm waits five minutes.
+const TIME_FOR_ALL_NODES: Duration = Duration::from_secs(270);
+
+pub fn uninstall(settings: &Settings) -> Result<()> {
+    let api = Api::connect()?;
+    let node = Node::own(&api)?;
+    let is_in_use = || on_node(|| Ok(!host::names_in(RECORDS.as_ref()).is_empty()));
+    node.change(&json!({ TRIAL: null }), &json!({}))?;
+    // The label stays too: a kubelet that starts again ends the pods whose selector no longer fits.
+    if !is_in_use()? {
+        node.change(&json!({ READY: null }), &json!({ INSTALLED: null }))?;
+        std::thread::sleep(TIME_FOR_A_POD_TO_START);
+    }
+    if is_in_use()? {
+        node.change(&json!({ READY: "true" }), &json!({}))?;
+        println!("pods still run under the hook, and need it for their probes and their end, so it stays");
+        return Ok(());
+    }
+    let (versions, flags) = (Versions(&settings.folder), node.engine_flags(settings)?);
+    on_node(|| {
+        if versions.hook().exists() {
+            // With no restart, so that all nodes can do this at once. No pod asks the engine for the handler any more.
+            print!("{}", host::run(&versions.hook(), ["uninstall".to_owned()].iter().chain(&flags))?);
+        }
+        policies::remove(policies::FOLDER.as_ref())?;
+        versions.remove_all()
+    })
+}
+
+pub fn uninstall_all() -> Result<()> {
+    let api = Api::connect()?;
+    let path = format!("/apis/apps/v1/namespaces/{}/daemonsets/bulkhead", api.namespace);
+    let template = json!({ "spec": { "initContainers": [{ "name": "install", "args": ["uninstall"] }] } });
+    let patch = json!({ "spec": { "template": template, "updateStrategy": { "rollingUpdate": { "maxUnavailable": "100%" } } } });
+    let changed = api.patch(&path, &patch)?.context("the DaemonSet is being changed\n  try again")?;
+    let deadline = Instant::now() + TIME_FOR_ALL_NODES;
+    while Instant::now() < deadline {
+        std::thread::sleep(Duration::from_secs(1));
+        let status = api.get(&path)?["status"].take();
+        let count = |field: &str| status[field].as_u64().unwrap_or(0);
+        if Some(count("observedGeneration")) >= changed["metadata"]["generation"].as_u64()
+            && [count("updatedNumberScheduled"), count("numberReady")] == [count("desiredNumberScheduled"); 2]
+        {
+            println!(
+                "Bulkhead stays on the nodes where pods still use it. To list those: kubectl get nodes --selector {READY}"
+            );
+            return Ok(());
+        }
+    }
+    bail!(
+        "some nodes have not finished; their pods in {} are not ready\n  to leave those as they are, run `helm uninstall` with --no-hooks",
+        api.namespace
+    )
+}

@@ -1,0 +1,46 @@
+//! A secret whose file can get a new token while its server runs. The server keeps the placeholder that it has.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::Result;
+use bulkhead_settings::input;
+
+use super::{Scrubber, Secret};
+
+/// A replaced token may be valid for some time yet, so it is still taken out of replies.
+const MAX_REMEMBERED: usize = 4;
+
+pub(super) struct Rotation {
+    file: PathBuf,
+    /// The newest is last. Each has a placeholder of its own length, for replies.
+    later: Mutex<Vec<Secret>>,
+}
+
+impl Secret {
+    /// From now on each request has what `file` holds at that time. No server may be able to write there.
+    pub fn follow(&mut self, file: PathBuf) {
+        self.rotation = Some(Rotation { file, later: Mutex::default() });
+    }
+
+    /// `scrubber` learns of the tokens that have come since the start.
+    pub(crate) fn as_it_is_now(&self, scrubber: &mut Scrubber) -> Result<Self> {
+        let mut now = Self { real: self.real.clone(), placeholder: self.placeholder.clone(), rotation: None };
+        let Some(Rotation { file, later }) = &self.rotation else { return Ok(now) };
+        let mut later = later.lock().unwrap_or_else(PoisonError::into_inner);
+        // A file is empty for a moment while it is written, and some are removed once the server has started.
+        let text = if file.is_file() { input::file(file, input::SMALL).unwrap_or_default() } else { String::new() };
+        let token = text.trim();
+        if !token.is_empty() && token != later.last().unwrap_or(self).real {
+            later.push(Self::new(token.to_owned())?);
+            if later.len() > MAX_REMEMBERED {
+                later.remove(0);
+            }
+        }
+        for secret in later.iter() {
+            scrubber.add_secret(secret);
+            now.real.clone_from(&secret.real);
+        }
+        Ok(now)
+    }
+}

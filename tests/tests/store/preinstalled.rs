@@ -1,0 +1,34 @@
+//! What one user has exported serves another, read-only.
+
+use bulkhead_tests::mcp::{Client, Era};
+use bulkhead_tests::{Shell, World, stage};
+use serde_json::json;
+
+use crate::internet;
+
+const TIME: &str = "exec bulkhead run --mcp --name time --env SOME_TOKEN -- uvx mcp-server-time";
+
+#[test]
+fn a_new_user_with_another_token_installs_nothing_and_starts_nothing_until_a_call() {
+    let net = internet();
+    net.world.sh("bulkhead export out").refused(125, &["nothing is installed"]);
+    let mut first = Client::open(&net.world, &format!("export SOME_TOKEN=first; {TIME}"), Era::Initialize, false);
+    let tools = first.tools();
+    first.process.finish().ok();
+    assert!(net.world.sh("umask 077; bulkhead export out").ok().contains("until their first call: time"));
+    net.world.sh("bulkhead export out").refused(125, &["is not empty"]);
+
+    let mut other = World::new(1001);
+    other.prelude = format!(
+        "export PATH=$PATH:{}/runtimes/bin SOME_TOKEN=second
+         mount -t tmpfs t /var/lib; mount --mkdir --bind -o ro {}/out /var/lib/bulkhead\n",
+        stage().display(),
+        net.world.home.display()
+    );
+    let seen = net.seen();
+    let mut second = Client::open(&other, TIME, Era::Initialize, false);
+    assert_eq!((second.tools(), other.audit_log().len()), (tools, 0));
+    second.call("get_current_time", json!({ "timezone": "UTC" })).has(false, &["datetime"]);
+    assert_eq!((other.audited("install").len(), net.seen()), (0, seen));
+    assert!(other.sh("XDG_DATA_HOME=/var/lib bulkhead verify --offline").ok().contains("mcp-server-time"));
+}
