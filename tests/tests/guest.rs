@@ -118,3 +118,44 @@ fn doctor_names_a_restriction_like_ubuntus() {
     assert!(status == 1 && causes.starts_with("apparmor_userns_restriction"), "{causes}");
     assert!(!scenarios::doctor(&Host, as_user).1.contains("apparmor"));
 }
+
+#[test]
+fn a_server_at_its_memory_limit_does_not_make_the_container_oom_killed() {
+    let container = Container::new(&format!("{HOOKED} --user 1000"));
+    let is_oom_killed =
+        || Host.sh(&format!("docker inspect --format '{{{{.State.OOMKilled}}}}' {}", container.id)).ok() == "true";
+    let kills = format!("grep '^oom_kill ' /sys/fs/cgroup/system.slice/docker-{}.scope/memory.events", container.id);
+    for work in
+        ["probe hog 200", "sh -c 'head -c 200M /dev/zero > /dev/shm/a; head -c 200M /dev/zero > /tmp/a; probe hog 50'"]
+    {
+        container.sh(&format!("bulkhead run --memory 64M -- {work}")).says(137, &["memory limit of 64M"]);
+    }
+    // Cached files are given back, and end no server.
+    container.sh("bulkhead run --memory 64M -- sh -c 'probe hog 40 && head -c 150M /dev/zero > ~/big && cat ~/big > /dev/null'").ok();
+    assert_eq!((Host.sh(&kills).ok(), is_oom_killed()), ("oom_kill 0", false));
+
+    // The control: the same limit, with nothing that slows the process down before it.
+    let alone =
+        "cd /run/bulkhead/cgroup; mkdir c; echo 64M > c/memory.max; echo 0 > c/cgroup.procs; exec probe hog 200";
+    container.sh(alone).says(137, &[]);
+    assert_eq!(Host.sh(&kills).ok(), "oom_kill 1");
+}
+
+#[test]
+fn a_pod_runs_under_containerd_1_6_with_apparmor_and_systemds_cgroups() {
+    let script = "echo profile $(cat /proc/self/attr/current); echo attacks $(seven-attacks | grep -c 'succeeds  fails')
+                  bulkhead run --memory 32M -- probe hog 64; echo limit $?; echo secret $(cat $ANTHROPIC_API_KEY_FILE)$ANTHROPIC_API_KEY
+                  echo listed $(grep -cx 1 /sys/fs/cgroup/cgroup.procs); echo done; exec sleep 9999";
+    let mut pod = bulkhead_tests::kubernetes::pod("agent");
+    (pod["spec"]["hostNetwork"], pod["spec"]["containers"][0]["command"]) = (true.into(), ["sh", "-c", script].into());
+    std::fs::write("/run/pod.json", pod.to_string()).unwrap();
+    Host.sh("/stage/bed/start-kubelet /run/pod.json").ok();
+    let log = "cut -d ' ' -f 4- /var/log/pods/*/agent/0.log; journalctl --unit kubelet --lines 5 >&2";
+    let printed = bulkhead_tests::kubernetes::await_output(&Host, log, "done");
+    for line in ["profile bulkhead-container (enforce)", "attacks 7", "limit 137", "secret made-up-key", "listed 1"] {
+        assert!(printed.lines().any(|it| it == line), "{line}: {printed}");
+    }
+    Host.sh("rm /etc/kubernetes/manifests/*").ok();
+    bulkhead_tests::eventually("the pod has ended", || Host.sh("ls /run/bulkhead-hook").ok().is_empty());
+    Host.sh("systemctl stop kubelet").ok();
+}

@@ -1,8 +1,11 @@
+# A kubelet restarts no container whose RuntimeClass is gone. So Helm keeps these, and the uninstall's Job deletes them once no
+# node has an agent.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
   name: bulkhead
   labels: {{- include "bulkhead.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
 handler: bulkhead
 scheduling:
   nodeSelector:
@@ -13,6 +16,7 @@ kind: ValidatingAdmissionPolicy
 metadata:
   name: bulkhead-namespaces
   labels: {{- include "bulkhead.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   matchConstraints:
     resourceRules:
@@ -33,6 +37,7 @@ kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: bulkhead-namespaces
   labels: {{- include "bulkhead.labels" . | nindent 4 }}
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   policyName: bulkhead-namespaces
   validationActions: [Deny]

@@ -1,6 +1,5 @@
 {{- define "bulkhead.uninstall" -}}
 name: bulkhead-uninstall
-namespace: {{ .Release.Namespace }}
 labels: {{- include "bulkhead.labels" . | nindent 2 }}
 annotations:
   helm.sh/hook: pre-delete
@@ -22,6 +21,24 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {{- include "bulkhead.uninstall" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: bulkhead-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: bulkhead-uninstall, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "bulkhead.uninstall" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], resourceNames: [bulkhead], verbs: [delete]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [bulkhead-namespaces]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "bulkhead.uninstall" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: bulkhead-uninstall}
 subjects:
   - {kind: ServiceAccount, name: bulkhead-uninstall, namespace: {{ .Release.Namespace | quote }}}
 ---

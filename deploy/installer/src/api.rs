@@ -56,12 +56,18 @@ impl Api {
         self.call(Method::PATCH, path, Some(patch))
     }
 
+    /// One that is gone already is no error.
+    pub fn delete(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, path, None).map(drop)
+    }
+
     fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Option<Value>> {
         let deadline = Instant::now() + TIME_TO_COME_BACK;
         loop {
             let failure = match self.runtime.block_on(self.send(method.clone(), path, body)) {
                 Ok((status, answer)) if status.is_success() => return Ok(Some(answer)),
                 Ok((StatusCode::CONFLICT, _)) => return Ok(None),
+                Ok((StatusCode::NOT_FOUND, _)) if method == Method::DELETE => return Ok(None),
                 Ok((status, _)) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                     status.to_string()
                 }
@@ -76,7 +82,8 @@ impl Api {
                     self.origin
                 );
             }
-            std::thread::sleep(Duration::from_secs(2));
+            eprintln!("trying again, since the API server has not answered: {failure}");
+            std::thread::sleep(Duration::from_secs(3));
         }
     }
 

@@ -59,14 +59,27 @@ pub fn uninstall_all() -> Result<()> {
         if Some(count("observedGeneration")) >= changed["metadata"]["generation"].as_u64()
             && [count("updatedNumberScheduled"), count("numberReady")] == [count("desiredNumberScheduled"); 2]
         {
-            println!(
-                "Bulkhead stays on the nodes where pods still use it. To list those: kubectl get nodes --selector {READY}"
-            );
-            return Ok(());
+            return delete_runtime_class(&api);
         }
     }
     bail!(
         "some nodes have not finished; their pods in {} are not ready\n  to leave those as they are, run `helm uninstall` with --no-hooks",
         api.namespace
     )
+}
+
+/// It stays while a node has agents, since a kubelet restarts no container without it. So does the limit on who may use it.
+fn delete_runtime_class(api: &Api) -> Result<()> {
+    if api.get(&format!("/api/v1/nodes?labelSelector={READY}&limit=1"))?["items"][0].is_object() {
+        println!(
+            "Bulkhead and its RuntimeClass stay for the nodes that have agents: kubectl get nodes --selector {READY}"
+        );
+        println!("Once those agents are gone, install and uninstall the chart once more.");
+        return Ok(());
+    }
+    api.delete("/apis/node.k8s.io/v1/runtimeclasses/bulkhead")?;
+    for kind in ["validatingadmissionpolicybindings", "validatingadmissionpolicies"] {
+        api.delete(&format!("/apis/admissionregistration.k8s.io/v1/{kind}/bulkhead-namespaces"))?;
+    }
+    Ok(())
 }

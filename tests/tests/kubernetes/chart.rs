@@ -168,7 +168,8 @@ fn a_busy_agent_outlives_upgrades_failed_ones_a_rollback_and_a_restart_of_contai
 fn an_uninstall_spares_a_node_with_agents_and_leaves_nothing_on_one_without() {
     let agent = busy_agent("staying");
     on_node("helm uninstall bulkhead --namespace bulkhead --wait");
-    assert_eq!(on_node("kubectl get runtimeclasses --output name"), "");
+    let objects = "kubectl get runtimeclasses,validatingadmissionpolicies --output name | cut -d / -f 2";
+    assert_eq!(on_node(objects), "bulkhead\nbulkhead-namespaces");
     assert_has_not_noticed(&agent);
     agent.sh("touch /tmp/end").ok();
     let state = "kubectl get pod staying --output jsonpath='{.status.containerStatuses[0].restartCount} {.status.containerStatuses[0].ready}'";
@@ -180,6 +181,8 @@ fn an_uninstall_spares_a_node_with_agents_and_leaves_nothing_on_one_without() {
     upgrade(&json!({}));
     on_node("helm uninstall bulkhead --namespace bulkhead --wait");
     assert_eq!(on_node(&format!("{CONFIG_IS_AS_BEFORE} && ls /opt && test ! -e /etc/bulkhead && {READY_NODES}")), "");
+
+    assert_eq!(on_node(objects), "");
 
     // A first install after which containerd does not come back.
     on_node("echo bulkhead-hook > /run/cluster/broken");

@@ -1,4 +1,4 @@
-//! `examples/agent-container`, built and started as its Compose file says, with the real Claude Code.
+//! `examples/agent-container`, built from its Dockerfile and started by Compose, with the real Claude Code.
 
 use bulkhead_tests::claude::{Turn, VARIABLES, prompt};
 use bulkhead_tests::docker::{Container, Host};
@@ -9,22 +9,24 @@ use serde_json::json;
 /// Prints the command line of each process that has a secret there, or in its environment.
 const HOLDERS: &str = "for p in /proc/[0-9]*; do grep -qas 'made-up-[op]' $p/environ $p/cmdline && tr '\\0' ' ' < $p/cmdline && echo; done; true";
 
-fn start(runtime: &str) -> (Container, Internet) {
-    let example = stage().join("examples/agent-container");
-    let tools = format!("-v {0}/runtimes/node:/opt/node:ro -v {0}/claude:/opt/claude:ro", stage().display());
+fn start() -> (Container, Internet) {
+    let stage = stage().display().to_string();
     let variables = format!(
         "{VARIABLES} NODE_EXTRA_CA_CERTS=/etc/ca.pem PATH=/opt/node/bin:/opt/claude:/usr/local/bin:/usr/bin:/usr/sbin"
     );
-    let variables: String = variables.split_whitespace().map(|it| format!(" -e {it}")).collect();
-    let secrets = "-e CLAUDE_CODE_OAUTH_TOKEN=made-up-oauth-token -e TRINITY_MCP_API_KEY=made-up-platform-key";
-    let as_composed = format!(
-        "-v {}/ceilings.toml:/etc/bulkhead/policy.toml:ro --tmpfs /tmp:noexec -m 4g --cpus 2",
-        example.display()
+    // The engine has the example's host policy under this runtime's name.
+    let differences = format!(
+        "services:\n  agent:\n    image: example\n    runtime: wrap-claude\n    network_mode: none\n    ports: !reset []\n    \
+         environment: {}\n    volumes: [{stage}/runtimes/node:/opt/node:ro, {stage}/claude:/opt/claude:ro]",
+        json!(variables.split_whitespace().collect::<Vec<_>>())
     );
-    let container = Container::of(
-        "example",
-        &format!("--runtime {runtime} --network none {tools}{variables} {secrets} {as_composed}"),
+    let compose = format!(
+        "CLAUDE_CODE_OAUTH_TOKEN=made-up-oauth-token TRINITY_MCP_API_KEY=made-up-platform-key {stage}/compose/docker-compose \
+         --file {stage}/examples/agent-container/compose.yaml --file /run/differences.yaml"
     );
+    std::fs::write("/run/differences.yaml", differences).unwrap();
+    let container =
+        Container { id: Host.sh(&format!("{compose} up --detach --no-build && {compose} ps --quiet")).ok().into() };
     let net = Internet::inside(&container);
     net.point("platform.example.test", &[PUBLIC]);
     eventually("the agent server listens", || {
@@ -43,7 +45,8 @@ fn claude_code_calls_a_sandboxed_and_a_remote_server_with_no_token_in_any_enviro
         stage().display()
     ))
     .ok();
-    let (container, net) = start("wrap-claude");
+    let (container, net) = start();
+    container.sh("sh -c 'sleep 999 &' > /dev/null 2>&1").ok();
 
     let (holding, held) = (net.world.home.join("hosts/holding"), net.world.home.join("hosts/held"));
     let calls = prompt(&[
@@ -75,6 +78,10 @@ fn claude_code_calls_a_sandboxed_and_a_remote_server_with_no_token_in_any_enviro
         "{turn:?}"
     );
     assert_eq!(turn.results[2], "remote");
+    eventually("the orphan is ended", || {
+        Host.sh(&format!("docker logs {}", container.id)).stdout.contains("ended the orphan")
+    });
+    container.sh("! pgrep --full '^sleep 999'").ok();
     for (host, token) in [
         ("api.example.test", "made-up-oauth-token"),
         ("platform.example.test", "made-up-platform-key"),
@@ -87,6 +94,12 @@ fn claude_code_calls_a_sandboxed_and_a_remote_server_with_no_token_in_any_enviro
     assert!(
         container.sh("claude --version; command -v claude").ok().ends_with("(Claude Code)\n/run/bulkhead/front/claude")
     );
+
+    Host.sh(&format!("echo made-up-rotated | $BIN/bulkhead-hook rotate {} CLAUDE_CODE_OAUTH_TOKEN", container.id)).ok();
+    let before = net.seen().len();
+    Turn::of(&net.world.sh("curl -sS -H 'Authorization: Bearer made-up-platform-key' --data CALLS=[] localhost:8000"));
+    let seen = net.seen().split_off(before);
+    assert!(seen.contains("Bearer made-up-rotated") && !seen.contains("made-up-oauth"), "{seen}");
 
     let unhooked = Container::of("example sleep 3600", "-e CLAUDE_CODE_OAUTH_TOKEN=made-up-oauth-token");
     assert!(unhooked.sh(HOLDERS).ok().contains("sleep 3600"));

@@ -2,6 +2,7 @@
 
 mod clients;
 mod engine;
+mod fleet;
 mod floor;
 mod installs;
 mod launch;
@@ -40,6 +41,7 @@ fn main() -> Result<()> {
             secrets::report,
         ],
         ["engine"] => &[engine::report],
+        ["fleet"] => &[fleet::report],
         ["stats"] => &[stats::report],
         ["secrets"] => &[secrets::report],
         ["servers"] => &[servers::report],
@@ -51,7 +53,7 @@ fn main() -> Result<()> {
         ["masks"] => &[masks::report],
         ["network"] => &[network::report],
         _ => bail!(
-            "usage: scripts/bench [launch | masks | stats | engine | network | servers | installs | relay | tools | clients | secrets]"
+            "usage: scripts/bench [launch | masks | stats | engine | fleet | network | servers | installs | relay | tools | clients | secrets]"
         ),
     };
     ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");
