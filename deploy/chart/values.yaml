@@ -43,4 +43,5 @@ metrics:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 256Mi}
 
+# With a high one, the chart's pods get a place on a node that is full.
 priorityClassName: ""

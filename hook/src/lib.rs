@@ -9,6 +9,7 @@ pub mod fuzz;
 mod agent_files;
 mod apparmor;
 mod check;
+mod cpuset;
 mod edits;
 mod files;
 mod install;

@@ -8,7 +8,8 @@ use bulkhead_shim::program::{is_executable, on_path, own_path};
 use serde::{Deserialize, Serialize};
 
 pub const PATH: &str = "/etc/bulkhead/host.toml";
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// k3s and CRI-O's own packages keep their runtimes in the last two.
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/var/lib/rancher/k3s/data/current/bin:/usr/libexec/crio";
 
 #[derive(Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use bulkhead_shim::program::own_path;
@@ -15,7 +15,7 @@ use crate::policy::Policy;
 use crate::record::Record;
 use crate::runtime_args::{Globals, Verb};
 use crate::store::Store;
-use crate::{apparmor, edits, secrets, subtree};
+use crate::{apparmor, cpuset, edits, secrets, subtree};
 
 /// Returns only if it fails.
 pub fn hand_over(args: &[String]) -> anyhow::Error {
@@ -33,7 +33,7 @@ pub fn hand_over(args: &[String]) -> anyhow::Error {
 
 fn prepare(globals: &Globals, words: &[String]) -> Result<Command> {
     let store = |id: &str| Store::of(&globals.root, id);
-    let mut words = words.to_vec();
+    let (mut words, mut stdin) = (words.to_vec(), Stdio::inherit());
     let runtime = match Verb::parse(&words)? {
         Verb::Create { id, bundle, starts } => create(&store(&id), id, &bundle, starts, globals)?,
         Verb::Start { id } => {
@@ -59,6 +59,11 @@ fn prepare(globals: &Globals, words: &[String]) -> Result<Command> {
                 if words[0] == "delete" && record.running.is_none() {
                     store.remove()?;
                 }
+                if let Some(running) = &record.running
+                    && words[0] == "update"
+                {
+                    stdin = cpuset::prepare_update(&words, &running.cgroups)?;
+                }
                 record.runtime
             }
             // A broken policy must not stop the engine from cleaning up.
@@ -66,7 +71,7 @@ fn prepare(globals: &Globals, words: &[String]) -> Result<Command> {
         },
     };
     let mut command = Command::new(runtime);
-    command.args(&globals.passed_on).args(words);
+    command.args(&globals.passed_on).args(words).stdin(stdin);
     Ok(command)
 }
 

@@ -27,6 +27,21 @@ struct Slowing {
     _events: File,
 }
 
+impl Slowing {
+    /// `bulkhead-shim update` can change the limit while the server runs.
+    fn follow_limit(&mut self, cgroup: &Cgroup) -> Result<()> {
+        let limit = cgroup.number("memory", "memory.max").unwrap_or(u64::MAX);
+        let from_bytes = limit - limit / SHARE_FOR_SLOWING;
+        if let Some(directory) = cgroup.directory("memory")
+            && from_bytes != self.from_bytes
+        {
+            cgroup::write(directory, "memory.high", from_bytes)?;
+            self.from_bytes = from_bytes;
+        }
+        Ok(())
+    }
+}
+
 impl MemoryWatch {
     pub fn start(cgroup: &Cgroup) -> Result<Option<Self>> {
         if !cgroup.is_v2() {
@@ -35,15 +50,15 @@ impl MemoryWatch {
         let Some(directory) = cgroup.directory("memory").filter(|it| it.starts_with(DELEGATED)) else {
             return Ok(None);
         };
-        let Some(limit_bytes) = cgroup.number("memory", "memory.max") else { return Ok(None) };
+
         // Not inotify, of which a user has only 128 on the whole node.
         let (alarm, events) =
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, File::open(directory.join("memory.events"))?);
         rustix::io::read(&events, &mut [0; 512])?;
         epoll::add(&alarm, &events, epoll::EventData::new_u64(0), epoll::EventFlags::PRI | epoll::EventFlags::ET)?;
-        let from_bytes = limit_bytes - limit_bytes / SHARE_FOR_SLOWING;
-        cgroup::write(directory, "memory.high", from_bytes)?;
-        Ok(Some(Self { alarm, slowing: Some(Slowing { from_bytes, _events: events }), has_met_limit: false }))
+        let mut slowing = Slowing { from_bytes: u64::MAX, _events: events };
+        slowing.follow_limit(cgroup)?;
+        Ok(Some(Self { alarm, slowing: Some(slowing), has_met_limit: false }))
     }
 
     pub fn reset_alarm(&self) -> Result<()> {
@@ -56,7 +71,9 @@ impl MemoryWatch {
     }
 
     pub fn server_must_end(&mut self, cgroup: &Cgroup) -> bool {
-        if let Some(slowing) = &self.slowing {
+        if let Some(slowing) = &mut self.slowing
+            && slowing.follow_limit(cgroup).is_ok()
+        {
             self.has_met_limit |= bytes_that_cannot_be_freed(cgroup) >= slowing.from_bytes;
         }
         self.has_met_limit || cgroup.out_of_memory().is_some()

@@ -89,11 +89,28 @@ impl<'a> SecretSources<'a> {
 
 /// A server that can write a folder on the way to the file could put a token of its own there, or a link to another secret.
 fn can_be_rotated(file: &Path, sandbox: &Sandbox) -> bool {
+    const MAX_STEPS: usize = 40;
     let is_writable = |path: &Path| {
         sandbox.paths(Exposure::Write).into_iter().chain([&sandbox.home]).any(|folder| path.starts_with(folder))
     };
-    let is_descriptor = file.starts_with("/proc") || file.starts_with("/dev/fd");
-    !is_descriptor && file.ancestors().all(|path| path.canonicalize().is_ok_and(|real| !is_writable(&real)))
+    if file.starts_with("/proc") || file.starts_with("/dev/fd") {
+        return false;
+    }
+    // The file's path, and the target of each link on the way.
+    let mut paths = vec![file.to_owned()];
+    for _ in 0..MAX_STEPS {
+        let Some(path) = paths.pop() else { return true };
+        for part in path.ancestors() {
+            if !part.canonicalize().is_ok_and(|real| !is_writable(&real)) {
+                return false;
+            }
+            if let (Ok(target), Some(folder)) = (part.read_link(), part.parent()) {
+                let Ok(folder) = folder.canonicalize() else { return false };
+                paths.push(folder.join(target));
+            }
+        }
+    }
+    false
 }
 
 /// The server's arguments, and the values of its variables.

@@ -36,19 +36,16 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
 
 /// `docker exec --user root` and `sudo -E` keep the agent's HOME. What root made there, the agent could not use.
 fn check_root_takes_no_users_folders(dirs: &Dirs) -> Result<()> {
-    if !rustix::process::geteuid().is_root() {
+    // Elsewhere, a machine whose only user is root may well have a HOME that belongs to another.
+    if !rustix::process::geteuid().is_root() || !Path::new(DELEGATED).exists() {
         return Ok(());
     }
     let owner_of = |path: &Path| path.metadata().ok().map(|it| it.uid());
-    let is_under_hook = Path::new(DELEGATED).exists();
-    for folder in [&dirs.state, &dirs.data] {
-        // Elsewhere, a machine whose only user is root may well have a HOME that belongs to another.
-        let will_be_in_home = is_under_hook && folder.starts_with(&dirs.home);
-        let owner = owner_of(folder).or_else(|| if will_be_in_home { owner_of(&dirs.home) } else { None });
-        if let Some(owner @ 1..) = owner {
+    for folder in [&dirs.state, &dirs.data].into_iter().filter(|folder| folder.starts_with(&dirs.home)) {
+        if let Some(owner @ 1..) = owner_of(folder).or_else(|| owner_of(&dirs.home)) {
             bail!(
                 "this runs as root, and {} is for the user {owner}, who could not use what root leaves there\n  \
-                 run it as that user, or with HOME=/root",
+                 run it as that user, or with HOME=/root, or set XDG_STATE_HOME and XDG_DATA_HOME to folders outside HOME",
                 folder.display()
             );
         }

@@ -34,7 +34,8 @@ fn folders_in(folder: &Path) -> Vec<PathBuf> {
     folders
 }
 
-/// Of several for one entry, it takes the newest. Returns the servers' names.
+/// Several for one entry become one, which has the newest answer to each request. A client may leave out in its second
+/// session what it has learnt in its first, and a new user's client will ask that again. Returns the servers' names.
 pub fn export(dirs: &Dirs, target: &Path) -> Result<Vec<String>> {
     let (mut names, target) = (Vec::new(), target.join(FOLDER));
     create_for_all(&target)?;
@@ -44,11 +45,18 @@ pub fn export(dirs: &Dirs, target: &Path) -> Result<Vec<String>> {
             let shared_name = input::file(manifest.join(SHARED_NAME_FILE), input::SMALL).unwrap_or_default();
             let copy = target.join(name).join(&shared_name);
             let is_digest = !shared_name.is_empty() && shared_name.bytes().all(|byte| byte.is_ascii_hexdigit());
-            if is_digest && !copy.exists() {
-                create_for_all(&target.join(name))?;
-                copy_for_all(&manifest, &copy)?;
-                names.push(name.to_string_lossy().into_owned());
+            if !is_digest {
+                continue;
             }
+            create_for_all(&target.join(name))?;
+            create_for_all(&copy)?;
+            for answer in manifest.read_dir()? {
+                let file = answer?.file_name();
+                if !copy.join(&file).exists() {
+                    copy_for_all(&manifest.join(&file), &copy.join(&file))?;
+                }
+            }
+            names.push(name.to_string_lossy().into_owned());
         }
     }
     names.sort();

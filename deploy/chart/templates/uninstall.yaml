@@ -3,10 +3,10 @@ name: bulkhead-uninstall
 labels: {{- include "bulkhead.labels" . | nindent 2 }}
 annotations:
   helm.sh/hook: pre-delete
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
   helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
 {{- end -}}
-# These exist only during `helm uninstall`.
+# `helm uninstall` makes these, and deletes them again.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "bulkhead.uninstall" . | nindent 2 }}

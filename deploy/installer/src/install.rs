@@ -30,8 +30,17 @@ pub fn install(settings: &Settings) -> Result<()> {
     let (programs, engine_flags) = (Programs::of_image()?, node.engine_flags(settings)?);
     let installed = format!("{} {}", programs.version, settings.revision);
     let install = Install { settings, programs, versions: Versions(&settings.folder), engine_flags };
-    if node.has_passed(&installed) && on_node(|| Ok(install.is_in_place()))? {
-        println!("{installed} is installed already");
+    let has_failed_before = Path::new(FAILURE).exists();
+    if node.has_passed(&installed) && !has_failed_before {
+        // Some nodes write their engine's file anew at each boot. What has passed here once need not wait for a turn.
+        if !on_node(|| Ok(install.is_in_place()))?
+            && let Err(error) = install.change_and_try(&node)
+        {
+            std::fs::write(FAILURE, format!("{error:#}"))?;
+            node.change(&json!({ READY: null }), &json!({}))?;
+            return Err(error);
+        }
+        println!("{installed} is installed");
         return Ok(());
     }
 
@@ -68,7 +77,10 @@ impl Install<'_> {
             on_node(|| self.switch_to(new, &self.settings.policies)).and_then(|()| trial::run_on(node, self.settings));
         match (outcome, old) {
             (Ok(()), old) => on_node(|| self.versions.keep_only(&[new, old.as_ref().unwrap_or(new)])),
-            (Err(error), None) => Err(anyhow!("{error:#}\n  the node gets no agents")),
+            (Err(error), None) => {
+                node.change(&json!({ READY: null }), &json!({}))?;
+                Err(anyhow!("{error:#}\n  the node gets no agents"))
+            }
             (Err(error), Some(old)) => match on_node(|| self.switch_to(&old, &old_policies)) {
                 Ok(()) => Err(anyhow!("{error:#}\n  the node is back at {old}, with the policies that it had")),
                 Err(second) => Err(anyhow!("{error:#}\n  going back to {old} has failed too: {second:#}")),

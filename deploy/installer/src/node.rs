@@ -26,9 +26,12 @@ impl<'a> Node<'a> {
         Ok(Self { object: api.get(&format!("/api/v1/nodes/{name}"))?, api, name })
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.object["metadata"]["labels"][READY] == "true"
+    }
+
     pub fn has_passed(&self, installed: &str) -> bool {
-        let metadata = &self.object["metadata"];
-        metadata["labels"][READY] == "true" && metadata["annotations"][INSTALLED] == installed
+        self.is_ready() && self.object["metadata"]["annotations"][INSTALLED] == installed
     }
 
     /// A value of `null` removes its key.

@@ -49,7 +49,8 @@ fn await_verdict(node: &Node, settings: &Settings) -> Result<()> {
         let mut pods = pods["items"].as_array().into_iter().flatten();
         let Some(pod) = pods.find(|pod| pod["metadata"]["deletionTimestamp"].is_null()) else { continue };
         let container = &pod["status"]["containerStatuses"][0];
-        last_seen = container["state"].clone();
+        // One that has no place on the node has only the condition that says why.
+        last_seen = container.get("state").unwrap_or(&pod["status"]["conditions"]).clone();
         let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
         let Some(end) = ends.into_iter().find(|end| end.is_object()) else { continue };
         if end["exitCode"] == 0 || end["exitCode"] == NO_SANDBOXES && !settings.policies.allows_sandboxes() {

@@ -14,8 +14,8 @@ use crate::settings::Settings;
 
 /// The hook has a folder there for each container that it has started, pause containers too.
 const RECORDS: &str = "/run/bulkhead-hook";
-/// For a pod that was sent here just before the label went.
-const TIME_FOR_A_POD_TO_START: Duration = Duration::from_secs(10);
+/// To start, or to end.
+const TIME_FOR_A_POD: Duration = Duration::from_secs(10);
 /// Helm waits five minutes.
 const TIME_FOR_ALL_NODES: Duration = Duration::from_secs(270);
 
@@ -24,13 +24,21 @@ pub fn uninstall(settings: &Settings) -> Result<()> {
     let node = Node::own(&api)?;
     let is_in_use = || on_node(|| Ok(!host::names_in(RECORDS.as_ref()).is_empty()));
     node.change(&json!({ TRIAL: null }), &json!({}))?;
-    // The label stays too: a kubelet that starts again ends the pods whose selector no longer fits.
-    if !is_in_use()? {
+    // A trial's pod may still be ending.
+    let deadline = Instant::now() + TIME_FOR_A_POD;
+    while is_in_use()? && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    if node.is_ready() && !is_in_use()? {
         node.change(&json!({ READY: null }), &json!({ INSTALLED: null }))?;
-        std::thread::sleep(TIME_FOR_A_POD_TO_START);
+        // A pod may have been sent here just before.
+        std::thread::sleep(TIME_FOR_A_POD);
     }
     if is_in_use()? {
-        node.change(&json!({ READY: "true" }), &json!({}))?;
+        // A kubelet that starts again ends the pods whose selector no longer fits.
+        if node.is_ready() {
+            node.change(&json!({ READY: "true" }), &json!({}))?;
+        }
         println!("pods still run under the hook, and need it for their probes and their end, so it stays");
         return Ok(());
     }
@@ -63,7 +71,9 @@ pub fn uninstall_all() -> Result<()> {
         }
     }
     bail!(
-        "some nodes have not finished; their pods in {} are not ready\n  to leave those as they are, run `helm uninstall` with --no-hooks",
+        "the nodes whose pods in {} are not ready have not finished, and the others are uninstalled\n  \
+         mend or delete those nodes, and run `helm uninstall` again\n  \
+         or add --no-hooks, which leaves those nodes, the RuntimeClass bulkhead and the policy bulkhead-namespaces as they are",
         api.namespace
     )
 }

@@ -27,15 +27,25 @@ pub fn with_own_lines(text: &str, lines: &str) -> Result<String> {
     Ok(if text.contains(&block) { text.into() } else { without_own_lines(text)? + &block })
 }
 
-pub fn for_cri_o(hook: &Path) -> String {
-    let path = json!(hook);
+pub fn for_cri_o(hook: &Path, monitor: Option<&Path>) -> String {
+    let (path, monitor) =
+        (json!(hook), monitor.map(|it| format!("monitor_path = {}\n", json!(it))).unwrap_or_default());
     format!(
-        "[crio.runtime.runtimes.{RUNTIME}]\nruntime_path = {path}\nruntime_type = \"oci\"\nruntime_root = \"/run{CRI_O_ROOT}\"\n"
+        "[crio.runtime.runtimes.{RUNTIME}]\nruntime_path = {path}\nruntime_type = \"oci\"\nruntime_root = \"/run{CRI_O_ROOT}\"\n{monitor}"
     )
 }
 
+/// Whether the default runtime has systemd make its cgroups, as the kubelet then does too.
+pub fn uses_systemd(config: &Value) -> bool {
+    ["io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"].iter().any(|plugin| {
+        let settings = &config["plugins"][plugin]["containerd"];
+        let default = settings["default_runtime_name"].as_str().unwrap_or("runc");
+        settings["runtimes"][default]["options"]["SystemdCgroup"] == true
+    })
+}
+
 /// `config` is all else that containerd reads from that file.
-pub fn for_containerd(config: &Value, hook: &Path) -> Result<String> {
+pub fn for_containerd(config: &Value, hook: &Path, uses_systemd: bool) -> Result<String> {
     let is_empty = config.as_object().is_none_or(|keys| keys.is_empty());
     let mut disabled = config["disabled_plugins"].as_array().into_iter().flatten();
     ensure!(
@@ -58,7 +68,7 @@ pub fn for_containerd(config: &Value, hook: &Path) -> Result<String> {
     if settings["runtimes"].is_null() && default == "runc" {
         lines += &format!("[{table}.runc]\n{RUNC}");
     }
-    let uses_systemd = settings["runtimes"][default]["options"]["SystemdCgroup"] == true;
+
     lines += &format!("[{table}.{RUNTIME}]\n{RUNC}pod_annotations = [\"{AGENTS}\"]\n");
     Ok(lines + &format!("[{table}.{RUNTIME}.options]\nBinaryName = {}\nSystemdCgroup = {uses_systemd}\n", json!(hook)))
 }
@@ -69,7 +79,7 @@ mod tests {
 
     fn installed(text: &str) -> Result<String> {
         let config = bulkhead_settings::parse(&without_own_lines(text)?, "config.toml")?;
-        with_own_lines(text, &for_containerd(&config, "/opt/hook".as_ref())?)
+        with_own_lines(text, &for_containerd(&config, "/opt/hook".as_ref(), uses_systemd(&config))?)
     }
 
     #[test]

@@ -13,6 +13,8 @@ use crate::files::{self, Lifetime};
 use crate::policy::find_program;
 
 const K3S_FOLDER: &str = "/var/lib/rancher/k3s/agent/etc/containerd";
+/// So that an install which was ended between its change and the restart is finished by the next.
+const RESTART_IS_DUE: &str = "/run/bulkhead-restart-is-due";
 const TIME_TO_COME_BACK: Duration = Duration::from_secs(60);
 
 /// What the file is to become. It is worked out and checked before anything is changed.
@@ -69,15 +71,19 @@ impl Change {
 
     fn add(&mut self, hook: &Path) -> Result<()> {
         let lines = match self.engine {
-            Engine::CriO => handler::for_cri_o(hook),
+            Engine::CriO => handler::for_cri_o(hook, find_program(Path::new("conmon")).as_deref()),
             Engine::K3s => {
                 let (config, _) = written_by_k3s(self.file.parent().unwrap_or(&self.file))?;
                 let base = if self.new.trim().is_empty() { "{{ template \"base\" . }}\n" } else { "" };
                 // The base must stand before Bulkhead's lines, which are left out when that file is read.
                 self.new += base;
-                handler::for_containerd(&config, hook)?
+                handler::for_containerd(&config, hook, handler::uses_systemd(&config))?
             }
-            _ => handler::for_containerd(&parse(&self.old, &self.file)?, hook)?,
+            _ => {
+                let config = parse(&self.old, &self.file)?;
+                let whole = bulkhead_settings::parse(&self.with_imports(&self.new)?, "containerd's whole config")?;
+                handler::for_containerd(&config, hook, handler::uses_systemd(&whole))?
+            }
         };
         let start = if self.old.trim().is_empty() { &self.new } else { &self.old };
         self.new = handler::with_own_lines(start, &lines)?;
@@ -86,22 +92,20 @@ impl Change {
             bulkhead_settings::parse::<Value>(&self.new, "").map_err(|_| anyhow!(by_hand))?;
         }
         if self.engine == Engine::Containerd {
-            self.check_with_containerd(hook)?;
+            ensure!(
+                self.with_imports(&self.new)?.contains(&*hook.to_string_lossy()),
+                "a file in its `imports` takes the place of its runtimes\n  pass that one with --config"
+            );
         }
         Ok(())
     }
 
-    /// The draft lies beside the file, since `imports` may be relative.
-    fn check_with_containerd(&self, hook: &Path) -> Result<()> {
+    /// What containerd makes of `text`. The draft lies beside the file, since `imports` may be relative.
+    fn with_imports(&self, text: &str) -> Result<String> {
         let beside = self.file.parent().and_then(|folder| tempfile::NamedTempFile::new_in(folder).ok());
         let mut draft = beside.map_or_else(tempfile::NamedTempFile::new, Ok)?;
-        draft.write_all(self.new.as_bytes())?;
-        let whole = run(&["containerd", "--config", &draft.path().to_string_lossy(), "config", "dump"])?;
-        ensure!(
-            whole.contains(&*hook.to_string_lossy()),
-            "a file in its `imports` takes the place of its runtimes\n  pass that one with --config"
-        );
-        Ok(())
+        draft.write_all(text.as_bytes())?;
+        run(&["containerd", "--config", &draft.path().to_string_lossy(), "config", "dump"])
     }
 
     /// A file that has nothing else in it was made by `install`.
@@ -114,11 +118,16 @@ impl Change {
 
     pub fn apply(self, steps: &Steps, restarts: bool) -> Result<()> {
         let (shown, service) = (self.file.display(), self.service());
-        if self.new == self.old {
+        if self.new == self.old && !Path::new(RESTART_IS_DUE).exists() {
             println!("{shown} needs no change");
             return Ok(());
         }
-        steps.take(&format!("change Bulkhead's lines in {shown}"), || self.write(&self.new))?;
+        steps.take(&format!("change Bulkhead's lines in {shown}"), || {
+            if restarts {
+                std::fs::write(RESTART_IS_DUE, "")?;
+            }
+            self.write(&self.new)
+        })?;
         if !restarts {
             println!("to make the engine see it, which stops no pod: sudo systemctl restart {service}");
             return Ok(());
@@ -144,6 +153,7 @@ impl Change {
 
     fn restart(&self) -> Result<()> {
         run(&["systemctl", "restart", self.service()])?;
+        let _ = std::fs::remove_file(RESTART_IS_DUE);
         let deadline = Instant::now() + TIME_TO_COME_BACK;
         loop {
             match self.check_is_serving() {

@@ -1,29 +1,38 @@
 //! Answers `GET /metrics`, and `GET /ready` for a probe. Each connection gets one answer, within a bounded time.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-const CONNECTIONS_AT_ONCE: usize = 8;
+const MAX_CONNECTIONS: usize = 128;
+/// So that one pod cannot take them all, and keep Prometheus out.
+const MAX_FROM_ONE_ADDRESS: usize = 4;
 const TIME_TO_ASK: Duration = Duration::from_secs(2);
 const TIME_TO_TAKE_THE_ANSWER: Duration = Duration::from_secs(10);
 const MAX_HEAD: usize = 8 << 10;
 
 pub fn start(listener: &TcpListener, metrics: impl Fn() -> String + Send + Sync + 'static) -> io::Result<()> {
-    let metrics = Arc::new(metrics);
-    for _ in 0..CONNECTIONS_AT_ONCE {
-        let (listener, metrics) = (listener.try_clone()?, metrics.clone());
-        std::thread::Builder::new().spawn(move || {
-            for connection in listener.incoming() {
-                match connection {
-                    // A client that fails knows so itself.
-                    Ok(connection) => drop(answer(connection, &*metrics)),
-                    Err(_) => std::thread::sleep(TIME_TO_ASK),
+    let (listener, metrics) = (listener.try_clone()?, Arc::new(metrics));
+    std::thread::Builder::new().spawn(move || {
+        let mut open: Vec<(IpAddr, JoinHandle<io::Result<()>>)> = Vec::new();
+        loop {
+            let Ok((connection, peer)) = listener.accept() else {
+                std::thread::sleep(Duration::from_millis(100));
+                continue;
+            };
+            open.retain(|(_, thread)| !thread.is_finished());
+            let from_there = open.iter().filter(|(address, _)| *address == peer.ip()).count();
+            if open.len() < MAX_CONNECTIONS && from_there < MAX_FROM_ONE_ADDRESS {
+                let metrics = metrics.clone();
+                // A client that gets no answer knows so itself.
+                if let Ok(thread) = std::thread::Builder::new().spawn(move || answer(connection, &*metrics)) {
+                    open.push((peer.ip(), thread));
                 }
             }
-        })?;
-    }
+        }
+    })?;
     Ok(())
 }
 

@@ -16,7 +16,7 @@ const OF_SERVERS: [Metric; 12] = [
     ("server_oom_kills_total", "Sandboxes that were ended for their memory", |it| it.oom_kills as f64),
     ("server_network_refusals_total", "Hosts and requests that were refused", |it| it.refused_hosts as f64),
     ("server_tool_refusals_total", "Calls that a rule for tools has refused", |it| it.refused_tools as f64),
-    ("server_requests_total", "Requests for more that were left open", |it| it.requests as f64),
+    ("server_requests_total", "Requests for a host or a file that wait for an answer", |it| it.requests as f64),
     ("server_cpu_seconds_total", "CPU time used", |it| it.cpu_seconds),
     ("server_running", "Sandboxes that run now", |it| it.now.runs as f64),
     ("server_memory_bytes", "Memory in use, cached files included", |it| it.now.memory_bytes as f64),

@@ -66,8 +66,9 @@ pub fn serve(Args { listen }: &Args) -> Result<()> {
 
     let (agents, mut inboxes) = (Arc::<Agents>::default(), BTreeMap::new());
     follow_containers(&agents, &mut inboxes)?;
-    let scraped = agents.clone();
+    let (scraped, one_at_a_time) = (agents.clone(), Mutex::new(()));
     http::start(&listener, move || {
+        let _turn = lock(&one_at_a_time);
         let all: Vec<_> = lock(&scraped).values().cloned().collect();
         metrics::render(&all)
     })?;

@@ -23,7 +23,11 @@ pub fn forward(line: &str, unsent: &Path) {
         let _ = keep(&line, unsent);
         return;
     };
-    let lines = take(unsent).unwrap_or_default() + &line;
+    let mut lines = take(unsent).unwrap_or_default();
+    if lines.len() as u64 >= MAX_UNSENT_BYTES {
+        lines += "{\"version\":1,\"event\":\"events_lost\"}\n";
+    }
+    lines += &line;
     for line in lines.split_inclusive('\n') {
         if send(&socket, line.as_bytes(), SendFlags::NOSIGNAL).is_err() {
             let _ = keep(line, unsent);

@@ -49,6 +49,10 @@ fn the_engines_own_commands_still_work() {
     assert!(docker("docker stats --no-stream --format '{{.MemUsage}}' ID").ends_with("/ 300MiB"));
     docker("docker update --memory 400M ID && docker pause ID && docker unpause ID");
     assert!(docker("docker stats --no-stream --format '{{.MemUsage}}' ID").ends_with("/ 400MiB"));
+    for cpus in ["0", "1", "0-1"] {
+        docker(&format!("docker update --cpuset-cpus {cpus} ID"));
+        assert_eq!(container.sh("sed -n 's/^Cpus_allowed_list:.//p' /proc/1/status").ok(), cpus);
+    }
     assert!(docker("docker top ID").contains("sleep 3600"));
     assert_eq!(
         container.sh("bulkhead run --cpus 2 -- echo ran").ok(),

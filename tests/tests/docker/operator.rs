@@ -82,6 +82,11 @@ fn incidents_reach_the_host_and_a_hostile_container_is_bounded() {
         .find_map(|line| line.strip_prefix("bulkhead_agent_dropped_events_total{} ")?.parse().ok());
     assert!(dropped > Some(100), "{dropped:?}");
 
+    let idle: Vec<_> = (0..200).map(|_| std::net::TcpStream::connect("127.0.0.1:9847").unwrap()).collect();
+    assert_eq!(Host.sh("curl -sS --interface 127.0.0.2 127.0.0.1:9847/ready").ok(), "ready");
+    drop(idle);
+    eventually("this address is served again", || Host.sh("curl -s 127.0.0.1:9847/ready").status == 0);
+
     // Its neighbour is still heard, also after a restart.
     Host.sh(&format!("docker restart --time 0 {}", honest.id)).ok();
     honest.sh("bulkhead run --name later -- true").ok();

@@ -120,6 +120,15 @@ fn a_node_waits_while_another_is_being_installed() {
 }
 
 #[test]
+fn a_node_whose_engine_has_lost_the_hook_repairs_itself() {
+    on_node("cp /run/cluster/config-before-the-install.toml /etc/containerd/config.toml; systemctl restart containerd");
+    on_node(&format!("kubectl delete pods {NODES_POD}"));
+    await_installer("done: restart containerd");
+    await_rollout();
+    assert_is_agent(&start("repaired", &pod("repaired")));
+}
+
+#[test]
 fn a_busy_agent_outlives_upgrades_failed_ones_a_rollback_and_a_restart_of_containerd() {
     let (agent, first, restarts_before) = (busy_agent("lasting"), current(), restarts());
     let good = json!({ "image": add_image("second"), "hostPolicy": "user = 1000" });
@@ -194,7 +203,7 @@ fn an_uninstall_spares_a_node_with_agents_and_leaves_nothing_on_one_without() {
         [restarts(), on_node(&format!("{CONFIG_IS_AS_BEFORE} && {READY_NODES}"))],
         [restarts_before.as_str(), ""]
     );
-    on_node(&format!("rm /run/cluster/broken; kubectl delete pods {NODES_POD}"));
+    on_node(&format!(": > /run/cluster/broken; kubectl delete pods {NODES_POD}"));
     await_rollout();
     assert_is_agent(&start("again", &pod("again")));
 }

@@ -46,7 +46,7 @@ fn incidents_outlive_their_servers_and_every_query_of_the_chart_finds_them() {
     }
     let relayed = format!("exec bulkhead run --mcp --name s --deny-tools echo -- {}", server());
     let mut client = Client::open(&agent, &relayed, Era::Initialize, false);
-    client.sh("getent hosts blocked.example.test").has(true, &["blocked.example.test"]);
+    client.sh("getent hosts blocked.example.test").has(false, &["bulkhead allow s blocked.example.test"]);
     client.call("echo", json!({})).has(true, &["Bulkhead"]);
     agent.sh("probe send /run/bulkhead/node/events 1 'no record'").ok();
 

@@ -32,7 +32,8 @@ fn example_pod(name: &str) -> Value {
     container["env"] = variables.map(|(name, value)| json!({ "name": name, "value": value })).collect();
     // Slack's token comes from the Secret here.
     let begin = "sudo install -d -o 1000 /run/sshd $HOME; cd; cp -rT /app/home .; sed -i /TOKEN/d .env
-                 sed -i 's/\"SLACK_BOT_TOKEN\": \"[^\"]*\", //' .mcp.json; sudo chown 0 /run/sshd; exec sh /app/startup.sh";
+                 sed -i 's/\"SLACK_BOT_TOKEN\": \"[^\"]*\", //' .mcp.json; printf '[servers.slack]\nsecret = [\"SLACK_BOT_TOKEN@slack.com\"]' >> .config/bulkhead/policy.toml
+                 sudo chown 0 /run/sshd; exec sh /app/startup.sh";
     (container["image"], container["command"]) = (json!("bed.test/agent:1"), json!(["sh", "-c", begin]));
     pod
 }

@@ -1,7 +1,8 @@
 //! What a pod gets under the hook, and what it gets without.
 
 use bulkhead_tests::kubernetes::{Cluster, Container, apply, await_output, container, pod, start};
-use bulkhead_tests::{Shell, scenarios, stage};
+use bulkhead_tests::mcp::{Client, Era};
+use bulkhead_tests::{Shell, stage};
 use serde_json::{Value, json};
 
 use crate::{NET_ADMIN, NET_RAW, assert_is_agent, has_capability, upgrade};
@@ -135,8 +136,11 @@ fn with_no_node_install_a_sandbox_starts_and_says_what_it_lacks() {
     let agent = start("agent", &spec);
     let attacks = agent.sh("seven-attacks | grep -c 'succeeds  fails'");
     assert_eq!(attacks.ok(), "7");
-    let call = scenarios::filesystem_client("/opt/mcp", &scenarios::write_file_call("a.txt"), "~/notes");
-    assert_eq!(agent.sh(&format!("{call} > /dev/null && cat ~/notes/a.txt")).ok(), "written");
+    let server = "mkdir ~/notes; exec bulkhead run --mcp --write ~/notes -- /opt/mcp/node_modules/.bin/mcp-server-filesystem ~/notes";
+    let mut client = Client::open(&agent, server, Era::Initialize, false);
+    client.call("write_file", json!({ "path": "/home/agent/notes/a.txt", "content": "written" })).ok();
+    assert_eq!(agent.sh("cat ~/notes/a.txt").ok(), "written");
+    agent.sh("bulkhead run --memory 64M -- true").refused(125, &["limits were asked for"]);
     agent.sh("bulkhead run -- true").says(0, &["running without the default limits", "`runtimeClassName: bulkhead`"]);
 
     // The control, which also shows that a hint names the pod's field.

@@ -42,6 +42,17 @@ fn a_file_that_the_server_could_replace_is_read_once() {
 }
 
 #[test]
+fn a_link_on_the_way_that_the_server_can_turn_leads_the_gate_to_no_other_secret() {
+    let mut net = internet();
+    net.world.prelude += "unset KEY; export KEY_FILE=$HOME/token\n";
+    net.world.sh(&format!("mkdir work keys; echo {TOKEN} > keys/own; echo {NEXT} > keys/other; ln -s ../keys/own work/link; ln -s work/link token")).ok();
+    let mut server = net.world.server(&format!("--name s {BORROWS} --write ~/work"));
+    net.world.sh("ln -sf ../keys/other work/link").ok();
+    server.ask(&format!("{CURL} {API}/"));
+    assert!(net.seen().contains(TOKEN) && !net.seen().contains(NEXT), "{}", net.seen());
+}
+
+#[test]
 fn env_takes_a_value_from_the_file_that_name_file_names() {
     let mut net = internet();
     net.world.prelude += "export OTHER_FILE=$HOME/other\n";
