@@ -90,9 +90,8 @@ impl<'a> SecretSources<'a> {
 /// A server that can write a folder on the way to the file could put a token of its own there, or a link to another secret.
 fn can_be_rotated(file: &Path, sandbox: &Sandbox) -> bool {
     const MAX_STEPS: usize = 40;
-    let is_writable = |path: &Path| {
-        sandbox.paths(Exposure::Write).into_iter().chain([&sandbox.home]).any(|folder| path.starts_with(folder))
-    };
+    let is_writable =
+        |path: &Path| sandbox.paths(Exposure::Write).chain([&sandbox.home]).any(|folder| path.starts_with(folder));
     if file.starts_with("/proc") || file.starts_with("/dev/fd") {
         return false;
     }

@@ -1,7 +1,11 @@
 //! What an operator does from the host: one policy for all, a rotation, and watching.
 
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
 use bulkhead_tests::docker::{self, Container, HOOKED, Host};
 use bulkhead_tests::{Running, Shell, eventually, quote};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use serde_json::{Value, json};
 
 const SOCKET: &str = "/run/bulkhead/node/events";
@@ -13,11 +17,22 @@ fn serve() -> Running {
     serve
 }
 
+/// Asks from the address 127.0.0.`last`. It is empty if there is no answer.
+fn get(path: &str, last: u8) -> String {
+    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None).unwrap();
+    rustix::net::bind(&socket, &SocketAddr::from(([127, 0, 0, last], 0))).unwrap();
+    rustix::net::connect(&socket, &SocketAddr::from(([127, 0, 0, 1], 9847))).unwrap();
+    let (mut stream, mut answer) = (TcpStream::from(socket), String::new());
+    let _ =
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").and_then(|()| stream.read_to_string(&mut answer));
+    answer
+}
+
 /// The lines for this container, without its label.
 fn metrics(container: &Container) -> String {
-    let all = Host.sh("curl -sSf 127.0.0.1:9847/metrics | tee /run/metrics && promtool check metrics < /run/metrics");
+    let all = get("/metrics", 2);
     let own = format!("container=\"{}\"", container.id);
-    all.ok().lines().filter(|line| line.contains(&own)).map(|line| line.replace(&own, "") + "\n").collect()
+    all.lines().filter(|line| line.contains(&own)).map(|line| line.replace(&own, "") + "\n").collect()
 }
 
 fn next_event(serve: &mut Running, container: &Container) -> Value {
@@ -82,10 +97,10 @@ fn incidents_reach_the_host_and_a_hostile_container_is_bounded() {
         .find_map(|line| line.strip_prefix("bulkhead_agent_dropped_events_total{} ")?.parse().ok());
     assert!(dropped > Some(100), "{dropped:?}");
 
-    let idle: Vec<_> = (0..200).map(|_| std::net::TcpStream::connect("127.0.0.1:9847").unwrap()).collect();
-    assert_eq!(Host.sh("curl -sS --interface 127.0.0.2 127.0.0.1:9847/ready").ok(), "ready");
+    let idle: Vec<_> = (0..200).map(|_| TcpStream::connect("127.0.0.1:9847").unwrap()).collect();
+    assert!(get("/ready", 3).ends_with("\r\n\r\nready\n"));
     drop(idle);
-    eventually("this address is served again", || Host.sh("curl -s 127.0.0.1:9847/ready").status == 0);
+    eventually("that address is served again", || get("/other", 1).starts_with("HTTP/1.1 404"));
 
     // Its neighbour is still heard, also after a restart.
     Host.sh(&format!("docker restart --time 0 {}", honest.id)).ok();

@@ -79,8 +79,7 @@ fn a_tmpfs_starts_with_what_it_covers_and_follows_no_link() {
 fn with_volume(patch: Value) -> Case {
     let mut case = case(patch);
     case.world.sh("cd b/rootfs; mkdir proc dev sys v").ok();
-    case.world.prelude +=
-        "mkdir -p v; mount -t tmpfs t v; mkdir v/below; mount -t tmpfs t v/below; touch v/f v/below/f";
+    case.world.prelude += "mkdir -p v/below other; mount --bind other v/below; touch v/f v/below/f";
     case
 }
 
