@@ -1,6 +1,8 @@
 //! Whatever the config, wrapping keeps each command, is the same when repeated, and is undone to the byte.
 
 use crate::entry::{Transport, entries, start_of_wrapped};
+#[cfg(fuzzing)]
+pub use crate::grants::fuzz::check as check_urls;
 use crate::{Format, Site, State, masked, unwrap, wrap};
 
 const LAUNCHER: &str = "/bin/bulkhead";

@@ -14,7 +14,11 @@ mod sys;
 mod traffic;
 
 pub use self::deprecated::lending;
-pub use self::gate::{Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, RefusalObserver, Sockets, Update};
+#[cfg(fuzzing)]
+pub use self::gate::fuzz as gate_fuzz;
+pub use self::gate::{
+    Config, DNS_PORT, Gate, InnerSocketMaker, Lookups, RefusalObserver, Sockets, UnixConnector, Update,
+};
 pub use self::proxy::{FALLBACK_PROXY_VARIABLE, PROXY_VARIABLES, Proxies};
 pub use self::report::{Refusal, Report};
 #[cfg(fuzzing)]

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 /// A static glibc would load the name service modules of whatever system it finds itself on, and those are built for
-/// another glibc. The two that it has built in are safe.
+/// another glibc. Most of them also need a Unix socket, which the gate may not make. The two that are built in are safe.
 pub fn use_only_built_in_name_services() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(target_env = "gnu")]
     {
         use std::ffi::{c_char, c_int};
         unsafe extern "C" {

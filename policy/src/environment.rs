@@ -32,6 +32,11 @@ impl Environment {
         }
     }
 
+    /// As [`Self::secret_file`], but a secret that the hook has moved is taken from nowhere else.
+    pub(crate) fn file_for_server(&self, name: &str) -> Option<PathBuf> {
+        if self.secret_files.contains(name) { self.moved_file(name) } else { self.secret_file(name) }
+    }
+
     /// Only the variable's own file, `NAME` or `NAME.1`: a project's settings can set `NAME_FILE` too.
     pub(crate) fn moved_file(&self, name: &str) -> Option<PathBuf> {
         self.secret_file(name).filter(|path| path.with_extension("") == Path::new(FOLDER).join(name))

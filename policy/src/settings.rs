@@ -149,7 +149,8 @@ impl Settings {
             for name in layer.env.iter().map(ToString::to_string) {
                 // A server that gets NAME_FILE itself means to read that file itself.
                 let may_be_anywhere = self.trust.is_trusted() && !passed.contains(&format!("{name}_FILE"));
-                let file = if may_be_anywhere { environment.secret_file(&name) } else { environment.moved_file(&name) };
+                let file =
+                    if may_be_anywhere { environment.file_for_server(&name) } else { environment.moved_file(&name) };
                 let variable = match (environment.get(&name), file) {
                     (None, Some(file)) => Variable::Moved(file),
                     _ => Variable::Passed,

@@ -50,13 +50,12 @@ pub use self::entry_command::{
 };
 pub use self::entry_limits::EntryLimits;
 pub use self::entry_rules::EntryRules;
-pub use self::guards::{Guards, Survey, Surveyor};
+pub use self::guards::{Guards, Survey, Surveyor, names_git_dir};
 pub use self::identity::Identity;
 pub use self::install::{InstallRequest, Terms};
 pub use self::layout::{Exposure, Watch};
 pub use self::learning::{
-    Circumstances, Finding, LostWrite, MissingPermission, Offer, Page, Proposal, Weight, findings, is_listened_on,
-    listened_on,
+    Circumstances, Finding, LostWrite, MissingPermission, Offer, Page, PortTables, Proposal, Weight, findings,
 };
 pub use self::plan::{Confinement, InjectedSecrets, Network, Package, Plan, Sandbox, TRUST_FILES};
 pub use self::planning::{InstalledByHand, grantee, install_request, never_granted, plan, plan_step, preview};

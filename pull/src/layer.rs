@@ -17,6 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_shim::Root;
 use bulkhead_shim::extension::NodeKind;
 use rustix::fs::ResolveFlags;
+use rustix::io::Errno;
 use tar::{Archive, Entry, EntryType};
 
 /// For all layers together, unpacked.
@@ -99,7 +100,7 @@ impl Tree {
             let path = inside(&entry.path().context(damaged)?)?;
             self.add(&path, &mut entry).map_err(|error| {
                 // That is not the image's fault, and has a code of its own.
-                if crate::is_disk_full(&error) {
+                if is_disk_full(&error) {
                     return error;
                 }
 
@@ -188,6 +189,13 @@ impl Tree {
         }
         Ok(())
     }
+}
+
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let kind = cause.downcast_ref().map(io::Error::kind).or(cause.downcast_ref().map(|errno: &Errno| errno.kind()));
+        matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+    })
 }
 
 /// The name as an absolute path in the image.

@@ -2,12 +2,13 @@
 //! of its own so that no launch pays for its size. It writes to the working directory, and keeps downloads in HOME.
 #![forbid(unsafe_code)]
 
+#[cfg(test)]
+mod fuzz;
 mod layer;
 mod registry;
 mod retry;
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -15,7 +16,6 @@ use anyhow::{Context, Result};
 use bulkhead_store::image::{CONFIG, DIGEST, PRIVATE, ROOTFS};
 use bulkhead_store::{Diagnostic, DiagnosticCode};
 use futures_util::{StreamExt, stream};
-use rustix::io::Errno;
 
 use self::registry::Repository;
 
@@ -51,19 +51,12 @@ fn run(work: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
-fn is_disk_full(error: &anyhow::Error) -> bool {
-    error.chain().any(|cause| {
-        let kind = cause.downcast_ref().map(io::Error::kind).or(cause.downcast_ref().map(|errno: &Errno| errno.kind()));
-        matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
-    })
-}
-
 /// The failure goes to stdout, for `bulkhead` to act on. What lies behind it goes to stderr, which is only shown.
 fn report(error: &anyhow::Error) {
     for detail in error.chain().skip(1) {
         eprintln!("{}", registry::redact(&detail.to_string()));
     }
-    let code = if is_disk_full(error) { DiagnosticCode::DiskFull } else { DiagnosticCode::Other };
+    let code = if layer::is_disk_full(error) { DiagnosticCode::DiskFull } else { DiagnosticCode::Other };
     let mut text = registry::redact(&error.to_string());
     // Only the last line is the fix. An earlier break comes from a name that the image has chosen.
     if let Some((message, fix)) = text.rsplit_once("\n  ") {

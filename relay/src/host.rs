@@ -70,7 +70,7 @@ pub struct CallRecord {
     pub content: Option<(Vec<u8>, Vec<u8>)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CallOutcome {
     Ok,

@@ -6,6 +6,8 @@
 
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(any(test, fuzzing))]
+pub mod manifest_fuzz;
 
 mod framing;
 mod guard;

@@ -65,3 +65,13 @@ pub fn start(serve: impl FnOnce(Channel) -> u8) -> Result<(Handle, Channel)> {
     let pid = sys::fork(SingleThreaded::check()?, helper).context("cannot start a helper process")?;
     Ok((Handle::open(pid)?, ours))
 }
+
+/// As [`start`], but the copy keeps only its standard streams and its channel. So `serve` must use no other descriptor
+/// that is open now, and own none.
+pub fn start_bare(serve: impl FnOnce(Channel) -> u8) -> Result<(Handle, Channel)> {
+    start(|channel| {
+        let own = channel.as_fd().as_raw_fd().cast_unsigned();
+        let closed = sys::close_range(3, own - 1).and_then(|()| sys::close_range(own + 1, u32::MAX));
+        if closed.is_ok() { serve(channel) } else { u8::MAX }
+    })
+}

@@ -6,6 +6,7 @@
 
 pub mod accounts;
 pub mod cgroup;
+pub mod confinement;
 pub mod console;
 pub mod extension;
 pub mod features;

@@ -10,13 +10,23 @@ use rustix::stdio::{stdin, stdout};
 use crate::link::Link;
 use crate::reload::Replanner;
 
+/// Work for when the server has ended, and the supervisor can no longer do it. It must use no descriptor that is open now.
+pub type Afterwards<'a> = &'a dyn Fn() -> Result<()>;
+
 /// Whom a server is run for.
-pub struct Caller {
+pub struct Caller<'a> {
     pub client: Client,
     /// Set if the client is a relay's helper.
     pub link: Option<Link>,
     /// Without one, the server's hosts stay as they are.
     pub replanner: Option<Replanner>,
+    pub afterwards: Option<Afterwards<'a>>,
+}
+
+impl From<Client> for Caller<'_> {
+    fn from(client: Client) -> Self {
+        Self { client, link: None, replanner: None, afterwards: None }
+    }
 }
 
 pub struct Client {

@@ -9,8 +9,7 @@ use bulkhead_shim::cgroup::Usage;
 use nix::sys::signal::Signal;
 
 use crate::OWN_FAILURE;
-use crate::audit::{Event, Log};
-use crate::stderr::Notices;
+use crate::audit::{Event, Reporter};
 use crate::suspect::{self, Wall};
 
 pub const KILLED: u8 = 128 + Signal::SIGKILL as u8;
@@ -33,17 +32,21 @@ impl Exit {
         self.usage.as_ref().is_some_and(|usage| usage.cpu_throttled_periods > Some(0))
     }
 
-    pub fn record(&self, audit: &Log, notices: &Notices) {
+    pub fn record(&self, reporter: &Reporter) {
         if self.met_task_limit() {
-            audit.record_or_say(Event::LimitMet { limit: "pids" }, notices);
+            reporter.record(Event::LimitMet { limit: "pids" });
         }
         if self.met_cpu_limit() {
-            audit.record_or_say(Event::LimitMet { limit: "cpus" }, notices);
+            reporter.record(Event::LimitMet { limit: "cpus" });
         }
         let Self { status, seconds, usage, traffic } = self;
-        let exit =
-            Event::Exit { status: *status, seconds: Some(*seconds), usage: usage.as_ref(), traffic: Some(traffic) };
-        audit.record_or_say(exit, notices);
+        reporter.record(Event::Exit {
+            status: *status,
+            seconds: Some(*seconds),
+            usage: usage.as_ref(),
+            traffic: Some(traffic),
+        });
+        reporter.flush();
     }
 
     /// `suspected` is the wall that the server's own stderr points to.

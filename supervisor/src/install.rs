@@ -73,7 +73,7 @@ fn launch_installer(parent: &Parent, dirs: &Dirs, client: Client) -> Result<u8> 
         step.command[0] = step.runtime.display().to_string();
     }
     let plan = bulkhead_profiles::plan_step(&step, &terms, &logins, dirs)?;
-    crate::run(&plan, dirs, client, None, crate::Mode::Serve)
+    crate::run_confined(&plan, dirs, client.into(), None, crate::Mode::Serve)
 }
 
 struct Steps<'a> {

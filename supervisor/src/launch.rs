@@ -6,64 +6,80 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use bulkhead_profiles::{Dirs, Exposure, MissingPermission, Plan, Sandbox};
 use bulkhead_shim::cgroup::Cgroup;
+use bulkhead_shim::confinement::hide_memory;
 use bulkhead_shim::{Additions, Bundle, Container, FORWARDED_SIGNALS, LaunchOptions, console};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use oci_spec::runtime::{Mount, Spec};
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::audit::{Event, Log, Reporter};
+use crate::audit::{Event, Log, Reporter, Step};
+use crate::confinement::{Needs, confine};
 use crate::evidence::Evidence;
 use crate::exit::{Exit, Traffic};
 use crate::gate::{self, GateConfig, OpenGate, UnixSockets};
+use crate::helper::{self, Duties};
 use crate::homes::HomeWatch;
 use crate::limits::RunResources;
 use crate::link::{Link, Report};
 use crate::masks::Masks;
 use crate::memory::MemoryWatch;
 use crate::observer::{Observer, Scope};
+use crate::orders::Helper;
 use crate::reload::Replanner;
 use crate::running::StatsSocket;
-use crate::secrets::SecretSources;
+use crate::secrets::{self, SecretSources};
 use crate::stderr::Copier;
 use crate::supervise::{Inputs, Supervisor};
-use crate::{Caller, Client, Mode, exit_status_for, limits, running, state};
+use crate::{Caller, Client, Mode, exit_status_for, limits, state};
 
-pub fn run(plan: &Plan, sandbox: &Sandbox, dirs: &Dirs, audit: &Log, caller: Caller, mode: &Mode) -> Result<u8> {
-    let Caller { client, link, replanner } = caller;
-    let mut launch =
-        Launch { plan, sandbox, dirs, audit, mode, link: link.as_ref(), observer: None, has_terminal: false };
-
-    let secrets = launch.open_secrets()?;
-    let signals = block_signals()?;
-    state::prepare_sandbox(sandbox, dirs)?;
-    let mut bundle = launch.make_bundle()?;
-    let unix_sockets = UnixSockets::put_into(&mut bundle.spec, sandbox, dirs)?;
-    let mut resources = limits::reserve(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
-    let (mut server, stderr) = launch.create_sandbox(&bundle, resources.cgroup.as_ref())?;
-
-    // All this happens while the child finishes its walls, and leaves nothing in its memory.
-    release_streams().context("cannot let go of stdin and stdout")?;
-    // Nobody would answer for a process that joins the sandbox later, so that gets the filter without the observer.
-    if let Some((recorded, planned)) = bundle.spec.linux_mut().as_mut().zip(sandbox.spec.linux().as_ref())
-        && launch.observer.is_some()
-    {
-        recorded.set_seccomp(planned.seccomp().clone());
-    }
-    resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
-    let inputs = open_inputs(&resources, signals, client, replanner)?;
-    let (startup, warnings) = launch.prepare_start(&mut server, secrets, unix_sockets, &resources)?;
-    let mut copier = Copier::new(&plan.name, stderr, &warnings)?;
-    let cgroup = resources.cgroup.as_ref();
-    launch.record_start(cgroup.is_some())?;
+pub fn run(
+    plan: &Plan,
+    sandbox: &Sandbox,
+    dirs: &Dirs,
+    audit: &Log,
+    mut caller: Caller,
+    mode: &Mode,
+    is_confined: bool,
+) -> Result<u8> {
+    let link = caller.link.take();
+    let mut launch = Launch {
+        plan,
+        sandbox,
+        dirs,
+        audit,
+        mode,
+        link: link.as_ref(),
+        is_confined,
+        observer: None,
+        has_terminal: false,
+    };
+    let ready = launch.get_ready(caller).inspect_err(|_| {
+        let _ = audit.record(Event::NotStarted { step: Step::Launch });
+    })?;
+    let Ready { server, startup, inputs, mut copier, helper, resources } = ready;
+    let (cgroup, reporter) =
+        (resources.cgroup.as_ref(), Reporter { helper: helper.clone(), notices: copier.notices().clone() });
 
     let started = Instant::now();
-    let (outcome, traffic, lacks) = launch.serve(server, startup, inputs, cgroup, &mut copier);
+    let (outcome, traffic, lacks) = launch.serve(server, startup, inputs, cgroup, &mut copier, &reporter);
 
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
     let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
-    launch.report_exit(&exit, lacks, copier);
-    outcome
+    launch.report_exit(&exit, lacks, copier, reporter);
+    let ended = helper.end();
+    resources.leave_to_helper();
+    outcome.and_then(|status| ended.map(|()| status))
+}
+
+/// A sandbox whose start is on record, and whose server has yet to run.
+struct Ready<'a> {
+    server: Server<'a>,
+    startup: Startup,
+    inputs: Inputs,
+    copier: Copier,
+    helper: Helper,
+    resources: RunResources,
 }
 
 /// What the steps of one launch share.
@@ -74,6 +90,7 @@ struct Launch<'a> {
     audit: &'a Log,
     mode: &'a Mode,
     link: Option<&'a Link>,
+    is_confined: bool,
     /// [`Self::make_bundle`] sets these two, as the mode asks.
     observer: Option<Observer>,
     has_terminal: bool,
@@ -85,6 +102,8 @@ struct Server<'a> {
     container: Container,
     console: Option<console::Relay>,
     masks: Option<Masks<'a>>,
+    /// What [`confine`] returns.
+    _own_folder: Option<File>,
 }
 
 /// What is made ready before the server starts, and used once it does.
@@ -98,6 +117,41 @@ struct Startup {
 }
 
 impl<'a> Launch<'a> {
+    fn get_ready(&mut self, Caller { client, replanner, afterwards, .. }: Caller) -> Result<Ready<'a>> {
+        let Self { plan, sandbox, dirs, audit, .. } = *self;
+        let secrets = self.open_secrets()?;
+        let signals = block_signals()?;
+        state::prepare_sandbox(sandbox, dirs)?;
+        let mut bundle = self.make_bundle()?;
+        let unix_sockets = UnixSockets::put_into(&mut bundle.spec, sandbox, dirs)?;
+        let mut resources = limits::reserve(&mut bundle, sandbox.limits, &plan.name, &audit.run, dirs)?;
+        let (mut server, stderr) = self.create_sandbox(&bundle, resources.cgroup.as_ref())?;
+
+        // All this happens while the child finishes its walls, and leaves nothing in its memory.
+        if self.is_confined {
+            hide_memory()?;
+        }
+        if !self.has_terminal {
+            release_streams().context("cannot let go of stdin and stdout")?;
+        }
+        // Nobody would answer for a process that joins the sandbox later, so that gets the filter without the observer.
+        if let Some((recorded, planned)) = bundle.spec.linux_mut().as_mut().zip(sandbox.spec.linux().as_ref())
+            && self.observer.is_some()
+        {
+            recorded.set_seccomp(planned.seccomp().clone());
+        }
+        resources.record.complete(server.container.pid(), resources.cgroup.clone().unwrap_or_default(), bundle.spec)?;
+        let (record, rotating_files) = (&resources.record, secrets::rotating_files(sandbox));
+        let duties =
+            Duties { plan, sandbox, dirs, audit, record, rotating_files, replanner: replanner.as_ref(), afterwards };
+        let helper = helper::start(&duties)?;
+        let inputs = open_inputs(&resources, signals, client, replanner)?;
+        self.follow_walls(&mut server.container)?;
+        let (startup, warnings) = self.prepare_start(&mut server, secrets, unix_sockets, &resources, &helper)?;
+        self.record_start(resources.cgroup.is_some())?;
+        Ok(Ready { server, startup, inputs, copier: Copier::new(&plan.name, stderr, &warnings), helper, resources })
+    }
+
     /// A password manager may prompt, so this comes while signals still end the launcher.
     fn open_secrets(&self) -> Result<Option<SecretSources<'a>>> {
         match &self.sandbox.borrowing {
@@ -139,17 +193,25 @@ impl<'a> Launch<'a> {
         if let Some(masks) = &mut masks {
             masks.start_helper()?;
         }
-        if self.has_terminal || self.observer.as_ref().is_some_and(|observer| observer.scope != Scope::Nothing) {
+        Ok((Server { container, console: None, masks, _own_folder: None }, from_server.into()))
+    }
+
+    /// Waits for the sandbox's walls if anything has to be done once they stand, and does that.
+    fn follow_walls(&self, container: &mut Container) -> Result<()> {
+        if self.has_terminal || self.observer.is_some() || !self.sandbox.forwarded_sockets.is_empty() {
             container.await_walls()?;
         }
-        if let (Some(observer), Some(listener)) = (&self.observer, container.listener.take()) {
-            observer.spawn_listener(listener)?;
+        if let Some(link) = self.link {
+            // It is mounted, and a relay that is killed could not remove it.
+            let _ = std::fs::remove_file(&link.greeting.pages_pipe);
         }
-        let console = match container.terminal.take() {
-            Some(terminal) => Some(console::Relay::start(terminal)?),
-            None => None,
-        };
-        Ok((Server { container, console, masks }, from_server.into()))
+        if let Some(observer) = &self.observer {
+            observer.follow_ports_of(container.pid());
+            if let Some(listener) = container.listener.take() {
+                observer.spawn_listener(listener, self.is_confined)?;
+            }
+        }
+        Ok(())
     }
 
     /// Reads the secrets, measures the home and completes the masks. Also returns what the user has to be warned of.
@@ -159,14 +221,15 @@ impl<'a> Launch<'a> {
         secrets: Option<SecretSources>,
         unix_sockets: UnixSockets,
         resources: &RunResources,
+        helper: &Helper,
     ) -> Result<(Startup, Vec<String>)> {
         let Self { plan, sandbox, dirs, .. } = self;
         let mut warnings: Vec<String> = sandbox.warnings.iter().chain(&resources.notice).cloned().collect();
         let (injector, additions) = match secrets {
-            Some(secrets) => Some(secrets.load(sandbox)?).unzip(),
+            Some(secrets) => Some(secrets.load(sandbox, helper)?).unzip(),
             None => (None, None),
         };
-        let gate = GateConfig::prepare(&sandbox.network, injector, unix_sockets, &mut warnings)?;
+        let gate = GateConfig::prepare(&sandbox.network, injector, unix_sockets.lead_through(helper), &mut warnings)?;
         let mut home = None;
         if !plan.is_install_step {
             let home = home.insert(HomeWatch::new(&plan.name, sandbox, &mut server.container, dirs, &mut warnings)?);
@@ -175,7 +238,7 @@ impl<'a> Launch<'a> {
             }
         }
         let masks_completed = match &mut server.masks {
-            Some(masks) => masks.complete(&mut server.container, &mut warnings),
+            Some(masks) => masks.complete(&mut server.container, helper, &mut warnings),
             None => Ok(()),
         };
         Ok((Startup { masks_completed, additions, gate, home }, warnings))
@@ -208,32 +271,26 @@ impl<'a> Launch<'a> {
     fn serve(
         &self,
         mut server: Server,
-        Startup { masks_completed, additions, gate, mut home }: Startup,
+        mut startup: Startup,
         inputs: Inputs,
         cgroup: Option<&Cgroup>,
         copier: &mut Copier,
+        reporter: &Reporter,
     ) -> (Result<u8>, Traffic, Vec<MissingPermission>) {
-        let mut gate = match masks_completed.and_then(|()| self.start(&mut server.container, additions, gate, copier)) {
+        let mut home = startup.home.take();
+        let mut gate = match self.start(&mut server, startup, cgroup, copier, reporter) {
             Ok(gate) => gate,
             Err(error) => return (Err(error), Traffic::new(), Vec::new()),
         };
         if let (Some(link), Some(observer)) = (self.link, &self.observer) {
-            // It is mounted, and a relay that is killed could not remove it.
-            let _ = std::fs::remove_file(&link.greeting.pages_pipe);
             link.report(&Report::Launched { could_observe_more: observer.scope == Scope::Connections });
         }
         let mut evidence = self.observer.clone().map(|observer| Evidence::new(observer, self.link.is_some()));
-        // The server is running, so its start does not wait for these.
-        running::sweep(self.dirs);
-        if let Some(package) = &self.plan.package {
-            package.shelf.note_use();
-        }
         let supervisor = Supervisor {
-            plan: self.plan,
             sandbox: self.sandbox,
             container: &server.container,
             cgroup,
-            reporter: &Reporter { log: self.audit.clone(), notices: copier.notices().clone() },
+            reporter,
             copier,
             gate: &mut gate,
             inputs,
@@ -249,17 +306,29 @@ impl<'a> Launch<'a> {
         (status.and_then(|status| delivered.map(|()| status)), gate.gate.traffic(), lacks)
     }
 
-    /// Lets the server's program run, and opens its gate.
+    /// Confines this process, lets the server's program run, and opens its gate.
     fn start(
         &self,
-        container: &mut Container,
-        additions: Option<Additions>,
-        gate: GateConfig,
-        copier: &Copier,
+        server: &mut Server,
+        Startup { masks_completed, additions, gate, .. }: Startup,
+        cgroup: Option<&Cgroup>,
+        copier: &mut Copier,
+        reporter: &Reporter,
     ) -> Result<OpenGate> {
-        let sockets = container.start(additions.as_ref())?.context("the sandbox has no network")?;
+        // Before any thread but the observer's is started.
+        if self.is_confined {
+            let masked_process = server.masks.as_ref().map(|_| server.container.pid());
+            let needs = Needs { sandbox: self.sandbox, cgroup, masked_process, has_terminal: self.has_terminal };
+            server._own_folder = confine(needs)?;
+        }
+        if let Some(terminal) = server.container.terminal.take() {
+            server.console = Some(console::Relay::start(terminal)?);
+        }
+        copier.print_warnings()?;
+        masks_completed?;
+        let sockets = server.container.start(additions.as_ref())?.context("the sandbox has no network")?;
         drop(additions);
-        let reporter = gate::Reporter::new(self.plan, copier.notices(), self.audit);
+        let reporter = gate::Reporter::new(self.plan, reporter);
         let mut gate = gate.open(sockets, reporter, self.observer.clone(), *self.mode == Mode::Learn)?;
         if let Some(link) = self.link {
             gate.tell_contacts_to(link.contacts.clone());
@@ -267,13 +336,15 @@ impl<'a> Launch<'a> {
         Ok(gate)
     }
 
-    fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier) {
+    fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier, reporter: Reporter) {
         if let Some(link) = self.link {
             link.report(&Report::Ended(lacks));
         } else if self.observer.is_some() {
-            self.audit.record_or_say(Event::Lacked { lacks: &lacks }, copier.notices());
+            reporter.record(Event::Lacked { lacks: &lacks });
         }
-        exit.record(self.audit, copier.notices());
+        exit.record(&reporter);
+        // The copier waits for all who could still say anything.
+        drop(reporter);
         let gives_hints = *self.mode == Mode::Serve && !self.plan.is_install_step;
         copier.finish(
             |suspected| if gives_hints { exit.hint(suspected, &self.plan.name, self.sandbox.limits) } else { None },

@@ -12,14 +12,17 @@ pub mod running;
 pub mod stderr;
 
 mod client;
+mod confinement;
 mod deprecated;
 mod evidence;
 mod exit;
 mod gate;
+mod helper;
 mod launch;
 mod masks;
 mod memory;
 mod observer;
+mod orders;
 mod progress;
 mod reload;
 mod secrets;
@@ -49,17 +52,28 @@ pub enum Mode {
 
 /// Runs the plan's server to its end, and returns its exit status. The process must have no other thread.
 pub fn run(plan: &Plan, dirs: &Dirs, client: Client, run_id: Option<String>, mode: Mode) -> Result<u8> {
-    run_for(plan, dirs, Caller { client, link: None, replanner: None }, run_id, mode)
+    run_as(plan, dirs, client.into(), run_id, &mode, false)
 }
 
-/// As [`run`], for a caller that can do more than wait.
-pub fn run_for(plan: &Plan, dirs: &Dirs, caller: Caller, run_id: Option<String>, mode: Mode) -> Result<u8> {
+/// As [`run`], but the process confines itself for good before the server starts. So it can do little more than exit after this.
+pub fn run_confined(plan: &Plan, dirs: &Dirs, caller: Caller, run_id: Option<String>, mode: Mode) -> Result<u8> {
+    run_as(plan, dirs, caller, run_id, &mode, true)
+}
+
+fn run_as(
+    plan: &Plan,
+    dirs: &Dirs,
+    caller: Caller,
+    run_id: Option<String>,
+    mode: &Mode,
+    is_confined: bool,
+) -> Result<u8> {
     ensure!(plan.install_request().is_none(), "its package was removed as soon as it was installed\n  start it again");
-    bindings::claim(plan, dirs)?;
+    bindings::claim(plan, dirs).inspect_err(|_| audit::record_failed_start(dirs, &plan.name, audit::Step::Plan))?;
     let audit = audit::Log::new(dirs, &plan.name, run_id)?;
     match &plan.confinement {
-        Confinement::Sandbox(sandbox) => launch::run(plan, sandbox, dirs, &audit, caller, &mode),
-        Confinement::None { .. } if mode != Mode::Serve => {
+        Confinement::Sandbox(sandbox) => launch::run(plan, sandbox, dirs, &audit, caller, mode, is_confined),
+        Confinement::None { .. } if *mode != Mode::Serve => {
             bail!("{} says `sandbox = false`, so it sees all that you do\n  remove that line", plan.name.table())
         }
         Confinement::None { command, set, carried } => Err(unsandboxed::exec(plan, command, set, carried, &audit)),

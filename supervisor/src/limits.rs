@@ -27,6 +27,7 @@ pub(crate) struct RunResources {
     pub record: Record,
     /// Set if the default limits are not applied.
     pub notice: Option<String>,
+    is_left_to_helper: bool,
 }
 
 /// What `bulkhead-shim` and the cgroup call one run of a server.
@@ -45,7 +46,12 @@ pub(crate) fn reserve(
     let id = id(name, run);
     let planned = Cgroup::beneath_caller(&format!("{SERVER_PREFIX}{id}"));
     let summary = Summary::new(&id, bundle, planned.as_ref().cloned().unwrap_or_default(), Some(name.to_string()))?;
-    let mut reserved = RunResources { record: Record::create(&dirs.running(), summary)?, cgroup: None, notice: None };
+    let mut reserved = RunResources {
+        record: Record::create(&dirs.running(), summary)?,
+        cgroup: None,
+        notice: None,
+        is_left_to_helper: false,
+    };
 
     let linux = bundle.spec.linux_mut().as_mut().context("the plan has no `linux`")?;
     let resources = linux.resources().as_ref().context("the plan has no limits")?;
@@ -81,8 +87,17 @@ pub fn try_out() -> Result<(u8, bool)> {
     Ok((cgroup.by_version(1, 2), limits_cpu))
 }
 
+impl RunResources {
+    /// For once the supervisor is confined, and can remove nothing.
+    pub fn leave_to_helper(mut self) {
+        self.is_left_to_helper = true;
+    }
+}
+
 impl Drop for RunResources {
     fn drop(&mut self) {
-        self.record.remove_if_unused();
+        if !self.is_left_to_helper {
+            self.record.remove_if_unused();
+        }
     }
 }

@@ -5,11 +5,12 @@
 //! the server down just below its limit, and the supervisor ends it there. The kernel's own limit stays behind that.
 
 use std::fs::File;
+use std::io::Write;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use anyhow::Result;
-use bulkhead_shim::cgroup::{self, Cgroup, DELEGATED};
+use anyhow::{Context, Result};
+use bulkhead_shim::cgroup::{Cgroup, DELEGATED};
 use rustix::event::{Timespec, epoll};
 
 /// The server is slowed down in the last 32nd of its limit.
@@ -24,6 +25,8 @@ pub struct MemoryWatch {
 
 struct Slowing {
     from_bytes: u64,
+    /// `memory.high`, which a confined supervisor could not open.
+    setting: File,
     _events: File,
 }
 
@@ -32,10 +35,8 @@ impl Slowing {
     fn follow_limit(&mut self, cgroup: &Cgroup) -> Result<()> {
         let limit = cgroup.number("memory", "memory.max").unwrap_or(u64::MAX);
         let from_bytes = limit - limit / SHARE_FOR_SLOWING;
-        if let Some(directory) = cgroup.directory("memory")
-            && from_bytes != self.from_bytes
-        {
-            cgroup::write(directory, "memory.high", from_bytes)?;
+        if from_bytes != self.from_bytes {
+            self.setting.write_all(from_bytes.to_string().as_bytes()).context("cannot write memory.high")?;
             self.from_bytes = from_bytes;
         }
         Ok(())
@@ -56,7 +57,9 @@ impl MemoryWatch {
             (epoll::create(epoll::CreateFlags::CLOEXEC)?, File::open(directory.join("memory.events"))?);
         rustix::io::read(&events, &mut [0; 512])?;
         epoll::add(&alarm, &events, epoll::EventData::new_u64(0), epoll::EventFlags::PRI | epoll::EventFlags::ET)?;
-        let mut slowing = Slowing { from_bytes: u64::MAX, _events: events };
+        let setting =
+            File::options().write(true).open(directory.join("memory.high")).context("cannot open memory.high")?;
+        let mut slowing = Slowing { from_bytes: u64::MAX, setting, _events: events };
         slowing.follow_limit(cgroup)?;
         Ok(Some(Self { alarm, slowing: Some(slowing), has_met_limit: false }))
     }

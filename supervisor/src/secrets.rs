@@ -2,6 +2,7 @@
 //!
 //! Init is a copy of this process, so no value and no key may be in memory before the container has been cloned.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
@@ -10,8 +11,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use bulkhead_egress::injection::{Authority, OwnCredentials, Roots, Secret, SecretInjector};
 use bulkhead_profiles::{ENTRY_PREFIX, Exposure, InjectedSecrets, Sandbox, SecretSource, TRUST_FILES};
+use bulkhead_settings::input;
 use bulkhead_shim::Additions;
 use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::orders::{Helper, Order};
 
 const MAX_READ: u64 = 64 << 10;
 
@@ -37,7 +41,7 @@ impl<'a> SecretSources<'a> {
     }
 
     /// Reads the values. Returns what the gate needs to inject them, and what the server gets in their place.
-    pub fn load(self, sandbox: &Sandbox) -> Result<(SecretInjector, Additions)> {
+    pub fn load(self, sandbox: &Sandbox, helper: &Helper) -> Result<(SecretInjector, Additions)> {
         let (mut secrets, mut additions) = (Vec::new(), Additions::default());
         for ((name, source), file) in self.borrowing.sources.iter().zip(self.files) {
             let mut text = String::new();
@@ -57,10 +61,9 @@ impl<'a> SecretSources<'a> {
                 "the secret {name} is unset or empty\n  set it, or {name}_FILE, or give it a `secret_command` in the policy"
             );
             let mut secret = Secret::new(value.to_owned()).with_context(|| format!("the secret {name}"))?;
-            if let SecretSource::File(path) = source
-                && can_be_rotated(path, sandbox)
-            {
-                secret.follow(path.clone());
+            if let SecretSource::File(_) = source {
+                let (helper, order) = (helper.clone(), Order::ReadSecret(name.clone()));
+                secret.follow(move || helper.ask(&order));
             }
             // The plan has checked one that is in a variable.
             ensure!(
@@ -85,6 +88,24 @@ impl<'a> SecretSources<'a> {
         let (terms, own_credentials) = (self.borrowing.terms.clone(), OwnCredentials::new(placeholders, given));
         Ok((SecretInjector { terms, secrets, authority, roots, own_credentials }, additions))
     }
+}
+
+/// The files of those secrets that may get a new token while the server runs, by their names.
+pub fn rotating_files(sandbox: &Sandbox) -> BTreeMap<&str, &Path> {
+    let mut files = BTreeMap::new();
+    for (name, source) in sandbox.borrowing.iter().flat_map(|secrets| &secrets.sources) {
+        if let SecretSource::File(path) = source
+            && can_be_rotated(path, sandbox)
+        {
+            files.insert(name.as_str(), path.as_path());
+        }
+    }
+    files
+}
+
+/// Empty if it has gone.
+pub fn read_again(file: &Path) -> String {
+    if file.is_file() { input::file(file, input::SMALL).unwrap_or_default() } else { String::new() }
 }
 
 /// A server that can write a folder on the way to the file could put a token of its own there, or a link to another secret.

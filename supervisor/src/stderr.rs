@@ -83,6 +83,8 @@ pub(crate) struct Copier {
     notices: Notices,
     /// The server's stderr, until there is something to copy.
     unread: Option<File>,
+    /// They come before the server's first line.
+    warnings: Vec<Diagnostic>,
     all_done: Receiver<()>,
     start: Instant,
     /// The likeliest wall behind what the server said at its start.
@@ -100,16 +102,15 @@ pub(crate) struct Notices {
 }
 
 impl Copier {
-    pub fn new(name: &ServerName, server: File, warnings: &[String]) -> Result<Self> {
+    pub fn new(name: &ServerName, server: File, warnings: &[String]) -> Self {
         let (busy, all_done) = mpsc::channel();
         let notices = Notices { name: name.clone(), queue: Arc::default(), busy };
-        let warnings: Vec<_> = warnings.iter().map(|it| notices.named(DiagnosticCode::Other, it)).collect();
-        let mut copier =
-            Self { notices, unread: Some(server), all_done, start: Instant::now(), suspect: Arc::default() };
-        if !warnings.is_empty() {
-            copier.copy_after(warnings)?;
-        }
-        Ok(copier)
+        let warnings = warnings.iter().map(|it| notices.named(DiagnosticCode::Other, it)).collect();
+        Self { notices, unread: Some(server), warnings, all_done, start: Instant::now(), suspect: Arc::default() }
+    }
+
+    pub fn print_warnings(&mut self) -> Result<()> {
+        if self.warnings.is_empty() { Ok(()) } else { self.start_thread() }
     }
 
     /// Becomes readable when it is time to wake the copier. `None` once it is awake.
@@ -120,15 +121,16 @@ impl Copier {
     /// Only for when [`Self::wake_fd`] is readable, or the server has ended. One that never wrote costs no thread.
     /// If no thread can be started, the copier stays asleep, and this can be called again.
     pub fn wake(&mut self) {
-        if self.unread.as_ref().is_some_and(|server| rustix::io::ioctl_fionread(server) == Ok(0)) {
+        let has_not_written = self.unread.as_ref().is_some_and(|server| rustix::io::ioctl_fionread(server) == Ok(0));
+        if has_not_written && self.warnings.is_empty() {
             self.unread = None;
         }
-        let _ = self.copy_after(Vec::new());
+        let _ = self.start_thread();
     }
 
-    fn copy_after(&mut self, warnings: Vec<Diagnostic>) -> Result<()> {
+    fn start_thread(&mut self) -> Result<()> {
         let Some(server) = &self.unread else { return Ok(()) };
-        let server = server.try_clone()?;
+        let (server, warnings) = (server.try_clone()?, self.warnings.clone());
         let (label, suspect, start) = (format!("[{}]", self.notices.name), self.suspect.clone(), self.start);
         let note = move |line: &str| {
             if start.elapsed() < START

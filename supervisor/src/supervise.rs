@@ -3,9 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bulkhead_policy::{Memory, Permission};
-use bulkhead_profiles::{MissingPermission, Plan, Sandbox};
+use bulkhead_profiles::{MissingPermission, Sandbox};
 use bulkhead_shim::cgroup::{Cgroup, OutOfMemory};
 use bulkhead_shim::{Container, console};
 use nix::sys::signal::Signal;
@@ -20,6 +20,7 @@ use crate::homes::HomeWatch;
 use crate::link::{Link, Report, Request};
 use crate::masks::{Breach, Masks};
 use crate::memory::MemoryWatch;
+use crate::orders::{HELPER_HAS_ENDED, Order};
 use crate::poll::wait_for;
 use crate::reload::{Replanner, without_approvals};
 use crate::running::{GRACE, StatsSocket};
@@ -31,7 +32,6 @@ const MEMORY_CHECKS: (Duration, Duration) = (Duration::from_millis(10), Duration
 const THREAD_RETRY: Duration = Duration::from_millis(50);
 
 pub struct Supervisor<'a, 'plan> {
-    pub plan: &'a Plan,
     pub sandbox: &'a Sandbox,
     pub container: &'a Container,
     pub cgroup: Option<&'a Cgroup>,
@@ -43,7 +43,7 @@ pub struct Supervisor<'a, 'plan> {
     pub masks: Option<&'a mut Masks<'plan>>,
     pub home: Option<&'a mut HomeWatch>,
     pub evidence: Option<&'a mut Evidence>,
-    /// Until the helper has gone.
+    /// Until the relay's helper has gone.
     pub link: Option<&'a Link>,
 }
 
@@ -63,11 +63,12 @@ enum Wake {
     ServerEnded,
     Signal,
     ClientDied,
+    HelperEnded,
     MemoryAlarm,
     /// Something has changed in a folder that holds protected files.
     FolderChanged,
     StatsRequest,
-    HelpersRequest,
+    RelaysRequest,
     /// The server has used the network for the first time, so the gate needs its thread.
     FirstNetworkUse,
     /// The same for stderr and its copier.
@@ -125,8 +126,8 @@ impl Supervisor<'_, '_> {
             if events.contains(&Wake::StatsRequest) {
                 self.answer_stats();
             }
-            if events.contains(&Wake::HelpersRequest) && !has_ended {
-                self.answer_helper();
+            if events.contains(&Wake::RelaysRequest) && !has_ended {
+                self.answer_relay();
             }
             if events.contains(&Wake::MemoryAlarm)
                 && let Some(watch) = &self.inputs.memory_watch
@@ -137,6 +138,7 @@ impl Supervisor<'_, '_> {
             if has_ended || self.must_be_killed(&timers) {
                 return Ok(None);
             }
+            ensure!(!events.contains(&Wake::HelperEnded), "ended, because {HELPER_HAS_ENDED}\n  start it again");
             if events.contains(&Wake::Signal)
                 && let Some(info) = self.inputs.signals.read_signal()?
             {
@@ -173,10 +175,11 @@ impl Supervisor<'_, '_> {
             (Wake::ServerEnded, Some(self.container.as_fd())),
             (Wake::Signal, Some(self.inputs.signals.as_fd())),
             (Wake::ClientDied, self.inputs.client.as_ref().map(AsFd::as_fd)),
+            (Wake::HelperEnded, Some(self.reporter.helper.as_fd())),
             (Wake::MemoryAlarm, self.inputs.memory_watch.as_ref().map(AsFd::as_fd)),
             (Wake::FolderChanged, self.masks.as_ref().map(|masks| masks.as_fd())),
             (Wake::StatsRequest, self.inputs.stats_socket.as_ref().map(|stats_socket| stats_socket.0.as_fd())),
-            (Wake::HelpersRequest, self.link.map(AsFd::as_fd)),
+            (Wake::RelaysRequest, self.link.map(AsFd::as_fd)),
             (Wake::FirstNetworkUse, gate),
             (Wake::FirstStderrUse, copier),
         ];
@@ -210,7 +213,7 @@ impl Supervisor<'_, '_> {
         }
     }
 
-    fn answer_helper(&mut self) {
+    fn answer_relay(&mut self) {
         let Some(link) = self.link else { return };
         match link.request() {
             Some(Request::Collect { has_failed }) => {
@@ -235,7 +238,7 @@ impl Supervisor<'_, '_> {
     /// A port that the kernel has chosen is known to no program outside.
     fn ports_cut_off(&self) -> Vec<MissingPermission> {
         const FIXED_PORTS: std::ops::Range<u16> = 1024..32768;
-        let mut ports = bulkhead_profiles::listened_on(self.container.pid());
+        let mut ports = self.evidence.as_ref().map(|it| it.observer.listened_on()).unwrap_or_default();
         ports.retain(|port| {
             FIXED_PORTS.contains(port) && self.gate.is_cut_off(*port) && !self.sandbox.network.listen.contains(port)
         });
@@ -244,8 +247,11 @@ impl Supervisor<'_, '_> {
 
     /// Returns whether only a new sandbox can give the server what it should have now.
     fn reload(&mut self, for_session: &[Permission]) -> bool {
-        let Some(replanner) = &self.inputs.replanner else { return true };
-        let applied = replanner.rules(self.plan, for_session).and_then(|(rules, has_more_changes)| {
+        if self.inputs.replanner.is_none() {
+            return true;
+        }
+        let planned = self.reporter.helper.ask(&Order::Replan(for_session.into()));
+        let applied = planned.and_then(|(rules, has_more_changes): (_, bool)| {
             let is_complete = self.gate.set_rules(rules)?;
             Ok(has_more_changes || !is_complete)
         });

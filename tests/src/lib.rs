@@ -5,6 +5,8 @@ pub mod advice;
 pub mod catalog;
 pub mod claude;
 pub mod docker;
+#[cfg(target_arch = "x86_64")]
+pub mod hijack;
 pub mod internet;
 pub mod kubernetes;
 pub mod mcp;
@@ -19,7 +21,7 @@ mod world;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use self::process::{Outcome, Running, Shell, memory_holds, quote};
+pub use self::process::{Outcome, Running, Shell, children, memory_holds, quote};
 pub use self::world::World;
 
 /// Root, and an ordinary user.

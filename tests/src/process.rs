@@ -178,3 +178,10 @@ pub fn memory_holds(pid: &str, text: &str) -> bool {
         },
     )
 }
+
+/// The oldest first.
+pub fn children(pid: u32) -> Vec<u32> {
+    let listed =
+        Command::new("ps").args(["-o", "pid=", "--sort", "start_time,pid", "--ppid", &pid.to_string()]).output();
+    String::from_utf8(listed.unwrap().stdout).unwrap().split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+}

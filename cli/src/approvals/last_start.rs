@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use bulkhead_policy::{Grantee, ServerName};
 use bulkhead_profiles::{Dirs, Request};
 use bulkhead_settings::record;
+use bulkhead_supervisor::audit::{self, Step};
 use bulkhead_supervisor::create_private;
 
 fn folder(dirs: &Dirs) -> PathBuf {
@@ -26,10 +27,11 @@ pub fn remember(grantee: &Grantee, dirs: &Dirs) {
     }
 }
 
-/// The same for a request that has no plan, since its refusal or its install may give a hint too.
+/// The same for a request that has no plan, since its refusal or its install may give a hint too. That is also logged.
 pub fn remember_unplanned(request: &Request, dirs: &Dirs) {
     if let Ok(grantee) = bulkhead_profiles::grantee(request, Path::new("."), dirs) {
         remember(&grantee, dirs);
+        audit::record_failed_start(dirs, &grantee.name, Step::Plan);
     }
 }
 

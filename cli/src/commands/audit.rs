@@ -64,6 +64,6 @@ fn details(event: &str, record: &Value) -> Vec<Option<String>> {
             vec![stated("/path"), stated("/real_path").map(|path| format!("kept at {path}")), stated("/grant")]
         }
         "out_of_disk" => vec![record["bytes"].as_u64().map(bytes)],
-        _ => ["/doing", "/path", "/limit", "/grant", "/tool"].map(stated).into(),
+        _ => ["/doing", "/path", "/limit", "/grant", "/tool", "/step"].map(stated).into(),
     }
 }

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use bulkhead_profiles::{Dirs, InstallRequest, Plan, Request};
 use bulkhead_settings::remote::is_remote;
 use bulkhead_store::Versions;
+use bulkhead_supervisor::audit::{self, Step};
 use bulkhead_supervisor::link::{Link, RELAYED_FLAG, Report};
 use bulkhead_supervisor::{Caller, Client, Mode, Replanner, bindings, install, stderr};
 
@@ -71,8 +72,14 @@ pub fn serve(Args { is_relayed, only_installs, server }: Args) -> Result<u8> {
     // It may hold a registry's login, and init is a copy of this process.
     drop(request);
     let run_id = link.as_ref().map(|link| link.greeting.run_id.clone());
-    bulkhead_supervisor::run_for(&plan, &dirs, Caller { client, link, replanner }, run_id, Mode::Serve)
-        .with_context(|| plan.name.to_string())
+    bulkhead_supervisor::run_confined(
+        &plan,
+        &dirs,
+        Caller { client, link, replanner, afterwards: None },
+        run_id,
+        Mode::Serve,
+    )
+    .with_context(|| plan.name.to_string())
 }
 
 pub fn check_needs_no_relay(plan: &Plan) -> Result<()> {
@@ -93,12 +100,16 @@ fn preview(request: Request, dirs: &Dirs, client: Client) -> Result<u8> {
     ensure!(is_installed, "its entry does not run this package from the store");
     bindings::check(&plan, dirs)?;
     plan.has_policy_entry = false;
-    let status = bulkhead_supervisor::run(&plan, dirs, client, None, Mode::Serve);
-    for folder in plan.sandbox().and_then(|it| it.home.file_name()).into_iter().flat_map(|id| dirs.folders_of_home(id))
-    {
-        bulkhead_store::remove_tree(&folder)?;
-    }
-    status
+    let remove_home = || {
+        let id = plan.sandbox().and_then(|sandbox| sandbox.home.file_name());
+        for folder in id.into_iter().flat_map(|id| dirs.folders_of_home(id)) {
+            bulkhead_store::remove_tree(&folder)?;
+        }
+        Ok(())
+    };
+    let caller = Caller { afterwards: Some(&remove_home), ..client.into() };
+    // A launch that fails before it is confined has not come to that.
+    bulkhead_supervisor::run_confined(&plan, dirs, caller, None, Mode::Serve).inspect_err(|_| drop(remove_home()))
 }
 
 /// It reads the command line again, so that nothing of that has to be kept.
@@ -125,7 +136,7 @@ pub fn execute(server: ServerFlags, run_id: Option<String>, mode: Mode) -> Resul
 
 pub fn launch(request: Request, dirs: &Dirs, client: Client, run_id: Option<String>, mode: Mode) -> Result<u8> {
     let plan = ManuallyDrop::new(ready_plan(request, dirs)?);
-    bulkhead_supervisor::run(&plan, dirs, client, run_id, mode).with_context(|| plan.name.to_string())
+    bulkhead_supervisor::run_confined(&plan, dirs, client.into(), run_id, mode).with_context(|| plan.name.to_string())
 }
 
 /// Installs the server's package if need be. The request may hold a registry's login, so it ends here.
@@ -150,7 +161,8 @@ fn installed(plan: Plan, request: &Request, dirs: &Dirs) -> Result<Plan> {
     let Some(install_request) = plan.install_request() else { return Ok(plan) };
     bindings::check(&plan, dirs).with_context(|| plan.name.to_string())?;
     say_warnings(install_request);
-    install::install(install_request, Versions::Pinned, dirs)?;
+    install::install(install_request, Versions::Pinned, dirs)
+        .inspect_err(|_| audit::record_failed_start(dirs, &plan.name, Step::Install))?;
     bulkhead_profiles::plan(request, dirs)
 }
 

@@ -1,15 +1,18 @@
-//! Writes the call log from a thread of its own, so that no call waits for a disk or a lock.
+//! The call log. A thread of the relay's hands its lines to one of the helper's, so that no call waits for a disk or a lock.
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, SystemTime};
 
+use anyhow::{Context, Result};
 use bulkhead_policy::ServerName;
 use bulkhead_profiles::Dirs;
 use bulkhead_relay::{CallOutcome, CallRecord};
+use bulkhead_shim::helper::Channel;
 use bulkhead_supervisor::{audit, stderr};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 /// More than this are left out, and counted.
 const MAX_WAITING: usize = 2048;
@@ -35,60 +38,77 @@ struct Entry {
 }
 
 pub struct CallLog {
-    dirs: Dirs,
-    server: ServerName,
-    /// From the first call on. The thread closes the receiver when it is done.
-    writer: Option<(SyncSender<Entry>, Receiver<()>)>,
+    entries: SyncSender<Entry>,
+    /// The thread closes it when it is done.
+    has_ended: Receiver<()>,
     left_out: u64,
 }
 
 impl CallLog {
-    pub fn new(server: &ServerName, dirs: &Dirs) -> Self {
-        Self { dirs: dirs.clone(), server: server.clone(), writer: None, left_out: 0 }
+    /// `writer` is from [`start_writer`].
+    pub fn start(writer: Channel, server: &ServerName, has_content: bool) -> Result<Self> {
+        let room = if has_content { MAX_WAITING_WITH_CONTENT } else { MAX_WAITING };
+        let ((entries, waiting), (is_sending, has_ended)) = (mpsc::sync_channel(room), mpsc::channel());
+        let server = server.clone();
+        std::thread::Builder::new().spawn(move || {
+            send_all(&waiting, &writer, &server);
+            drop(is_sending);
+        })?;
+        Ok(Self { entries, has_ended, left_out: 0 })
     }
 
     pub fn add(&mut self, record: CallRecord, run: &str) {
-        let (entries, _) = self.writer.get_or_insert_with(|| {
-            let room = if record.content.is_some() { MAX_WAITING_WITH_CONTENT } else { MAX_WAITING };
-            let ((entries, waiting), (is_writing, has_ended)) = (mpsc::sync_channel(room), mpsc::channel());
-            let (dirs, server) = (self.dirs.clone(), self.server.clone());
-            let _ = std::thread::Builder::new().spawn(move || {
-                write_all(&waiting, &dirs, &server);
-                drop(is_writing);
-            });
-            (entries, has_ended)
-        });
         let entry = Entry { ended: SystemTime::now(), run: run.into(), record, left_out: self.left_out };
-        self.left_out = if entries.try_send(entry).is_ok() { 0 } else { self.left_out + 1 };
+        self.left_out = if self.entries.try_send(entry).is_ok() { 0 } else { self.left_out + 1 };
     }
 
     pub fn finish(self) {
-        if let Some((entries, has_ended)) = self.writer {
-            drop(entries);
-            let _ = has_ended.recv_timeout(TIME_TO_FINISH);
+        drop(self.entries);
+        let _ = self.has_ended.recv_timeout(TIME_TO_FINISH);
+    }
+}
+
+fn send_all(waiting: &Receiver<Entry>, writer: &Channel, server: &ServerName) {
+    let mut has_failed = false;
+    while let Ok(first) = waiting.recv() {
+        std::thread::sleep(PAUSE);
+        let entries = std::iter::once(first).chain(waiting.try_iter()).take(MAX_WAITING_WITH_CONTENT);
+        let lines: Vec<Line> = entries.map(|entry| Line::of(entry, server)).collect();
+        let send = || -> Result<()> {
+            writer.send(&lines, Vec::new())?;
+            let (answer, _) = writer.receive::<Result<(), String>>()?.context("the relay's helper has ended")?;
+            answer.map_err(anyhow::Error::msg)
+        };
+        if let Err(error) = send()
+            && !std::mem::replace(&mut has_failed, true)
+        {
+            stderr::say(&format!("{server}: cannot write the call log {error:#}"));
         }
     }
 }
 
-fn write_all(waiting: &Receiver<Entry>, dirs: &Dirs, server: &ServerName) {
-    let (path, mut has_failed, mut refusals) = (path(dirs), false, 0);
-    while let Ok(first) = waiting.recv() {
-        std::thread::sleep(PAUSE);
-        let entries = std::iter::once(first).chain(waiting.try_iter()).take(MAX_WAITING_WITH_CONTENT);
-        let mut lines = String::new();
-        for entry in entries {
-            lines += &audit::line(&Line::of(&entry, server)).unwrap_or_default();
-            if entry.record.outcome == CallOutcome::Refused && refusals < MAX_AUDITED_REFUSALS {
+/// For the helper. Returns the relay's end of the channel.
+pub fn start_writer(server: &ServerName, dirs: &Dirs) -> Result<Channel> {
+    let ((ours, theirs), server, dirs) = (Channel::pair()?, server.clone(), dirs.clone());
+    std::thread::Builder::new().spawn(move || write_all(&ours, &dirs, &server))?;
+    Ok(theirs)
+}
+
+fn write_all(relay: &Channel, dirs: &Dirs, server: &ServerName) -> Result<()> {
+    let (path, mut refusals) = (path(dirs), 0);
+    while let Some((lines, _)) = relay.receive::<Vec<Line>>()? {
+        let mut text = String::new();
+        for line in lines.iter().filter(|line| line.server == *server) {
+            text += &audit::line(line)?;
+            if line.outcome == CallOutcome::Refused && refusals < MAX_AUDITED_REFUSALS {
                 refusals += 1;
-                let _ = audit::record_refused_tool(dirs, server, &short_name(&entry.record.tool));
+                let _ = audit::record_refused_tool(dirs, server, &short_name(&line.tool));
             }
         }
-        if let Err(error) = audit::append(&path, lines.as_bytes())
-            && !std::mem::replace(&mut has_failed, true)
-        {
-            stderr::say(&format!("{server}: cannot write the call log {}: {error}", path.display()));
-        }
+        let written = audit::append(&path, text.as_bytes());
+        relay.send(&written.map_err(|error| format!("{}: {error}", path.display())), Vec::new())?;
     }
+    Ok(())
 }
 
 /// A tool's name as it is logged and counted. The model chooses it.
@@ -96,48 +116,49 @@ pub fn short_name(tool: &str) -> String {
     tool.chars().take(MAX_NAME).collect()
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
+#[derive(Serialize, Deserialize)]
+struct Line {
     version: u32,
     time: String,
-    server: &'a ServerName,
-    run: &'a str,
+    server: ServerName,
+    run: String,
     tool: String,
     outcome: CallOutcome,
     seconds: f64,
     request_bytes: usize,
     answer_bytes: usize,
-    reached: Vec<&'a str>,
-    refused: Vec<&'a str>,
+    reached: Vec<String>,
+    refused: Vec<String>,
+    /// As text, since the helper is not to take apart what a server has sent.
     #[serde(skip_serializing_if = "Option::is_none")]
-    arguments: Option<Value>,
+    arguments: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<Value>,
+    result: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     left_out_before: Option<u64>,
 }
 
-impl<'a> Line<'a> {
-    fn of(Entry { ended, run, record, left_out }: &'a Entry, server: &'a ServerName) -> Self {
+impl Line {
+    fn of(Entry { ended, run, record, left_out }: Entry, server: &ServerName) -> Self {
         let hosts = |wanted: bool| {
             record
                 .contacts
                 .iter()
                 .filter(|(_, is_refused)| *is_refused == wanted)
-                .map(|(host, _)| host.as_str())
+                .map(|(host, _)| host.clone())
                 .collect()
         };
         let (mut arguments, mut result) = (None, None);
         if let Some((request, answer)) = &record.content {
             let [request, answer] =
                 [request, answer].map(|line| serde_json::from_slice::<Value>(line).unwrap_or_default());
-            arguments = Some(request["params"]["arguments"].clone());
-            result = Some(answer.get("result").unwrap_or(&answer["error"]).clone());
+            arguments = to_raw_value(&request["params"]["arguments"]).ok();
+            result = to_raw_value(answer.get("result").unwrap_or(&answer["error"])).ok();
         }
         Self {
             version: 1,
-            time: humantime::format_rfc3339_millis(*ended - record.duration).to_string(),
-            server,
+            time: humantime::format_rfc3339_millis(ended - record.duration).to_string(),
+            server: server.clone(),
             run,
             tool: short_name(&record.tool),
             outcome: record.outcome,
@@ -148,7 +169,7 @@ impl<'a> Line<'a> {
             refused: hosts(true),
             arguments,
             result,
-            left_out_before: (*left_out > 0).then_some(*left_out),
+            left_out_before: (left_out > 0).then_some(left_out),
         }
     }
 }

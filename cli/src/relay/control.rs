@@ -73,24 +73,27 @@ pub fn write(mut peer: &UnixStream, message: &impl Serialize) -> Result<()> {
 
 pub struct ControlSocket {
     listener: UnixListener,
-    path: PathBuf,
     pub grantee: Grantee,
     pub began_sandboxed: bool,
 }
 
+pub fn new_path(dirs: &Dirs) -> PathBuf {
+    folder(dirs).join(audit::new_run_id())
+}
+
 impl ControlSocket {
-    pub fn open(grantee: Grantee, began_sandboxed: bool, dirs: &Dirs) -> Result<Self> {
+    /// The relay's helper removes `path`.
+    pub fn open(path: &Path, grantee: Grantee, began_sandboxed: bool, dirs: &Dirs) -> Result<Self> {
         create_private(&folder(dirs))?;
-        let path = folder(dirs).join(audit::new_run_id());
         // One that does not listen yet would be taken for a dead relay's.
         let draft = path.with_extension("new");
         let listen = || -> std::io::Result<UnixListener> {
             let listener = by_short_path(&draft, |path| UnixListener::bind(path))?;
             listener.set_nonblocking(true)?;
-            std::fs::rename(&draft, &path).map(|()| listener)
+            std::fs::rename(&draft, path).map(|()| listener)
         };
         let listener = listen().with_context(|| format!("cannot listen at {}", path.display()))?;
-        Ok(Self { listener, path, grantee, began_sandboxed })
+        Ok(Self { listener, grantee, began_sandboxed })
     }
 
     pub fn accept(&self) -> Option<(UnixStream, Command)> {
@@ -103,12 +106,6 @@ impl ControlSocket {
 impl AsFd for ControlSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.listener.as_fd()
-    }
-}
-
-impl Drop for ControlSocket {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
     }
 }
 

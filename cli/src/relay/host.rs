@@ -73,7 +73,8 @@ pub struct Machine {
     pub grants_have_changed: bool,
     /// By tool.
     pub calls: BTreeMap<String, Calls>,
-    call_log: CallLog,
+    /// From the first call on.
+    call_log: Option<CallLog>,
     /// The id of the last run, and the pipe for its contacts. Its calls are logged after it has ended.
     last_run: Option<(String, OwnedFd)>,
     helper: Handle,
@@ -109,7 +110,7 @@ impl Machine {
             failed_start: None,
             grants_have_changed: false,
             calls: BTreeMap::new(),
-            call_log: CallLog::new(&name, &dirs),
+            call_log: None,
             last_run: None,
             helper,
             channel,
@@ -163,6 +164,11 @@ impl Machine {
         })
     }
 
+    fn open_call_log(&self, has_content: bool) -> Result<CallLog> {
+        let ((), mut descriptors) = self.ask_for_descriptors(&Order::OpenCallLog)?;
+        CallLog::start(descriptors.pop().context("the helper has sent no channel")?.into(), &self.name, has_content)
+    }
+
     /// For a child that has ended.
     pub fn reap(&mut self) -> Ending {
         let last_words = self.child.take().map(|child| child.last_words.finish()).unwrap_or_default();
@@ -200,8 +206,10 @@ impl Machine {
 
     /// Waits for the helper, which a container's first process may not do.
     pub fn finish(self) {
+        if let Some(call_log) = self.call_log {
+            call_log.finish();
+        }
         drop(self.channel);
-        self.call_log.finish();
         if self.helper.ends_within(Some(Duration::from_secs(1))).unwrap_or(false) {
             let _ = self.helper.reap();
         }
@@ -300,7 +308,15 @@ impl Host for Machine {
         let counts = self.calls.entry(if has_room { tool } else { "(others)".into() }).or_default();
         counts.calls += 1;
         counts.errors += u64::from(![CallOutcome::Ok, CallOutcome::Cancelled].contains(&record.outcome));
-        self.call_log.add(record, self.last_run.as_ref().map_or("", |(run, _)| run));
+        if self.call_log.is_none() {
+            match self.open_call_log(record.content.is_some()) {
+                Ok(call_log) => self.call_log = Some(call_log),
+                Err(error) => self.say(&format!("cannot write the call log: {error:#}")),
+            }
+        }
+        if let Some(call_log) = &mut self.call_log {
+            call_log.add(record, self.last_run.as_ref().map_or("", |(run, _)| run));
+        }
     }
 
     /// It never waits for a full stderr, whose lock the thread that copies the server's may hold.

@@ -18,6 +18,10 @@ fn root(dirs: &Dirs) -> PathBuf {
     dirs.state.join("manifests")
 }
 
+pub fn folder(name: &ServerName, dirs: &Dirs) -> PathBuf {
+    root(dirs).join(name.to_string())
+}
+
 /// 128 bits from the kernel, in hex.
 pub fn random_text() -> Result<String> {
     let mut bytes = [0; 16];
@@ -93,14 +97,14 @@ pub fn of(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<Manifest> {
     Ok(Manifest {
         pins,
         shared_name: digest(code.chain([plan.identity.digest.clone()]).chain(pins::entry(plan, request)?)),
-        folder: root(dirs).join(plan.name.to_string()).join(key(plan, request, &salt)),
+        folder: folder(&plan.name, dirs).join(key(plan, request, &salt)),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),
         has_fixed_resources: plan.relay.has_fixed_resources,
     })
 }
 
 pub fn remove_oldest(name: &ServerName, dirs: &Dirs) {
-    let entries = root(dirs).join(name.to_string()).read_dir().into_iter().flatten().flatten();
+    let entries = folder(name, dirs).read_dir().into_iter().flatten().flatten();
     let mut all: Vec<_> =
         entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
     all.sort();

@@ -1,7 +1,8 @@
 //! `bulkhead run --mcp`, as three kinds of process.
 //!
-//! The relay reads what the client and the server send. Its helper, a copy from before the first message, starts
-//! supervisors, judges refusals and stores answers, and checks each request for that. A supervisor is a plain `run`.
+//! The relay reads what the client and the server send, and is confined. Its helper, a copy from before that, starts
+//! supervisors, judges refusals, stores answers and writes the logs, and checks each request for that. A supervisor is a
+//! plain `run`.
 
 pub mod call_log;
 pub mod control;
@@ -10,6 +11,7 @@ pub mod outline;
 pub mod pins;
 pub mod preinstalled;
 
+mod confinement;
 mod helper;
 mod host;
 mod last_words;
@@ -50,11 +52,16 @@ pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> R
 
     let forwarded: SigSet = FORWARDED_SIGNALS.into_iter().collect();
     forwarded.thread_block()?;
-    let news = News::new()?;
-    let (process, channel) =
-        bulkhead_shim::helper::start(|channel| helper::serve(&channel, request, &grantee, news.clone(), dirs))?;
+    bulkhead_shim::confinement::hide_memory()?;
+    let (news, socket) = (News::new()?, control::new_path(dirs));
+    let (process, channel) = bulkhead_shim::helper::start(|channel| {
+        let status = helper::serve(&channel, request, &grantee, news.clone(), dirs);
+        let _ = std::fs::remove_file(&socket);
+        status
+    })?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
     let machine = Machine::new(process, channel, news, manifest, &grantee.name, dirs);
-    let control = ControlSocket::open(grantee, is_sandboxed, dirs)?;
+    let control = ControlSocket::open(&socket, grantee, is_sandboxed, dirs)?;
+    confinement::confine(&control.grantee.name, dirs)?;
     Pump::new(Session::new(machine, terms, starts_at_once, Instant::now()), signals, client, control)?.run()
 }

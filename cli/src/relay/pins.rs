@@ -13,6 +13,10 @@ fn root(dirs: &Dirs) -> PathBuf {
     dirs.state.join("definitions")
 }
 
+pub fn folder(name: &ServerName, dirs: &Dirs) -> PathBuf {
+    root(dirs).join(name.to_string())
+}
+
 pub fn terms(plan: &Plan) -> ToolTerms {
     let tools = &plan.relay.tools;
     ToolTerms {
@@ -29,7 +33,7 @@ pub fn place(plan: &Plan, request: &Request, salt: &[u8], dirs: &Dirs) -> Result
     let trust = if plan.grantee.is_trusted() { "trusted" } else { "untrusted" };
     let name = digest([plan.identity.digest.as_str(), trust, pin.map_or("", |pin| &pin.lock)]);
     Ok(PinPlace {
-        file: root(dirs).join(plan.name.to_string()).join(format!("{name}.json")),
+        file: folder(&plan.name, dirs).join(format!("{name}.json")),
         server: pin.map_or(plan.identity.summary.clone(), |pin| pin.versions()),
         entry: digest([salt.to_vec()].into_iter().chain(entry(plan, request)?.into_iter().map(String::into_bytes))),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),

@@ -12,7 +12,7 @@ use super::json::{json_or_file, read_if_present};
 const MANAGED: &str = "/etc/claude-code/managed-settings";
 /// A project's `env` reaches Claude Code and all that it starts. These would act before any sandbox does, as would the
 /// variables that name certificates.
-const OVERRIDING_VARIABLES: [&str; 15] = [
+const OVERRIDING_VARIABLES: [&str; 19] = [
     "CLAUDE_CODE_SHELL_PREFIX",
     "LD_*",
     "PATH",
@@ -28,6 +28,10 @@ const OVERRIDING_VARIABLES: [&str; 15] = [
     "XDG_*",
     "NODE_TLS_*",
     "CLAUDE_CODE_USE_*",
+    "*_KEY_FILE",
+    "*_PASSWORD_FILE",
+    "*_SECRET_FILE",
+    "*_TOKEN_FILE",
 ];
 
 pub struct Settings {

@@ -3,6 +3,8 @@
 //! `wrap` prints them and writes them into the user's config. From then on they count as the user's own flags.
 
 mod addresses;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod hosts;
 mod label;
 mod named;

@@ -19,9 +19,9 @@ use crate::rules::HTTPS;
 use crate::{Cause, Host, Hostname, Refusal};
 
 /// More than a query with the longest name needs.
-const MAX_QUERY: usize = 512;
+pub const MAX_QUERY: usize = 512;
 /// For a longer one the client has to ask again over TCP.
-const MAX_UDP_REPLY: usize = 512;
+pub const MAX_UDP_REPLY: usize = 512;
 const MONGODB_PORT: u16 = 27017;
 
 /// Who asked, and which address they asked. The answer has to come from that one.
@@ -70,7 +70,7 @@ pub async fn serve_tcp(state: &State, mut stream: TcpStream) -> Option<()> {
     }
 }
 
-async fn reply_to(state: &State, query: &[u8], most_bytes: usize) -> Option<Vec<u8>> {
+pub async fn reply_to(state: &State, query: &[u8], most_bytes: usize) -> Option<Vec<u8>> {
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);

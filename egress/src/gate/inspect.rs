@@ -13,7 +13,7 @@ use crate::{Cause, Host};
 pub const MAX_HEADERS: usize = 200;
 
 #[derive(Debug, PartialEq)]
-enum Reading {
+pub enum Reading {
     Incomplete,
     /// `None` if it names no host, or cannot be read in only one way.
     Complete(Option<Host>),
@@ -56,7 +56,7 @@ pub async fn requested_host(state: &State, stream: &TcpStream, port: u16) -> Res
     outcome.unwrap_or(Err((seen > 0).then_some(Cause::NoName)))
 }
 
-fn read_hello(mut bytes: &[u8]) -> Reading {
+pub fn read_hello(mut bytes: &[u8]) -> Reading {
     let next_record = |at: &usize| Some(at + 5 + usize::from(u16::from_be_bytes(*bytes.get(at + 3..)?.first_chunk()?)));
     if std::iter::successors(Some(0), next_record).nth(bounds::HANDSHAKE_RECORDS + 1).is_some() {
         return Reading::Complete(None);
@@ -74,7 +74,7 @@ fn read_hello(mut bytes: &[u8]) -> Reading {
     Reading::Incomplete
 }
 
-fn read_request(bytes: &[u8]) -> Reading {
+pub fn read_request(bytes: &[u8]) -> Reading {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
     match request.parse(bytes) {

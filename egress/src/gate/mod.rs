@@ -5,6 +5,8 @@ mod connection;
 mod destination;
 mod dial;
 mod dns;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod inspect;
 mod intercept;
 mod inward;
@@ -20,7 +22,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -34,6 +35,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use self::bounds::{Slot, Slots};
 use self::names::Names;
+pub use self::unix::UnixConnector;
 pub use self::update::Update;
 use self::update::{Change, Delivery, Routes};
 use crate::injection::SecretInjector;
@@ -78,7 +80,7 @@ pub struct Gate {
     running: Option<(JoinHandle<()>, watch::Sender<bool>)>,
     traffic: Arc<Traffic>,
     observer: Option<RefusalObserver>,
-    unix_sockets: Vec<(std::os::unix::net::UnixListener, PathBuf)>,
+    unix_sockets: Vec<(std::os::unix::net::UnixListener, UnixConnector)>,
     /// Once it runs.
     updates: Option<mpsc::UnboundedSender<Delivery>>,
 }
@@ -132,12 +134,16 @@ impl Gate {
         self.traffic = Arc::new(Traffic::observed_by(observer));
     }
 
-    /// Each connection to `listener` goes to the socket at `real`, which has no link in it. Must come before [`Self::wake`].
-    pub fn forward_unix_socket(&mut self, listener: std::os::unix::net::UnixListener, real: PathBuf) -> Result<()> {
+    /// Each connection to `listener` is joined to one from `connect`. Must come before [`Self::wake`].
+    pub fn forward_unix_socket(
+        &mut self,
+        listener: std::os::unix::net::UnixListener,
+        connect: UnixConnector,
+    ) -> Result<()> {
         listener.set_nonblocking(true)?;
         let wake_fd = self.wake_fd().context("the gate is awake")?;
         epoll::add(wake_fd, &listener, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        self.unix_sockets.push((listener, real));
+        self.unix_sockets.push((listener, connect));
         Ok(())
     }
 
@@ -276,7 +282,7 @@ struct Registered {
     listeners: Vec<TcpListener>,
     dns: UdpSocket,
     inward: Vec<TcpListener>,
-    unix: Vec<(UnixListener, PathBuf)>,
+    unix: Vec<(UnixListener, UnixConnector)>,
     inner_socket: InnerSocketMaker,
 }
 
@@ -292,8 +298,8 @@ impl Sockets {
 }
 
 impl Registered {
-    fn new(sockets: Sockets, unix: Vec<(std::os::unix::net::UnixListener, PathBuf)>) -> io::Result<Self> {
-        let register = |(listener, real)| Ok((UnixListener::from_std(listener)?, real));
+    fn new(sockets: Sockets, unix: Vec<(std::os::unix::net::UnixListener, UnixConnector)>) -> io::Result<Self> {
+        let register = |(listener, connect)| Ok((UnixListener::from_std(listener)?, connect));
         Ok(Self {
             unix: unix.into_iter().map(register).collect::<io::Result<_>>()?,
             listeners: sockets.listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<_>>()?,
@@ -314,8 +320,8 @@ async fn serve(
     for listener in sockets.inward {
         spawn_local(inward::serve(state.clone(), listener, sockets.inner_socket.clone(), None));
     }
-    for (listener, real) in sockets.unix {
-        spawn_local(unix::serve(state.clone(), listener, real));
+    for (listener, connect) in sockets.unix {
+        spawn_local(unix::serve(state.clone(), listener, connect));
     }
     let spawn_accepting = |listener| spawn_local(accept(state.clone(), listener, stopping.clone()));
     let mut accepting: Vec<_> = sockets.listeners.into_iter().map(spawn_accepting).collect();

@@ -1,10 +1,8 @@
 //! A secret whose file can get a new token while its server runs. The server keeps the placeholder that it has.
 
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
-use bulkhead_settings::input;
 
 use super::{Scrubber, Secret};
 
@@ -12,24 +10,24 @@ use super::{Scrubber, Secret};
 const MAX_REMEMBERED: usize = 4;
 
 pub(super) struct Rotation {
-    file: PathBuf,
+    read_file: Box<dyn Fn() -> Result<String> + Send + Sync>,
     /// The newest is last. Each has a placeholder of its own length, for replies.
     later: Mutex<Vec<Secret>>,
 }
 
 impl Secret {
-    /// From now on each request has what `file` holds at that time. No server may be able to write there.
-    pub fn follow(&mut self, file: PathBuf) {
-        self.rotation = Some(Rotation { file, later: Mutex::default() });
+    /// From now on each request has what `read_file` returns at that time, unless that is empty.
+    pub fn follow(&mut self, read_file: impl Fn() -> Result<String> + Send + Sync + 'static) {
+        self.rotation = Some(Rotation { read_file: Box::new(read_file), later: Mutex::default() });
     }
 
     /// `scrubber` learns of the tokens that have come since the start.
     pub(crate) fn as_it_is_now(&self, scrubber: &mut Scrubber) -> Result<Self> {
         let mut now = Self { real: self.real.clone(), placeholder: self.placeholder.clone(), rotation: None };
-        let Some(Rotation { file, later }) = &self.rotation else { return Ok(now) };
+        let Some(Rotation { read_file, later }) = &self.rotation else { return Ok(now) };
         let mut later = later.lock().unwrap_or_else(PoisonError::into_inner);
         // A file is empty for a moment while it is written, and some are removed once the server has started.
-        let text = if file.is_file() { input::file(file, input::SMALL).unwrap_or_default() } else { String::new() };
+        let text = read_file()?;
         let token = text.trim();
         if !token.is_empty() && token != later.last().unwrap_or(self).real {
             later.push(Self::new(token.to_owned())?);

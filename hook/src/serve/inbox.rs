@@ -1,8 +1,8 @@
 //! One container's socket. Each has its own, and its own thread, so that none can speak for another or hold one up.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -43,7 +43,6 @@ impl Inbox {
         let _ = fs::remove_file(&path);
         rustix::net::bind(&listener, &SocketAddrUnix::new(&path)?)?;
         rustix::net::listen(&listener, MAX_WAITING_CONNECTIONS)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o666))?;
 
         let (inode, log) = (path.metadata()?.ino(), Log::new(&container));
         lock(&agent).containers.insert(container.id.clone(), container.cgroups);

@@ -1,6 +1,6 @@
 //! `bulkhead-hook serve`: the node's metrics for Prometheus, and its containers' audit events on stdout.
 //!
-//! It reads what containers send, so it does not run as root, and it sees none of the hook's records.
+//! It reads what containers send, so it does not run as root, it is confined, and it sees none of the hook's records.
 
 mod counters;
 mod http;
@@ -16,8 +16,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use bulkhead_shim::cgroup::Membership;
+use bulkhead_shim::confinement::{Ability, Places, confine_thread, hide_memory};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::inotify;
+use rustix::fs::{Mode, inotify};
 use rustix::io::Errno;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
@@ -64,6 +66,7 @@ pub fn serve(Args { listen }: &Args) -> Result<()> {
     inotify::add_watch(&changes, FOLDER, inotify::WatchFlags::MOVED_TO | inotify::WatchFlags::DELETE)
         .with_context(|| format!("cannot watch {FOLDER}"))?;
 
+    confine()?;
     let (agents, mut inboxes) = (Arc::<Agents>::default(), BTreeMap::new());
     follow_containers(&agents, &mut inboxes)?;
     let (scraped, one_at_a_time) = (agents.clone(), Mutex::new(()));
@@ -86,6 +89,17 @@ fn give_up_root() -> rustix::io::Result<()> {
     set_thread_groups(&[])?;
     set_thread_res_gid(gid, gid, gid)?;
     set_thread_res_uid(uid, uid, uid)
+}
+
+/// No other thread has been started yet.
+fn confine() -> Result<()> {
+    // Any user in a container may write to its socket.
+    rustix::process::umask(Mode::from_raw_mode(0o111));
+    let mut read = vec![PathBuf::from("/sys/fs/cgroup")];
+    read.extend(Membership::of("self").unwrap_or_default().into_iter().map(|hierarchy| hierarchy.mount_point));
+    let places = Places { read, write: vec![FOLDER.into()], may_list_any_folder: false };
+    hide_memory()?;
+    confine_thread(&[Ability::Accept, Ability::ListenLocally, Ability::WriteFiles], Some(&places))
 }
 
 fn follow_containers(agents: &Agents, inboxes: &mut BTreeMap<PathBuf, Inbox>) -> Result<()> {

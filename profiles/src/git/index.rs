@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, ensure};
 use gix_hash::{Kind, ObjectId};
 use gix_index::entry::{Mode, Stage};
+use gix_index::extension::link::Bitmaps;
 use gix_index::{State, decode};
 
 use super::{Repository, config, read_file};
@@ -41,26 +42,13 @@ impl Index {
         let settings = repository.config();
         let is_sha256 = config::last(&settings, "extensions.objectformat") == Some("sha256");
         let hash = if is_sha256 { Kind::Sha256 } else { Kind::Sha1 };
-        let bytes = match read_file(&repository.git_dir.join("index"), MAX_BYTES) {
+        let own = match read_file(&repository.git_dir.join("index"), MAX_BYTES) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::new(hash)),
-            other => other?,
+            other => decode(&other?, hash)?,
         };
-        // A launcher must start no thread yet.
-        let alloc_limit_bytes = Some(2 * usize::try_from(MAX_BYTES)?);
-        let options = decode::Options { thread_limit: Some(1), alloc_limit_bytes, ..Default::default() };
-        check_paths_fit(&bytes, hash)?;
-        let (state, _) =
-            State::from_bytes(&bytes, SystemTime::now().into(), hash, options).map_err(|error| anyhow!("{error}"))?;
-        let Some(link) = state.link() else { return Ok(state) };
-
-        // The crate joins a split index only from files that it maps, which must be out of a server's reach.
-        let (name, copies) = (format!("sharedindex.{}", link.shared_index_checksum), tempfile::tempdir()?);
-        let shared = read_file(&repository.git_dir.join(&name), MAX_BYTES)?;
-        check_paths_fit(&shared, hash)?;
-        std::fs::write(copies.path().join(name), shared)?;
-        std::fs::write(copies.path().join("index"), bytes)?;
-        let joined = gix_index::File::at(copies.path().join("index"), hash, true, options);
-        Ok(joined.map_err(|error| anyhow!("{error}"))?.into())
+        let Some(link) = own.link() else { return Ok(own) };
+        let shared = repository.git_dir.join(format!("sharedindex.{}", link.shared_index_checksum));
+        join_split(decode(&read_file(&shared, MAX_BYTES)?, hash)?, &own, link.bitmaps.as_ref())
     }
 
     /// The file at `path`, or the files below it. A submodule is neither.
@@ -76,6 +64,39 @@ impl Index {
         }
         tracked
     }
+}
+
+fn decode(bytes: &[u8], hash: Kind) -> Result<State> {
+    // A launcher must start no thread yet.
+    let alloc_limit_bytes = Some(2 * usize::try_from(MAX_BYTES)?);
+    let options = decode::Options { thread_limit: Some(1), alloc_limit_bytes, ..Default::default() };
+    check_paths_fit(bytes, hash)?;
+    Ok(State::from_bytes(bytes, SystemTime::now().into(), hash, options).map_err(|error| anyhow!("{error}"))?.0)
+}
+
+/// A split index holds only what differs from a shared one: first the entries that replace some there, then new ones. The
+/// crate joins the two only from files that it maps, which a server could shorten meanwhile.
+fn join_split(mut shared: State, changes: &State, bitmaps: Option<&Bitmaps>) -> Result<State> {
+    let mut changed = changes.entries().iter();
+    if let Some(Bitmaps { delete, replace }) = bitmaps {
+        let mut is_deleted = vec![false; shared.entries().len()];
+        let replaced = replace.for_each_set_bit(|at| {
+            let (old, new) = (shared.entries_mut().get_mut(at)?, changed.next()?);
+            (old.id, old.mode, old.flags) = (new.id, new.mode, new.flags);
+            Some(())
+        });
+        let deleted = delete.for_each_set_bit(|at| {
+            *is_deleted.get_mut(at)? = true;
+            Some(())
+        });
+        replaced.and(deleted).context("it does not fit its shared index")?;
+        shared.remove_entries(|at, _, _| is_deleted[at]);
+    }
+    for new in changed {
+        shared.dangerously_push_entry(new.stat, new.id, new.flags, new.mode, new.path(changes));
+    }
+    shared.sort_entries();
+    Ok(shared)
 }
 
 fn is_plain(path: &Path) -> bool {

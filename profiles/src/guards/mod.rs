@@ -12,6 +12,8 @@ use anyhow::Result;
 use bulkhead_shim::mount_helper::Cover;
 
 use self::index_history::IndexHistory;
+use self::worktrees::WorktreeCheck;
+pub use self::worktrees::names_git_dir;
 use crate::facts::{Facts, Protections, Role};
 use crate::layout::{self, Area, Reason, View, Watch};
 use crate::paths::{Found, Kind, resolve};
@@ -55,6 +57,7 @@ pub struct Surveyor<'a> {
     planned: &'a Guards,
     view: View,
     index_history: IndexHistory,
+    pub worktree_check: WorktreeCheck,
 }
 
 impl Guards {
@@ -63,7 +66,12 @@ impl Guards {
     }
 
     pub fn surveyor(&self) -> Surveyor<'_> {
-        Surveyor { planned: self, view: self.view.clone(), index_history: IndexHistory::default() }
+        Surveyor {
+            planned: self,
+            view: self.view.clone(),
+            index_history: IndexHistory::default(),
+            worktree_check: Box::new(names_git_dir),
+        }
     }
 
     /// The covers that the sandbox is built with.
@@ -74,6 +82,16 @@ impl Guards {
     /// The folders at whose top level files are protected.
     pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
         self.facts.protections.folders.iter()
+    }
+
+    /// The files and folders in which a survey reads a file's content.
+    pub fn read_by_surveys(&self) -> impl Iterator<Item = &PathBuf> {
+        let Facts { grants, protections, .. } = &self.facts;
+        let of_git = protections.repositories.iter().flat_map(|it| [&it.git_dir, &it.common_dir]);
+        let is_elsewhere = |path: &&PathBuf| !protections.folders.iter().any(|folder| path.starts_with(folder));
+        let code = self.facts.decision.code.parts.iter().map(|part| &part.value.path);
+        let granted = grants.iter().map(|grant| &grant.found.path);
+        self.folders().chain(granted.chain(code).chain(of_git).filter(is_elsewhere))
     }
 
     /// The grants that give more than the folder around them. When one is replaced, it stays a grant of the old one.
@@ -144,7 +162,9 @@ impl Surveyor<'_> {
             Role::Secret => !unmasked.contains(&found.path) && (was_guarded(&found.path) || !is_temporary(&found.path)),
             Role::RunsLater => was_guarded(&found.path) || found.links.iter().any(|link| was_guarded(&link.at)),
             Role::NestedGitDir(dot_git) => {
-                let is_out_of_reach = |it: &PathBuf| worktrees::is_out_of_reach(&found.path, it, &self.planned.view);
+                let is_out_of_reach = |it: &PathBuf| {
+                    worktrees::is_out_of_reach(&found.path, it, &self.planned.view, &self.worktree_check)
+                };
                 self.planned.view.areas.contains_key(&found.path) || dot_git.as_ref().is_some_and(is_out_of_reach)
             }
         };
@@ -166,7 +186,7 @@ impl Surveyor<'_> {
     fn survey(&mut self, facts: &Facts) -> Survey {
         let mut survey =
             Survey { covers: covers(&self.view), watch: layout::watch(facts, &self.view), ..Survey::default() };
-        worktrees::cover_moved(&mut survey, facts, &self.view);
+        worktrees::cover_moved(&mut survey, facts, &self.view, &self.worktree_check);
         survey.watch.guarded.extend(survey.covers.keys().cloned());
         stand_ins::add(&mut survey, facts, &self.view, &mut self.index_history);
         worktrees::watch_for_new(&mut survey, facts, &self.view);

@@ -11,20 +11,27 @@ use crate::git;
 use crate::layout::View;
 use crate::paths::names_in;
 
+/// [`names_git_dir`], or a way to have another process answer that. It is the only file outside the grants that a survey reads.
+pub type WorktreeCheck = Box<dyn Fn(&Path, &Path) -> bool>;
+
+/// Whether a worktree's file `dot_git` leads to `git_dir`.
+pub fn names_git_dir(dot_git: &Path, git_dir: &Path) -> bool {
+    dot_git.parent().and_then(|work_tree| git::path_in(dot_git, "gitdir: ", work_tree)).as_deref() == Some(git_dir)
+}
+
 /// `dot_git` is what `git_dir` names as its worktree's file. A server may have written that, so the file has to agree.
-pub fn is_out_of_reach(git_dir: &Path, dot_git: &Path, view: &View) -> bool {
-    let Some(work_tree) = dot_git.parent() else { return false };
-    !view.lets_write(work_tree) && git::path_in(dot_git, "gitdir: ", work_tree).as_deref() == Some(git_dir)
+pub fn is_out_of_reach(git_dir: &Path, dot_git: &Path, view: &View, agrees: &WorktreeCheck) -> bool {
+    dot_git.parent().is_some_and(|work_tree| !view.lets_write(work_tree)) && agrees(dot_git, git_dir)
 }
 
 /// For the worktrees that the server could write at its start.
-pub fn cover_moved(survey: &mut Survey, facts: &Facts, view: &View) {
+pub fn cover_moved(survey: &mut Survey, facts: &Facts, view: &View, agrees: &WorktreeCheck) {
     for (role, found) in &facts.protections.found {
         if let Role::NestedGitDir(Some(dot_git)) = role
             && view.lets_write(&found.path)
         {
             survey.depends_on(found.path.join("gitdir"));
-            if is_out_of_reach(&found.path, dot_git, view) {
+            if is_out_of_reach(&found.path, dot_git, view, agrees) {
                 survey.covers.insert(found.path.clone(), Cover::ReadOnly);
             }
         }

@@ -10,7 +10,7 @@ use bulkhead_settings::inert;
 use super::finding::{Finding, Offer, Weight};
 use super::lack::{Circumstances, MissingPermission};
 use super::paths::PathJudge;
-use super::ports::is_listened_on;
+use super::ports::is_listened_on_outside;
 use super::ways_out::{ENGINE_PORT, SPECIAL_ADDRESS, is_metadata_service};
 use crate::builtin::{BROWSER, LEARNING, SYSCALLS, SYSTEM_PATH};
 use crate::dirs::Dirs;
@@ -196,13 +196,13 @@ fn host(rule: &Rule, sandbox: &Sandbox) -> Option<Finding> {
         offer = Err(ENGINE_PORT.into());
     } else if rule.is_for_localhost()
         && LEARNING.display_ports.contains(&rule.allowed_port())
-        && !is_listened_on("self", rule.allowed_port())
+        && !is_listened_on_outside(rule.allowed_port())
     {
         // A program with no display tries these.
         return None;
     } else if is_among(&LEARNING.update_hosts) {
         weight = Weight::UpdateCheck;
-    } else if rule.is_for_localhost() && !is_listened_on("self", rule.allowed_port()) {
+    } else if rule.is_for_localhost() && !is_listened_on_outside(rule.allowed_port()) {
         // Without a sandbox it would have found the port closed too. It may only be looking for a free one.
         weight = Weight::Probe;
     }

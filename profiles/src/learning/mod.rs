@@ -15,6 +15,6 @@ pub use self::finding::{Finding, Offer, Weight};
 pub use self::judge::findings;
 pub use self::lack::{Circumstances, LostWrite, MissingPermission};
 pub use self::page::Page;
-pub use self::ports::{is_listened_on, listened_on};
+pub use self::ports::PortTables;
 pub use self::proposal::Proposal;
 pub(crate) use self::ways_out::{ENGINE_PORT, ENGINE_SOCKET, SPECIAL_ADDRESS, is_engine_socket, is_metadata_service};

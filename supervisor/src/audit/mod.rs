@@ -3,6 +3,7 @@
 mod file;
 mod node;
 mod runs;
+mod writer;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -17,9 +18,12 @@ use bulkhead_profiles::{Dirs, Identity, MissingPermission, Network, Redirect};
 use bulkhead_shim::cgroup::Usage;
 use bulkhead_store::Resolved;
 use serde::Serialize;
+use serde_json::Value;
 
 pub use self::file::{Reader, append};
 pub use self::runs::{denial, denials, lacks};
+pub(crate) use self::writer::Writer;
+use crate::orders::{Helper, Order};
 use crate::stderr::{Notices, is_plain};
 
 pub const EVENTS: [&str; 13] = [
@@ -38,8 +42,16 @@ pub const EVENTS: [&str; 13] = [
     "lacked",
 ];
 /// Events of later releases. [`EVENTS`] keeps its length, which is a part of its type.
-pub const FURTHER_EVENTS: &[&str] =
-    &["mask_restored", "grant_replaced", "private_write", "unseen_path", "out_of_disk", "request", "tool_refused"];
+pub const FURTHER_EVENTS: &[&str] = &[
+    "mask_restored",
+    "grant_replaced",
+    "private_write",
+    "unseen_path",
+    "out_of_disk",
+    "request",
+    "tool_refused",
+    "not_started",
+];
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -103,6 +115,10 @@ pub(crate) enum Event<'a> {
     Lacked {
         lacks: &'a [MissingPermission],
     },
+    /// The message is not kept, since it may quote an argument.
+    NotStarted {
+        step: Step,
+    },
     Stop,
     /// If the launcher was killed, a later command writes this, with what is left to know.
     Exit {
@@ -111,6 +127,15 @@ pub(crate) enum Event<'a> {
         usage: Option<&'a Usage>,
         traffic: Option<&'a BTreeMap<String, HostTraffic>>,
     },
+}
+
+/// How far a start has come that has failed.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Plan,
+    Install,
+    Launch,
 }
 
 /// A server chooses these names, which need not be UTF-8.
@@ -130,7 +155,7 @@ impl<'a> From<&'a Redirect> for RedirectFields<'a> {
 /// Tells the user and the log about a running server, from any thread.
 #[derive(Clone)]
 pub(crate) struct Reporter {
-    pub log: Log,
+    pub helper: Helper,
     pub notices: Notices,
 }
 
@@ -139,8 +164,21 @@ impl Reporter {
         self.notices.say(message);
     }
 
+    /// It does not wait for the log. A full disk is no reason to end a server that has started.
     pub fn record(&self, event: Event) {
-        self.log.record_or_say(event, &self.notices);
+        if let Ok(Value::Object(fields)) = serde_json::to_value(event) {
+            self.order(&Order::Record(fields));
+        }
+    }
+
+    pub fn flush(&self) {
+        self.order(&Order::Flush);
+    }
+
+    fn order(&self, order: &Order) {
+        if let Err(error) = self.helper.ask::<()>(order) {
+            self.say(&format!("{error:#}"));
+        }
     }
 }
 
@@ -158,14 +196,14 @@ impl From<Limits> for RecordedLimits {
 }
 
 #[derive(Serialize)]
-struct Record<'a> {
+struct Record<'a, E> {
     version: u32,
     time: String,
     server: &'a ServerName,
     /// The same on all records of one launch.
     run: &'a str,
     #[serde(flatten)]
-    event: Event<'a>,
+    event: E,
 }
 
 #[derive(Clone)]
@@ -190,6 +228,11 @@ pub fn reader(dirs: &Dirs) -> Result<Reader> {
 /// For a request that nobody could be asked about. It belongs to no one launch.
 pub fn record_request(dirs: &Dirs, server: &ServerName, grant: &str) -> Result<()> {
     Log::new(dirs, server, None)?.record(Event::Request { grant })
+}
+
+/// The user hears of the failure itself in any case, so a log that cannot be written adds nothing to that.
+pub fn record_failed_start(dirs: &Dirs, server: &ServerName, step: Step) {
+    let _ = Log::new(dirs, server, None).and_then(|log| log.record(Event::NotStarted { step }));
 }
 
 pub fn record_refused_tool(dirs: &Dirs, server: &ServerName, tool: &str) -> Result<()> {
@@ -221,19 +264,21 @@ impl Log {
         Ok(Self { path: path(dirs), server: server.clone(), run })
     }
 
-    /// A full disk is no reason to end a server that has started.
-    pub fn record_or_say(&self, event: Event, notices: &Notices) {
-        if let Err(error) = self.record(event) {
-            notices.say(&format!("{error:#}"));
-        }
+    pub fn record(&self, event: Event) -> Result<()> {
+        self.write(&self.line(event)?)
     }
 
-    pub fn record(&self, event: Event) -> Result<()> {
+    fn line(&self, event: impl Serialize) -> Result<String> {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        let line = line(&Record { version: 1, time, server: &self.server, run: &self.run, event })?;
+        line(&Record { version: 1, time, server: &self.server, run: &self.run, event })
+    }
+
+    fn write(&self, lines: &str) -> Result<()> {
         // First, so that an agent which spoils the file does not stop this.
-        node::forward(&line, &self.path.with_file_name("audit.unsent"));
-        file::append(&self.path, line.as_bytes())
+        for line in lines.split_inclusive('\n') {
+            node::forward(line, &self.path.with_file_name("audit.unsent"));
+        }
+        file::append(&self.path, lines.as_bytes())
             .with_context(|| format!("cannot write the audit log {}", self.path.display()))
     }
 }

@@ -6,16 +6,19 @@ mod words;
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use bulkhead_egress::injection::SecretInjector;
-use bulkhead_egress::{Config, DNS_PORT, Gate, InnerSocketMaker, Proxies, Refusal, Report, Rules, Sockets, Update};
+use bulkhead_egress::{
+    Config, DNS_PORT, Gate, InnerSocketMaker, Proxies, Refusal, Report, Rules, Sockets, UnixConnector, Update,
+};
 use bulkhead_profiles::Network;
 use bulkhead_shim::Intercepted;
 
 use self::callbacks::Callbacks;
-pub use self::unix_sockets::UnixSockets;
+pub use self::unix_sockets::{UnixSockets, connect_to_service};
 pub use self::words::Reporter;
 use self::words::what_happened;
 use crate::link::contacts;
@@ -27,7 +30,7 @@ pub struct GateConfig {
     proxies: Proxies,
     injector: Option<SecretInjector>,
     inward: Vec<TcpListener>,
-    unix_sockets: UnixSockets,
+    unix_sockets: Vec<(UnixListener, UnixConnector)>,
 }
 
 impl GateConfig {
@@ -35,7 +38,7 @@ impl GateConfig {
     pub fn prepare(
         network: &Network,
         injector: Option<SecretInjector>,
-        unix_sockets: UnixSockets,
+        unix_sockets: Vec<(UnixListener, UnixConnector)>,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let proxies = proxies_for(&network.rules)?;
@@ -86,8 +89,8 @@ impl GateConfig {
         let callbacks = Callbacks::beside(&self.inward);
         let sockets = Sockets { listeners, dns: udp, inward: self.inward, inner_socket: inner_socket.clone() };
         let mut gate = Gate::new(config, sockets)?;
-        for (listener, real) in self.unix_sockets.listeners {
-            gate.forward_unix_socket(listener, real)?;
+        for (listener, connect) in self.unix_sockets {
+            gate.forward_unix_socket(listener, connect)?;
         }
         if let Some(observer) = observer.clone() {
             gate.observe_refusals(Box::new(move |refusal| observer.refused(refusal, || what_happened(refusal))));

@@ -7,21 +7,19 @@ use bulkhead_policy::advice::Advice;
 use bulkhead_profiles::Plan;
 use bulkhead_store::DiagnosticCode;
 
-use crate::audit::{Event, Log};
-use crate::stderr::Notices;
+use crate::audit::{self, Event};
 
 #[derive(Clone)]
 pub struct Reporter {
     advice: Advice,
     key: &'static str,
-    notices: Notices,
-    audit: Log,
+    of_server: audit::Reporter,
 }
 
 impl Reporter {
-    pub fn new(plan: &Plan, notices: &Notices, audit: &Log) -> Self {
+    pub fn new(plan: &Plan, of_server: &audit::Reporter) -> Self {
         let key = if plan.is_install_step { "install_allow" } else { "allow" };
-        Self { advice: Advice::for_server(&plan.name), key, notices: notices.clone(), audit: audit.clone() }
+        Self { advice: Advice::for_server(&plan.name), key, of_server: of_server.clone() }
     }
 
     pub fn report(&self, report: Report) {
@@ -44,9 +42,9 @@ impl Reporter {
                 (format!("too many refusals: {how_long} they are only counted"), Some(Event::DenialsMuted))
             }
         };
-        self.notices.report(code, &message);
+        self.of_server.notices.report(code, &message);
         if let Some(event) = event {
-            self.audit.record_or_say(event, &self.notices);
+            self.of_server.record(event);
         }
     }
 

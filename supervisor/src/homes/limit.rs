@@ -36,7 +36,6 @@ pub struct DiskLimit {
     home: PathBuf,
     id: OsString,
     advice: Advice,
-    dirs: Dirs,
 }
 
 /// An empty file that says that the server was ended for the size of this home.
@@ -46,6 +45,16 @@ fn marker(id: &OsStr, dirs: &Dirs) -> PathBuf {
 
 pub fn forget(id: &OsStr, dirs: &Dirs) {
     let _ = std::fs::remove_file(marker(id, dirs));
+}
+
+/// So that the next start does not take the home for one that was always this large.
+pub fn note_outgrown(sandbox: &Sandbox, dirs: &Dirs) -> Result<()> {
+    space::adjust_reserve(dirs);
+    let marker = marker(sandbox.home.file_name().unwrap_or_default(), dirs);
+    if let Some(folder) = marker.parent() {
+        create_private(folder)?;
+    }
+    Ok(std::fs::write(marker, "")?)
 }
 
 impl DiskLimit {
@@ -61,7 +70,6 @@ impl DiskLimit {
             home: sandbox.home.clone(),
             id: id.to_owned(),
             advice: sandbox.advice.clone(),
-            dirs: dirs.clone(),
         };
         if is_over && !is_exempt {
             bail!("not started, because {}", own.explain(Excess::OverLimit, size));
@@ -95,16 +103,6 @@ impl DiskLimit {
         let takes_the_files =
             space.lacks_files() && size.files.saturating_sub(before.files) > space.free_files.max(SMALL_FILES);
         (takes_the_bytes || takes_the_files).then_some(Excess::FillsDisk)
-    }
-
-    /// So that the next start does not take the home for one that was always this large.
-    pub fn remember(&self) -> Result<()> {
-        space::adjust_reserve(&self.dirs);
-        let marker = marker(&self.id, &self.dirs);
-        if let Some(folder) = marker.parent() {
-            create_private(folder)?;
-        }
-        Ok(std::fs::write(marker, "")?)
     }
 
     pub fn explain(&self, excess: Excess, size: Size) -> String {

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bulkhead_profiles::Dirs;
 use bulkhead_profiles::advice::word;
 
+pub(crate) use self::limit::note_outgrown;
 pub(crate) use self::watch::HomeWatch;
 use crate::running;
 

@@ -21,6 +21,7 @@ use super::lost_writes::LostWrites;
 use super::recent_writes::{RecentWrites, TemporaryFolder};
 use crate::audit::{Event, Reporter};
 use crate::link::News;
+use crate::orders::Order;
 use crate::poll::wait_for;
 
 /// Closing a watch takes the kernel longer than a whole launch, so a server that ends sooner than this gets none.
@@ -143,7 +144,7 @@ impl HomeWatch {
         inspector.look(reporter);
         let (excess, size) = inspector.excess?;
         reporter.say(&format!("ended, because {}", inspector.limit.explain(excess, size)));
-        if let Err(error) = inspector.limit.remember() {
+        if let Err(error) = reporter.helper.ask::<()>(&Order::NoteOutgrownHome) {
             reporter.say(&format!("cannot note that its home is too large: {error:#}"));
         }
         reporter.record(Event::OutOfDisk { bytes: size.bytes });

@@ -26,6 +26,7 @@ use self::mounts::{Covers, Mounts};
 use self::notices::{LASTING, Notices};
 use self::watch::{Interest, Watcher};
 use crate::audit::{Event, Reporter};
+use crate::orders::{Helper, Order};
 
 /// Each survey can find further folders to watch, in which the next may find something.
 const MAX_SURVEYS: usize = 10;
@@ -89,7 +90,11 @@ impl<'a> Masks<'a> {
     }
 
     /// Adds the stand-ins, before the server starts. What the user has to be told goes to `warnings`.
-    pub fn complete(&mut self, container: &mut Container, warnings: &mut Vec<String>) -> Result<()> {
+    pub fn complete(&mut self, container: &mut Container, helper: &Helper, warnings: &mut Vec<String>) -> Result<()> {
+        let helper = helper.clone();
+        self.surveyor.worktree_check = Box::new(move |dot_git, git_dir| {
+            helper.ask(&Order::CheckWorktree { dot_git: dot_git.into(), git_dir: git_dir.into() }).unwrap_or(true)
+        });
         self.survey = self.surveyor.first();
         let planned = self.survey.covers.clone();
         self.mounts()?.helper.join(container)?;

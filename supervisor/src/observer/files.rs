@@ -6,12 +6,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
 
 use bulkhead_profiles::{Exposure, MissingPermission, Sandbox};
-use bulkhead_shim::Root;
 use bulkhead_shim::program::on_path;
 use bulkhead_store::PACKAGE;
-use rustix::fs::{Access, ResolveFlags, StatVfsMountFlags, access, fstatvfs};
+use rustix::fs::{Access, StatVfsMountFlags, access, fstatvfs};
 
 use super::calls::Intent;
+use super::root::Root;
 
 /// What is known of a sandbox's files before it starts.
 pub struct Files {
@@ -33,7 +33,7 @@ struct Inside {
 }
 
 fn inside(root: &Root, path: &Path) -> Option<Inside> {
-    let file = File::from(root.open_if_present(path).ok()??);
+    let file = File::from(root.find(path)?);
     let (metadata, mount) = (file.metadata().ok()?, fstatvfs(&file).ok()?);
     let is_writable = !mount.f_flag.contains(StatVfsMountFlags::RDONLY);
     Some(Inside { file, identity: (metadata.dev(), metadata.ino()), is_writable })
@@ -50,10 +50,6 @@ impl Inside {
             Err(_) => self.file.metadata().is_ok_and(|file| file.len() > 0),
         }
     }
-}
-
-fn root_of(pid: u32) -> Option<Root> {
-    Some(Root::new(File::open(format!("/proc/{pid}/root")).ok()?.into(), ResolveFlags::empty()))
 }
 
 impl Files {
@@ -85,13 +81,13 @@ impl Files {
         {
             return None;
         }
-        let root = root_of(pid)?;
+        let root = Root::of(pid)?;
         if self.is_own_state(&root, path) { None } else { lack(&root, path, intent, self.has_callers_paths) }
     }
 
     pub fn socket_lack(&self, pid: u32, path: &Path) -> Option<MissingPermission> {
         let outside = path.metadata().ok().filter(|file| self.has_callers_paths && file.file_type().is_socket())?;
-        let found = inside(&root_of(pid)?, path);
+        let found = inside(&Root::of(pid)?, path);
         let is_there = found.is_some_and(|it| it.identity == (outside.dev(), outside.ino()) || it.is_socket());
         if is_there { None } else { text(path).map(MissingPermission::Socket) }
     }
@@ -130,7 +126,7 @@ fn is_npm(path: &Path) -> bool {
 fn works_in_read_only_code(pid: u32) -> bool {
     let Ok(folder) = std::fs::read_link(format!("/proc/{pid}/cwd")) else { return false };
     folder.starts_with(PACKAGE)
-        && root_of(pid).and_then(|root| inside(&root, &folder)).is_some_and(|it| !it.is_writable)
+        && Root::of(pid).and_then(|root| inside(&root, &folder)).is_some_and(|it| !it.is_writable)
 }
 
 /// As `Path::starts_with`, in a tenth of its time, for a `folder` that is spelled plainly.

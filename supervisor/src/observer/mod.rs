@@ -5,16 +5,18 @@ mod calls;
 mod files;
 mod filter;
 mod hosts;
+mod root;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
 use anyhow::Result;
 use bulkhead_egress::{Cause, Host, Hostname, Lookups, Refusal, Rule, Rules};
-use bulkhead_profiles::{MissingPermission, Plan, Sandbox};
+use bulkhead_profiles::{MissingPermission, Plan, PortTables, Sandbox};
+use bulkhead_shim::confinement::{Ability, confine_thread};
 use bulkhead_shim::seccomp::listener::{self, Call};
 use oci_spec::runtime::Spec;
 
@@ -34,6 +36,7 @@ pub struct Observer {
     watched: Vec<String>,
     files: Arc<Files>,
     notes: Arc<Mutex<Notes>>,
+    port_tables: Arc<Mutex<Option<PortTables>>>,
 }
 
 #[derive(Default)]
@@ -54,7 +57,7 @@ impl Observer {
         // A server may try such a port to see whether it is free.
         notes.hosts.own_ports.extend(&sandbox.network.listen);
         let (watched, files) = (scope.change_filter(spec, support)?, Files::of(sandbox).into());
-        Ok(Self { scope, watched, files, notes: Arc::new(Mutex::new(notes)) })
+        Ok(Self { scope, watched, files, notes: Arc::new(Mutex::new(notes)), port_tables: Arc::default() })
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -62,11 +65,30 @@ impl Observer {
     }
 
     /// Answers on a thread of its own, until the server has ended.
-    pub fn spawn_listener(&self, listener: OwnedFd) -> Result<()> {
+    /// It has to be started before the main thread is confined, since Landlock would keep it from the server's memory.
+    pub fn spawn_listener(&self, listener: OwnedFd, is_confined: bool) -> Result<()> {
         let (observer, mut last_made) = (self.clone(), None);
-        let serve = move || listener::serve(&listener, |call| observer.on_syscall(call, &mut last_made));
+        let (report, outcome) = mpsc::channel();
+        let serve = move || {
+            let confined = if is_confined { confine_thread(&[Ability::Observe], None) } else { Ok(()) };
+            let may_serve = confined.is_ok();
+            if report.send(confined).is_ok() && may_serve {
+                let _ = listener::serve(&listener, |call| observer.on_syscall(call, &mut last_made));
+            }
+        };
         std::thread::Builder::new().name("observer".into()).spawn(serve)?;
-        Ok(())
+        outcome.recv()?
+    }
+
+    /// For once `init` is in the sandbox's network.
+    pub fn follow_ports_of(&self, init: i32) {
+        *self.port_tables.lock().unwrap_or_else(PoisonError::into_inner) = Some(PortTables::of(init));
+    }
+
+    /// The ports at which anything listens in the sandbox.
+    pub fn listened_on(&self) -> BTreeSet<u16> {
+        let mut tables = self.port_tables.lock().unwrap_or_else(PoisonError::into_inner);
+        tables.as_mut().map(PortTables::listened_on).unwrap_or_default()
     }
 
     /// Says whether the call may go on, which rests on its name alone. No lock is held while a file is looked at, since
@@ -89,8 +111,7 @@ impl Observer {
                 Attempt::ConnectToSocket(path) => self.files.socket_lack(call.pid, &path),
                 Attempt::Connect(address) => {
                     let mut notes = self.notes();
-                    let refusal =
-                        notes.hosts.connects_to(address, |port| bulkhead_profiles::is_listened_on(call.pid, port));
+                    let refusal = notes.hosts.connects_to(address, |port| self.listened_on().contains(&port));
                     notes.add_connection(refusal);
                     None
                 }

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 const SOCKET: &str = "/run/bulkhead/node/events";
 
+/// A machine can have only one.
+static ONE_SERVE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 fn serve() -> Running {
     let mut serve = Host.start("exec $BIN/bulkhead-hook serve 2>&1");
     // A container of another test may speak first.
@@ -49,6 +52,7 @@ fn incidents_reach_the_host_and_a_hostile_container_is_bounded() {
     let [honest, hostile] = [(); 2].map(|()| Container::new(&format!("{HOOKED} --user 1000")));
     // Nothing listens yet, so these events wait for the next one.
     honest.sh("bulkhead run --name hog --memory 32M -- probe hog 64").says(137, &[]);
+    let _turn = ONE_SERVE.lock();
     let mut serve = serve();
     Host.sh("$BIN/bulkhead-hook serve --listen 127.0.0.1:0").says(1, &["another `bulkhead-hook serve`"]);
     assert_eq!(
@@ -168,4 +172,20 @@ fn root_leaves_nothing_in_the_agents_home_that_would_block_the_agent() {
         container.exec("--user 0", "HOME=/root bulkhead run --name s -- true").ok();
         container.sh("bulkhead run --name s -- true && test -z \"$(find ~ -user 0)\"").ok();
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn no_thread_of_serve_can_reach_other_files_or_start_a_program() {
+    use bulkhead_tests::hijack::{ALL, powers};
+    let _turn = ONE_SERVE.lock();
+    Host.sh("mkdir -m 777 -p /run/open /run/open/to-all; install -m 666 /dev/null /run/open/to-all/canary").ok();
+    let (serve, canary) = (serve(), std::path::Path::new("/run/open/to-all/canary"));
+    assert!(get("/ready", 1).ends_with("ready\n"));
+    assert_eq!(powers(serve.pid(), canary), [] as [&str; 0]);
+    assert!(get("/ready", 1).ends_with("ready\n"));
+
+    let mut control = Host.start("exec setpriv --reuid 65533 --regid 65533 --clear-groups sh");
+    assert_eq!(control.ask("echo started"), "started");
+    assert_eq!(powers(control.pid(), canary), ALL);
 }

@@ -116,7 +116,7 @@ fn inits_memory_holds_no_variable_that_was_not_passed() {
     let mut launcher = world
         .start(&format!("export TOKEN=made-up-token; {}", World::launch("--deny a.example.test", "echo started; cat")));
     launcher.line();
-    let init = world.sh(&format!("pgrep -P {}", launcher.pid()));
+    let init = world.sh(&format!("pgrep --oldest -P {}", launcher.pid()));
     let shows_flags = |pid: &str| world.sh(&format!("grep -q a.example.test /proc/{pid}/cmdline")).status == 0;
     assert!(shows_flags(&launcher.pid().to_string()) && !shows_flags(init.ok()));
     assert!(memory_holds(&launcher.pid().to_string(), "made-up-token"));

@@ -152,3 +152,25 @@ fn without_a_cgroup_only_the_default_limits_lapse() {
     world.put_in_etc("bulkhead/policy.toml", "[ceilings]\nmemory = '2G'");
     world.run("", "echo ran").refused(125, &["limits were asked for"]);
 }
+
+#[test]
+fn a_start_that_is_refused_or_fails_is_logged_without_its_arguments() {
+    let world = World::with("");
+    world.run("--name refused --write ~/.config/bulkhead", "made-up-argument").refused(125, &[]);
+    world.sh("probe without clone3 bulkhead run --name failed -- echo made-up-argument").refused(125, &[]);
+    let steps: Vec<_> =
+        world.audited("not_started").iter().map(|it| format!("{} {}", it["server"], it["step"])).collect();
+    assert_eq!(steps, [r#""refused" "plan""#, r#""failed" "launch""#]);
+    assert!(!world.sh("bulkhead audit --json").ok().contains("made-up"));
+}
+
+#[test]
+fn a_server_does_not_go_on_without_the_helper_that_logs_for_it() {
+    let world = World::with("");
+    let mut server = world.server("");
+    world.sh(&format!("kill -KILL $(pgrep --newest -P {})", server.pid())).ok();
+    assert_eq!(server.await_end().status, 125);
+    world.await_saying("the supervisor's helper has ended");
+    world.sh("bulkhead stats").ok();
+    assert_eq!((world.leftovers(), world.audited("exit").len()), (vec![], 1));
+}

@@ -69,6 +69,7 @@ fn a_disk_that_fills_while_a_layer_is_unpacked_is_named() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_layer_past_the_stated_size_is_refused_before_it_is_written() {
     let site = Site::plain();
     push_layer(&site, &[("huge", '0', &(33_u64 << 30).to_string())]);

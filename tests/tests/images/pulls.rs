@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{Site, make_base};
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_real_server_makes_a_tool_call_also_under_the_hook_and_again_offline() {
     let world = World::with("");
     let registry = Registry::open(&world);
@@ -45,6 +46,7 @@ fn later_layers_replace_hide_and_link() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn an_image_stays_pinned_until_it_is_updated_and_its_pin_travels() {
     let site = Site::plain();
     let push = |word: &str| site.registry.push(&site.world, "app", &json!({ "Cmd": ["echo", word] }), "base.tar.gz");
@@ -93,6 +95,7 @@ fn the_users_login_and_ca_are_used_and_go_nowhere_else() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn each_failure_to_pull_is_named_and_leaves_nothing() {
     let site = Site::plain();
     site.sh("bulkhead run -- docker run @/absent").refused(125, &["has no such image", "only a local engine has"]);

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use bulkhead_tests::docker::Host;
 use bulkhead_tests::internet::{Internet, PUBLIC};
-use bulkhead_tests::{Running, Shell, World};
+use bulkhead_tests::{Running, Shell, World, eventually};
 
 use crate::{GET, internet, python};
 
@@ -150,11 +151,36 @@ fn a_server_outlives_a_moment_with_no_task_to_spare() {
     let threads = || std::fs::read_dir(format!("/proc/{supervisor}/task")).unwrap().count();
     let allow_tasks = |count: u32| net.world.sh(&format!("prlimit --pid {supervisor} --nproc={count}:")).ok().len();
     allow_tasks(1);
+    // The one that watches the home may have been started by now.
+    let before = threads();
     server.send("");
     assert_eq!(server.line(), "wrote");
     std::thread::sleep(Duration::from_millis(500));
-    assert_eq!(threads(), 1);
+    assert_eq!(threads(), before);
     allow_tasks(1000);
     assert_eq!(server.line(), "fetched");
     server.finish().says(0, &["[s] first"]);
+}
+
+#[test]
+fn the_gate_does_not_wait_for_the_audit_logs_lock() {
+    let net = internet();
+    let mut server = net.world.server("--allow api.example.test");
+    let log = std::fs::File::open(net.world.home.join(".local/state/bulkhead/audit.jsonl")).unwrap();
+    log.lock().unwrap();
+    let supervisor = server.pid();
+    server.ask("getent hosts other.example.test");
+    // A writer sleeps between its tries, and nothing else does that.
+    let sleepers =
+        format!("grep -l nanosleep /proc/{supervisor}/task/*/wchan /proc/$(pgrep -n -P {supervisor})/task/*/wchan");
+    let mut name = String::new();
+    eventually("a thread waits for the lock", || {
+        server.ask(&format!("getent hosts other{}.example.test", fastrand::u32(..)));
+        name = Host.sh(&format!("cat $({sleepers} | sed s/wchan/comm/) < /dev/null")).stdout;
+        !name.is_empty()
+    });
+    assert_eq!(name, "audit\n");
+    drop(log);
+    server.finish().ok();
+    assert_eq!(net.world.audited("denied")[0]["host"], "other.example.test");
 }

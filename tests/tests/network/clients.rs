@@ -75,6 +75,7 @@ fn a_websocket() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn an_event_stream_that_is_idle_for_long() {
     let command = format!("{GET} --no-buffer https://api.example.test/events");
     assert_needs_rule(&internet(), "", "api.example.test", &command, "data: first\n\ndata: second");
@@ -208,6 +209,7 @@ except TimeoutError: print(sent)"
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_slow_host_gets_a_servers_last_bytes_or_a_reset() {
     let net = internet();
     let sent = net.run("--allow api.example.test:7003", &fill_the_way(7003));

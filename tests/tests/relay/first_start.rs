@@ -9,6 +9,7 @@ use crate::{GET, internet};
 const TOOL: &str = "bulkhead_why_not_running";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn one_that_dies_or_stalls_is_started_once_the_user_has_said_yes() {
     for more in ["", "--set STALLS=1"] {
         let net = internet();

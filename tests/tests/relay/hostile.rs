@@ -106,6 +106,7 @@ fn the_relay_its_socket_and_the_approvals_are_out_of_a_servers_reach() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn six_published_attacks_work_plain_and_fail_wrapped() {
     let outcome = World::with("").sh(&format!("node {}/stand-ins/six-attacks.mjs", bulkhead_tests::stage().display()));
     assert_eq!(outcome.ok().lines().filter(|line| line.ends_with("succeeds  fails")).count(), 6, "{outcome:#?}");

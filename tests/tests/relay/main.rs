@@ -3,6 +3,8 @@
 
 mod call_log;
 mod commands;
+#[cfg(target_arch = "x86_64")]
+mod confinement;
 mod first_start;
 mod helpers;
 mod hostile;

@@ -84,6 +84,7 @@ fn a_sleeping_server_that_has_changed_is_found_out_when_it_wakes_and_its_manifes
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_client_with_forms_is_asked_and_each_answer_lasts_as_it_says() {
     for era in ERAS {
         // Whether the client sees the change now, and whether the next one is asked, and sees it.

@@ -151,6 +151,7 @@ fn a_grant_of_a_folder_keeps_a_secret_file_that_was_granted_before() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_call_that_keeps_trying_is_asked_about_while_it_runs() {
     let net = crate::internet();
     let mut client = Client::open(&net.world, &relayed(""), Era::Initialize, true);

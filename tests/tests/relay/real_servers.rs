@@ -11,6 +11,7 @@ use crate::starts;
 const FILESYSTEM: &str = "npx -y @modelcontextprotocol/server-filesystem";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn the_filesystem_server_writes_into_the_project_that_its_client_names_as_a_root() {
     let net = Internet::with_registries(1000);
     net.world.sh("mkdir app given").ok();
@@ -35,6 +36,7 @@ fn the_filesystem_server_writes_into_the_project_that_its_client_names_as_a_root
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_catalog_server_is_observed_from_the_start_after_a_failed_call() {
     let net = Internet::with_registries(1000);
     net.world.sh("git init -q notes").ok();

@@ -148,6 +148,7 @@ fn fields_that_the_sdk_does_not_know_pass_both_ways() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_new_session_has_the_subscriptions_and_a_host_that_dies_in_a_call_ends_that() {
     let remote = Remote::new();
     let mut client = remote.open("", "/mcp");

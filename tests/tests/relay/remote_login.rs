@@ -100,6 +100,7 @@ fn with_no_forms_a_terminal_opens_the_page_and_a_forged_answer_is_passed_over() 
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_sign_in_that_the_user_has_left_holds_no_call_up_and_is_offered_again() {
     let remote = with_browser();
     let mut client = sign_in(&remote, SERVICE);

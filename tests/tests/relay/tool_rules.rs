@@ -97,6 +97,7 @@ fn the_rules_follow_a_package_under_another_name_and_hold_with_no_sandbox() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn read_only_leaves_the_real_github_server_its_reads() {
     let (net, github) = (Internet::with_registries(1000), case("server-github"));
     let start = |flags: &str| format!("{} exec bulkhead run --mcp {flags} -- {}", github.variables, github.command);

@@ -7,6 +7,7 @@ use bulkhead_tests::{Shell, stage};
 use crate::{API, BORROWS, CURL, TOKEN, delivers, internet, run};
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn github_slack_and_context7_complete_a_tool_call_with_the_real_token() {
     let net = internet();
     for (name, variable, host) in [

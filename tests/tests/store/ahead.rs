@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{internet, run};
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn wrap_installs_in_a_terminal_and_otherwise_names_the_command_that_does() {
     let net = internet();
     for name in ["one", "off"] {

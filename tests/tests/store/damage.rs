@@ -8,6 +8,7 @@ use crate::{internet, run};
 const SHELF: &str = "$(ls -d .local/share/bulkhead/store/*/tree-*/package/node_modules/a | sed 's,/tree-.*,,;q')";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_damaged_pin_is_named_and_repaired_to_the_same_version() {
     let net = internet();
     ["a", "b"].iter().for_each(|name| net.publish_greeter(name, "1.0.0"));

@@ -167,6 +167,7 @@ fn compare(world: &World, seed: u64, counts: &mut Counts) {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn plain_and_wrapped_come_out_equal_or_the_difference_is_reported() {
     let net = internet();
     net.world.write(".gitconfig", "[user]\nname = Pat\nemail = pat@example.test");

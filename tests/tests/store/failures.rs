@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{internet, run};
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn each_cause_is_named() {
     let net = internet();
     net.publish_greeter("greet", "1.0.0");
@@ -67,6 +68,7 @@ bulkhead: s: blocked forged.test:443
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_registry_that_never_answers_is_given_up_on() {
     let net = internet();
     ["registry.npmjs.org", "pypi.org"].iter().for_each(|name| net.point(name, &[SILENT]));

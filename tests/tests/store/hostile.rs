@@ -115,7 +115,10 @@ fn inits_memory_holds_no_registry_token() {
     for command in ["npx -y wait", "npx -y wait", "uvx wait", "uvx wait", &in_argument] {
         let mut launcher = net.world.start(&format!("exec bulkhead run -- {command}"));
         launcher.line();
-        assert!(!memory_holds(net.world.sh(&format!("pgrep -P {}", launcher.pid())).ok(), REGISTRY_TOKEN), "{command}");
+        assert!(
+            !memory_holds(net.world.sh(&format!("pgrep --oldest -P {}", launcher.pid())).ok(), REGISTRY_TOKEN),
+            "{command}"
+        );
         assert!(command != in_argument || memory_holds(&launcher.pid().to_string(), REGISTRY_TOKEN));
     }
 }

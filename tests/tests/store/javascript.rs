@@ -131,6 +131,7 @@ fn a_runner_such_as_tsx_gets_its_script() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_git_source_is_built_and_pinned_by_its_commit() {
     let net = internet();
     let manifest = json!({ "name": "from-git", "version": "1.0.0", "bin": "run.sh", "scripts": { "prepare": "printf '#!/bin/sh\\necho built' > run.sh" } });

@@ -29,6 +29,7 @@ fn each_npm(test: impl Fn(&Internet)) {
 const OURS: &str = "registry=https://own.corp.test";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn each_file_that_npm_reads_chooses_the_source() {
     each_npm(|net| {
         for settings in [
@@ -67,6 +68,7 @@ fn a_source_that_is_not_understood_is_refused_and_a_pin_holds() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_projects_npmrc_never_chooses_and_both_fixes_work() {
     each_npm(|net| {
         net.world.write("p/package.json", r#"{"workspaces": ["member"]}"#);
@@ -142,6 +144,7 @@ fn a_projects_own_copy_is_never_passed_over_for_the_registrys() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_package_that_the_user_has_installed_stays_theirs() {
     each_npm(|net| {
         net.world.write(
@@ -217,6 +220,7 @@ fn scripts_that_were_ignored_run_once_they_are_wanted() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn scripts_and_remote_sources_are_allowed_as_npm_allows_them() {
     each_npm(|net| {
         let has_rules = net.world.sh("npm --version").ok().starts_with("12");
@@ -243,6 +247,7 @@ fn scripts_and_remote_sources_are_allowed_as_npm_allows_them() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn the_memory_server_keeps_its_graph_when_it_is_wrapped() {
     for install in ["true", "npm install -g @modelcontextprotocol/server-memory"] {
         let (net, memory) = (internet(), case("server-memory"));

@@ -62,6 +62,7 @@ fn prune_spares_what_is_pinned_and_what_is_running() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_pin_file_gives_the_same_code_behind_another_registry_or_none() {
     let net = internet();
     net.publish_greeter("dependency", "1.0.0");
@@ -99,6 +100,7 @@ fn a_pin_file_gives_the_same_code_behind_another_registry_or_none() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_version_that_is_too_young_is_not_taken() {
     let net = internet();
     net.publish_greeter("greet", "1.0.0");

@@ -9,6 +9,7 @@ use crate::internet;
 const TIME: &str = "exec bulkhead run --mcp --name time --env SOME_TOKEN -- uvx mcp-server-time";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_new_user_with_another_token_installs_nothing_and_starts_nothing_until_a_call() {
     let net = internet();
     net.world.sh("bulkhead export out").refused(125, &["nothing is installed"]);

@@ -8,6 +8,7 @@ const GREET: &str =
     "import importlib.metadata as m; print(sorted(f'{d.name} {d.version}' for d in m.distributions()), sys.argv[1:])";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn each_form_does_what_the_real_launcher_does() {
     let net = internet();
     for version in ["1.0", "2.0"] {
@@ -55,6 +56,7 @@ fn bytecode_is_made_by_the_first_start_unless_uv_is_told_to_compile() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_private_repository_is_fetched_with_gits_login_which_its_code_never_sees() {
     let net = internet();
     let look = "env; cat /proc/*/environ /proc/*/cmdline; grep -r made-up /.package ~; echo built";
@@ -137,6 +139,7 @@ fn the_store_serves_a_project_that_is_a_package_and_runs_its_code_as_it_is_now()
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_git_source_over_ssh_is_fetched_with_a_key_that_its_build_never_sees() {
     let net = internet();
     net.python_project(
@@ -182,6 +185,7 @@ fn exclude_newer_can_be_turned_off_for_all_or_for_one_index() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn a_git_source_is_built_and_pinned_by_its_commit() {
     let net = internet();
     net.python_project("r", ("from-git", "1.0"), "print(REPORT)", "echo built", "");

@@ -42,6 +42,7 @@ fn a_first_install_under_the_relay_passes_over_a_young_version_and_shares_its_pi
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn it_goes_ahead_and_says_so_where_no_older_version_fits_and_only_the_key_refuses() {
     for (launcher, sign) in LAUNCHERS {
         let net = published();
@@ -63,6 +64,7 @@ fn it_goes_ahead_and_says_so_where_no_older_version_fits_and_only_the_key_refuse
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn ceilings_cover_age_scripts_packages_and_the_real_launcher() {
     let mut net = published();
     net.publish_npm(

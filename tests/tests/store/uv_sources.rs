@@ -21,6 +21,7 @@ fn with_two_tools() -> Internet {
 const OURS: &str = "[[index]]\nurl = 'https://own.corp.test/simple'\n";
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn each_setting_that_uv_reads_chooses_the_source() {
     let mut net = with_two_tools();
     let (wheels, prelude) = (net.world.home.join("wheels").display().to_string(), net.world.prelude.clone());
@@ -115,6 +116,7 @@ fn a_tool_that_the_user_has_installed_stays_theirs() {
 }
 
 #[test]
+#[ignore = "slow: --full runs it"]
 fn the_real_launcher_does_not_overrule_the_index_of_a_project_a_script_or_a_flag() {
     let net = with_two_tools();
     let project = "[project]\nname = 'p'\nversion = '1'\nrequires-python = '>=3.8'\ndependencies = ['tool']";

@@ -49,11 +49,14 @@ pub fn execute(mut args: Args) -> Result<u8> {
         let named = named_paths(&args.server.clone().request()?, &Value::Null);
         let plan = sandboxed_plan(args.server, &dirs)?;
         run::check_needs_no_relay(&plan)?;
-        let status = bulkhead_supervisor::run(&plan, &dirs, client, Some(run_id.clone()), Mode::Learn)?;
-        let entry = propose(&plan, &run_id, false, &named, args.secret_files, &dirs)?;
-        let text = if entry.is_empty() { "it lacked nothing that is proposed" } else { "add this to the policy" };
-        stderr::say(format!("{}: {text}\n{entry}", plan.name).trim_end());
-        return Ok(status);
+        let say_proposal = || {
+            let entry = propose(&plan, &run_id, false, &named, args.secret_files, &dirs)?;
+            let text = if entry.is_empty() { "it lacked nothing that is proposed" } else { "add this to the policy" };
+            stderr::say(format!("{}: {text}\n{entry}", plan.name).trim_end());
+            Ok(())
+        };
+        let caller = bulkhead_supervisor::Caller { afterwards: Some(&say_proposal), ..client.into() };
+        return bulkhead_supervisor::run_confined(&plan, &dirs, caller, Some(run_id.clone()), Mode::Learn);
     }
     let named = named_paths(&args.server.clone().request()?, &args.trial.arguments()?.into());
     for _ in 0..MAX_ROUNDS {

@@ -1,5 +1,5 @@
 //! The relay's helper. It never sees a message of the client's or the server's, apart from strings that may be paths
-//! or pages.
+//! or pages, and the lines of the call log.
 
 mod notification;
 mod offers;
@@ -25,7 +25,7 @@ use self::offers::Offers;
 use self::pages::Pages;
 use self::supervisor::Supervisor;
 use super::orders::Order;
-use super::{control, pins};
+use super::{call_log, control, pins};
 use crate::approvals::words;
 use crate::browser;
 
@@ -93,6 +93,10 @@ impl Helper<'_> {
                 let address = self.pages.prepare(&name, self.supervisor.as_mut())?;
                 self.pages.has_been_opened(&name);
                 json!(address)
+            }
+            Order::OpenCallLog => {
+                descriptors.push(call_log::start_writer(&self.grantee.name, self.dirs)?.into());
+                Value::Null
             }
             Order::Describe => json!(self.describe()),
             Order::ToolTerms => json!(pins::terms(self.plan()?)),

@@ -4,6 +4,8 @@
 
 mod body;
 mod counted;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod reply;
 mod request;
 mod websocket;

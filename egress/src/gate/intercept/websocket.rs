@@ -29,7 +29,7 @@ impl Upgrade {
 }
 
 /// Only the frames' lengths are read, so that the end of one is never held back for the next.
-async fn frames(
+pub async fn frames(
     from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     mut scrubber: Scrubber,
