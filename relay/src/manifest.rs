@@ -121,7 +121,7 @@ impl Manifest {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let shared_name = self.folder.join(SHARED_NAME_FILE);
         if !shared_name.exists() {
-            std::fs::write(shared_name, &self.shared_name)?;
+            record::replace(&shared_name, self.shared_name.as_bytes())?;
         }
         let path = if self.names_working_folder(body) { for_here } else { for_all };
         record::replace(&path, format!("{}\n{body}", digest(body.into())).as_bytes())

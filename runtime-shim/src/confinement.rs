@@ -1,7 +1,8 @@
 //! Walls for a process of the caller's own, such as a launcher that goes on to read what its container sends.
 //!
 //! They hold for the calling thread, and for those that it starts later. Threads share their memory, so a process is only
-//! as confined as its least confined thread. No ability lets a thread start a process, mount, or trace.
+//! as confined as its least confined thread. No ability lets a thread start a process, mount, or trace. Nor can it
+//! use `openat2`, whose flags no filter can see.
 
 use std::path::PathBuf;
 
@@ -23,7 +24,7 @@ pub enum Ability {
     Helper,
     /// Open files to read them.
     ReadFiles,
-    /// Watch folders, and use `openat2`, whose flags no filter can see.
+    /// Watch folders for changes.
     WatchFiles,
     /// Also make, change and remove files.
     WriteFiles,
@@ -157,9 +158,11 @@ fn allow(ability: Ability, allowed: &mut Allowed) -> Result<()> {
     match ability {
         Ability::Helper => allowed.always("memfd_create pidfd_send_signal recvmsg sendmsg waitid"),
         Ability::ReadFiles => allowed.opening(CHANGING, libc::O_RDONLY)?,
-        Ability::WatchFiles => allowed.always("inotify_add_watch inotify_init1 inotify_rm_watch openat2"),
+        Ability::WatchFiles => allowed.always("inotify_add_watch inotify_init1 inotify_rm_watch"),
         Ability::WriteFiles => {
-            allowed.always("flock mkdir mkdirat open openat rename renameat renameat2 rmdir unlink unlinkat");
+            // Before Linux 6.2, Landlock would not keep it from emptying a file.
+            allowed.opening(libc::O_TRUNC, 0)?;
+            allowed.always("flock mkdir mkdirat rename renameat renameat2 rmdir unlink unlinkat");
         }
         Ability::Accept => allowed.always(FOR_SOCKETS),
         Ability::ListenLocally => {
@@ -173,6 +176,8 @@ fn allow(ability: Ability, allowed: &mut Allowed) -> Result<()> {
             allowed.with_one_of("socket", 0, &[libc::AF_INET, libc::AF_INET6])?;
             // `getaddrinfo` asks for the machine's addresses.
             allowed.add("socket", vec![has_bits(0, -1, libc::AF_NETLINK)?, has_bits(2, -1, libc::NETLINK_ROUTE)?]);
+            // For a name server whose address names an interface.
+            allowed.with_one_of("ioctl", 1, &[libc::SIOCGIFINDEX])?;
             allowed.with_one_of("fcntl", 1, &[libc::F_GETPIPE_SZ, libc::F_SETPIPE_SZ])?;
         }
         Ability::Terminal => {

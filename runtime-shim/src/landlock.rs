@@ -36,12 +36,13 @@ pub fn restrict_to(read: &[PathBuf], write: &[PathBuf], may_list_any_folder: boo
     if version()? == 0 {
         return Ok(());
     }
-    let mut handled = AccessFs::from_all(NEWEST_USED);
+    // It can make no Unix socket to connect with, but a server could send it one.
+    let mut handled = AccessFs::from_all(NEWEST_USED) | AccessFs::ResolveUnix;
     handled.set(AccessFs::ReadDir, !may_list_any_folder);
     let reading = handled & (AccessFs::ReadFile | AccessFs::ReadDir);
     let writing = handled & !(AccessFs::Execute | AccessFs::MakeSym | AccessFs::MakeChar | AccessFs::MakeBlock);
     let apply = || {
-        let ruleset = Ruleset::default().handle_access(handled)?.create()?;
+        let ruleset = Ruleset::default().handle_access(handled)?.scope(Scope::AbstractUnixSocket)?.create()?;
         enforce(ruleset.add_rules(path_beneath_rules(read, reading))?.add_rules(path_beneath_rules(write, writing))?)
     };
     apply().context(FAILED)

@@ -11,7 +11,8 @@ use crate::link::Link;
 use crate::reload::Replanner;
 
 /// Work for when the server has ended, and the supervisor can no longer do it. It must use no descriptor that is open now.
-pub type Afterwards<'a> = &'a dyn Fn() -> Result<()>;
+/// Its argument is false if the run has failed, and so has no exit status of the server's.
+pub type Afterwards<'a> = &'a dyn Fn(bool) -> Result<()>;
 
 /// Whom a server is run for.
 pub struct Caller<'a> {

@@ -49,7 +49,7 @@ impl Duties<'_> {
         let mut writer = Writer::new(self.audit);
         let mut obey_all = || -> Result<()> {
             while let Some((order, _)) = channel.receive()? {
-                if let Some(thread) = sweeping.take_if(|_| matches!(order, Order::End)) {
+                if let Some(thread) = sweeping.take_if(|_| matches!(order, Order::End { .. })) {
                     let _ = thread.join();
                 }
                 let mut descriptors = Vec::new();
@@ -78,9 +78,9 @@ impl Duties<'_> {
             }
             Order::CheckWorktree { dot_git, git_dir } => json!(names_git_dir(dot_git.as_ref(), git_dir.as_ref())),
             Order::NoteOutgrownHome => json!(homes::note_outgrown(self.sandbox, self.dirs)?),
-            Order::End => {
+            Order::End { has_served } => {
                 self.record.remove_if_unused();
-                json!(self.afterwards.map(|work| work()).transpose()?)
+                json!(self.afterwards.map(|work| work(has_served)).transpose()?)
             }
         })
     }

@@ -67,7 +67,7 @@ pub fn run(
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
     let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
     launch.report_exit(&exit, lacks, copier, reporter);
-    let ended = helper.end();
+    let ended = helper.end(outcome.is_ok());
     resources.leave_to_helper();
     outcome.and_then(|status| ended.map(|()| status))
 }

@@ -34,7 +34,7 @@ pub enum Order {
     /// Has the next start know that the home has outgrown its limit.
     NoteOutgrownHome,
     /// Removes the record and the cgroup. The helper ends after this.
-    End,
+    End { has_served: bool },
 }
 
 /// The supervisor's hold on its helper, for any thread.
@@ -63,8 +63,8 @@ impl Helper {
     }
 
     /// Waits for it, which a container's first process may not do.
-    pub fn end(&self) -> Result<()> {
-        let outcome = self.ask(&Order::End);
+    pub fn end(&self, has_served: bool) -> Result<()> {
+        let outcome = self.ask(&Order::End { has_served });
         self.0.stop();
         outcome
     }

@@ -100,7 +100,7 @@ fn preview(request: Request, dirs: &Dirs, client: Client) -> Result<u8> {
     ensure!(is_installed, "its entry does not run this package from the store");
     bindings::check(&plan, dirs)?;
     plan.has_policy_entry = false;
-    let remove_home = || {
+    let remove_home = |_| {
         let id = plan.sandbox().and_then(|sandbox| sandbox.home.file_name());
         for folder in id.into_iter().flat_map(|id| dirs.folders_of_home(id)) {
             bulkhead_store::remove_tree(&folder)?;
@@ -109,7 +109,7 @@ fn preview(request: Request, dirs: &Dirs, client: Client) -> Result<u8> {
     };
     let caller = Caller { afterwards: Some(&remove_home), ..client.into() };
     // A launch that fails before it is confined has not come to that.
-    bulkhead_supervisor::run_confined(&plan, dirs, caller, None, Mode::Serve).inspect_err(|_| drop(remove_home()))
+    bulkhead_supervisor::run_confined(&plan, dirs, caller, None, Mode::Serve).inspect_err(|_| drop(remove_home(false)))
 }
 
 /// It reads the command line again, so that nothing of that has to be kept.

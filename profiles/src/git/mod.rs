@@ -9,9 +9,10 @@ mod index;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, openat};
 
 pub use self::ignore::Ignores;
 pub use self::index::{Index, Tracked};
@@ -52,10 +53,21 @@ pub fn path_in(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
     Some(resolve(&base.join(text.lines().next()?.strip_prefix(prefix)?)).ok()?.path)
 }
 
+/// A name at a time, since a supervisor may not use `openat2`: no filter can see that call's flags.
+fn open_without_links(path: &Path) -> io::Result<File> {
+    let (way, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let (always, to_pass) = (OFlags::NOFOLLOW | OFlags::CLOEXEC, OFlags::PATH | OFlags::DIRECTORY);
+    let mut folder = None;
+    for step in way {
+        folder = Some(openat(folder.as_ref().map_or(CWD, OwnedFd::as_fd), step, always | to_pass, Mode::empty())?);
+    }
+    let to_read = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+    Ok(openat(folder.as_ref().map_or(CWD, OwnedFd::as_fd), name, always | to_read, Mode::empty())?.into())
+}
+
 /// The bytes of a regular file. It follows no link, and a FIFO does not block.
 pub fn read_file(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    let file = open_without_links(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.len() > limit {
         return Err(io::Error::other(format!("it is not a file of at most {} MiB", limit >> 20)));

@@ -84,14 +84,13 @@ impl Guards {
         self.facts.protections.folders.iter()
     }
 
-    /// The files and folders in which a survey reads a file's content.
+    /// The files and folders in which a survey reads a file's content. No file of a server's has a say in them.
     pub fn read_by_surveys(&self) -> impl Iterator<Item = &PathBuf> {
         let Facts { grants, protections, .. } = &self.facts;
-        let of_git = protections.repositories.iter().flat_map(|it| [&it.git_dir, &it.common_dir]);
         let is_elsewhere = |path: &&PathBuf| !protections.folders.iter().any(|folder| path.starts_with(folder));
         let code = self.facts.decision.code.parts.iter().map(|part| &part.value.path);
         let granted = grants.iter().map(|grant| &grant.found.path);
-        self.folders().chain(granted.chain(code).chain(of_git).filter(is_elsewhere))
+        self.folders().chain(granted.chain(code).filter(is_elsewhere))
     }
 
     /// The grants that give more than the folder around them. When one is replaced, it stays a grant of the old one.

@@ -11,6 +11,8 @@ const NOTHING: [&str; 0] = [];
 /// By then each thread of the relay and of the supervisor has been started.
 fn after_some_work(world: &World) -> Client {
     world.sh("mkdir -p own p; echo secret | tee own/canary p/.env > p/file").ok();
+    // A server can leave such a file, which must not widen its next supervisor's walls.
+    world.sh("mkdir p/clone; echo 'gitdir: /' > p/clone/.git").ok();
     let mut client = open(world, "--write p --allow a.test");
     client.sh("echo said >&2; getent hosts other.test; sleep 0.3; cat p/file");
     client

@@ -49,7 +49,10 @@ pub fn execute(mut args: Args) -> Result<u8> {
         let named = named_paths(&args.server.clone().request()?, &Value::Null);
         let plan = sandboxed_plan(args.server, &dirs)?;
         run::check_needs_no_relay(&plan)?;
-        let say_proposal = || {
+        let say_proposal = |has_served: bool| {
+            if !has_served {
+                return Ok(());
+            }
             let entry = propose(&plan, &run_id, false, &named, args.secret_files, &dirs)?;
             let text = if entry.is_empty() { "it lacked nothing that is proposed" } else { "add this to the policy" };
             stderr::say(format!("{}: {text}\n{entry}", plan.name).trim_end());
