@@ -12,6 +12,7 @@ spec:
       labels: {app: agent}
     spec:
       runtimeClassName: bulkhead
+      # Kubernetes would mount that token inside the Secret's volume, and fail.
       automountServiceAccountToken: false
       securityContext:
         seccompProfile: {type: RuntimeDefault}

@@ -4,6 +4,8 @@ kind: Pod
 metadata:
   name: agent
 spec:
+  # A Secret's volume at /run/secrets needs this.
+  automountServiceAccountToken: false
   # These three let a sandbox start: a user namespace, a /proc with nothing over it, and no filter against namespaces.
   hostUsers: false
   securityContext:

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::ceilings::{CEILINGS_PATH, Ceilings};
 use crate::names::ServerName;
 use crate::permission::{APPROVABLE_KEYS, Permission};
 pub use crate::shell::word;
@@ -58,6 +59,14 @@ impl Advice {
 
     pub fn limit(&self, key: &str, value: &str) -> String {
         self.permit(Permission::new(key, value))
+    }
+
+    /// As [`Self::limit`], unless that command would be refused.
+    pub fn limit_below(&self, ceilings: &Ceilings, key: &str, value: &str) -> String {
+        match ceilings.check_permission(&Permission::new(key, value), Path::new("/")) {
+            Ok(()) => self.limit(key, value),
+            Err(_) => format!("ask the operator, since {value} is above the ceiling in {CEILINGS_PATH}"),
+        }
     }
 
     pub fn set(&self, name: &str, value: &str) -> String {

@@ -133,10 +133,23 @@ impl Ceilings {
         if let Some(access) = layer.project {
             self.check_path(folder, access == ProjectAccess::Write)?;
         }
-        self.check_pins(layer.pin_tools)?;
         if layer.real_launcher.is_some() {
             self.check_real_launcher("its command")?;
         }
+        self.check_table(&layer)
+    }
+
+    /// For a table of a policy, which would otherwise keep its server from starting. Paths depend on the machine, and are
+    /// not checked.
+    pub fn check_table(&self, layer: &Layer) -> Result<(), Refusal> {
+        for rule in &layer.allow {
+            self.check_rule(rule)?;
+        }
+        if layer.sandbox == Some(false) {
+            self.check_unsandboxed()?;
+        }
+        self.check_pins(layer.pin_tools)?;
+        capped("cpus", layer.cpus, self.cpus, None)?;
         capped("memory", layer.memory, self.memory, None)?;
         capped("pids", layer.pids, self.pids, None)?;
         capped("disk", layer.disk, self.disk, None)?;

@@ -62,9 +62,14 @@ fn check_defaults(policy: &Policy, path: &Path) -> Result<()> {
 
 /// Reads `folder` as a start would, if that were its `/etc/bulkhead`.
 pub fn check_operators_files(folder: &Path) -> Result<()> {
-    read_ceilings(&folder.join("policy.toml"))?;
-    let servers = folder.join("servers.toml");
-    check_defaults(&bulkhead_settings::read_if_present(&servers)?.unwrap_or_default(), &servers)?;
+    let ceilings = read_ceilings(&folder.join("policy.toml"))?;
+    let path = folder.join("servers.toml");
+    let policy: Policy = bulkhead_settings::read_if_present(&path)?.unwrap_or_default();
+    check_defaults(&policy, &path)?;
+    let tables = policy.servers.iter().map(|(name, layer)| (name.table(), layer));
+    for (table, layer) in tables.chain([("[defaults]".into(), &policy.defaults)]) {
+        ceilings.check_table(layer).with_context(|| format!("{table} in {}", path.display()))?;
+    }
     crate::catalog::check(&folder.join("catalog.toml"))
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use bulkhead_egress::HostTraffic;
 use bulkhead_policy::advice::Advice;
-use bulkhead_profiles::policy::{Limits, ServerName};
+use bulkhead_profiles::Sandbox;
+use bulkhead_profiles::policy::ServerName;
 use bulkhead_shim::cgroup::Usage;
 use nix::sys::signal::Signal;
 
@@ -50,13 +51,14 @@ impl Exit {
     }
 
     /// `suspected` is the wall that the server's own stderr points to.
-    pub fn hint(&self, suspected: Option<Wall>, name: &ServerName, limits: Limits) -> Option<String> {
+    pub fn hint(&self, suspected: Option<Wall>, name: &ServerName, sandbox: &Sandbox) -> Option<String> {
         if self.failed_at_start() {
             let counted = Wall::in_metrics(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
             Some(suspect::hint(counted.or(suspected), self.status, name))
         } else if self.met_task_limit() {
-            let fix = Advice::for_server(name).limit("pids", &limits.pids.0.saturating_mul(2).to_string());
-            Some(format!("met its limit of {} tasks\n  to raise it, {fix}", limits.pids))
+            let (limit, ceilings) = (sandbox.limits.pids, &sandbox.decision.ceilings);
+            let fix = Advice::for_server(name).limit_below(ceilings, "pids", &limit.0.saturating_mul(2).to_string());
+            Some(format!("met its limit of {limit} tasks\n  to raise it, {fix}"))
         } else {
             None
         }

@@ -346,9 +346,7 @@ impl<'a> Launch<'a> {
         // The copier waits for all who could still say anything.
         drop(reporter);
         let gives_hints = *self.mode == Mode::Serve && !self.plan.is_install_step;
-        copier.finish(
-            |suspected| if gives_hints { exit.hint(suspected, &self.plan.name, self.sandbox.limits) } else { None },
-        );
+        copier.finish(|suspected| if gives_hints { exit.hint(suspected, &self.plan.name, self.sandbox) } else { None });
     }
 }
 

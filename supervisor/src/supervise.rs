@@ -323,7 +323,11 @@ impl Supervisor<'_, '_> {
         self.reporter.say(&match cause {
             OutOfMemory::OwnLimit => format!(
                 "ended at its memory limit of {limit}\n  to raise it, {}",
-                self.sandbox.advice.limit("memory", &Memory(limit.0.saturating_mul(2)).to_string())
+                self.sandbox.advice.limit_below(
+                    &self.sandbox.decision.ceilings,
+                    "memory",
+                    &Memory(limit.0.saturating_mul(2)).to_string()
+                )
             ),
             OutOfMemory::Outside => format!(
                 "ended below its own memory limit of {limit}, because its container or the machine ran out\n  \

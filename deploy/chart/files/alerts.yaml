@@ -18,7 +18,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The MCP server {{ $labels.server }} in {{ $labels.namespace }}/{{ $labels.pod }} has failed three times.
-          description: Its `exit` events in the node's log have the status.
+          description: The node's log has an `exit` event with the status, or a `not_started` event, for each.
       - alert: BulkheadServerWasBlocked
         expr: >-
           increase(bulkhead_server_network_refusals_total[10m]) > 0

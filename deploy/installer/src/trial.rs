@@ -2,7 +2,7 @@
 //! that pod where a label asks for it, so the installer needs no right to create pods.
 
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -22,10 +22,11 @@ pub fn start_sandbox() -> Result<ExitCode> {
         eprintln!("the container has no {FROM_THE_HOOK}");
         return Ok(NO_SANDBOXES.into());
     }
-    // A limit that is asked for makes a missing cgroup an error.
+    // A limit that is asked for makes a missing cgroup an error. Under a ceiling for tools, only a relay can start anything.
     let mut sandbox = Command::new(FROM_THE_HOOK);
     sandbox
-        .args(["run", "--name", "bulkhead-trial", "--pids", "8", "--"])
+        .stdin(Stdio::null())
+        .args(["run", "--mcp", "--start", "eager", "--name", "bulkhead-trial", "--pids", "8", "--"])
         .arg(std::env::current_exe()?)
         .arg("--version");
     Ok(if sandbox.status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

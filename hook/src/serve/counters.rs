@@ -87,6 +87,7 @@ impl Agent {
             // Each of these ends with an `exit`.
             "start" | "install_step" => self.server(name).starts += 1,
             "exit" => self.count_exit(name, record),
+            "not_started" => self.server(name).failures += 1,
             "out_of_memory" => self.server(name).oom_kills += 1,
             "denied" => self.server(name).refused_hosts += 1,
             "tool_refused" => self.server(name).refused_tools += 1,

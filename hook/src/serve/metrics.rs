@@ -12,7 +12,7 @@ type Metric = (&'static str, &'static str, fn(&Server) -> f64);
 const OF_SERVERS: [Metric; 12] = [
     ("server_starts_total", "Sandboxes that were started", |it| it.starts as f64),
     ("server_exits_total", "Sandboxes that have ended", |it| it.exits as f64),
-    ("server_failures_total", "Sandboxes that have ended with an error", |it| it.failures as f64),
+    ("server_failures_total", "Sandboxes that have ended with an error, or could not start", |it| it.failures as f64),
     ("server_oom_kills_total", "Sandboxes that were ended for their memory", |it| it.oom_kills as f64),
     ("server_network_refusals_total", "Hosts and requests that were refused", |it| it.refused_hosts as f64),
     ("server_tool_refusals_total", "Calls that a rule for tools has refused", |it| it.refused_tools as f64),

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
+use bulkhead_policy::Ceilings;
 use bulkhead_profiles::advice::{Advice, word};
 use bulkhead_profiles::policy::Disk;
 use bulkhead_profiles::{Dirs, Sandbox};
@@ -36,6 +37,7 @@ pub struct DiskLimit {
     home: PathBuf,
     id: OsString,
     advice: Advice,
+    ceilings: Ceilings,
 }
 
 /// An empty file that says that the server was ended for the size of this home.
@@ -70,6 +72,7 @@ impl DiskLimit {
             home: sandbox.home.clone(),
             id: id.to_owned(),
             advice: sandbox.advice.clone(),
+            ceilings: sandbox.decision.ceilings.clone(),
         };
         if is_over && !is_exempt {
             bail!("not started, because {}", own.explain(Excess::OverLimit, size));
@@ -112,7 +115,7 @@ impl DiskLimit {
                 let doubled = Disk(size.bytes.max(limit.0).saturating_mul(2).next_power_of_two());
                 (
                     format!("its home has {held}, and its disk limit is {limit}"),
-                    format!("to raise it, {}", self.advice.limit("disk", &doubled.to_string())),
+                    format!("to raise it, {}", self.advice.limit_below(&self.ceilings, "disk", &doubled.to_string())),
                 )
             }
             _ => (format!("its home has {held}, and has nearly filled the disk"), "make room on the disk".into()),

@@ -145,6 +145,10 @@ fn the_hosts_ceilings_bind_every_container_and_check_finds_a_bad_file() {
     check("printf '[ceilings]\nmemroy = 1' > default/policy.toml").says(1, &["default/policy.toml", "`memory`"]);
     check("mkdir -p namespaces/a; printf '[defaults]\nsandbox = false' > namespaces/a/servers.toml")
         .says(1, &["a/servers.toml"]);
+    check(
+        "printf '[ceilings]\npids = 9' > default/policy.toml; printf '[servers.s]\npids = 10' > default/servers.toml",
+    )
+    .says(1, &["[servers.s] in ./default/servers.toml", "above the ceiling of 9"]);
     check("echo 'npm = 1' > default/catalog.toml").says(1, &["default/catalog.toml"]);
     check("touch default/ceilings.toml").says(1, &["nothing reads ./default/ceilings.toml", "policy.toml"]);
 

@@ -159,3 +159,12 @@ fn no_argument_or_value_reaches_the_state_and_the_log_is_bounded() {
     world.sh("truncate -s 8M .local/state/bulkhead/audit.jsonl; bulkhead run -- true; test -s .local/state/bulkhead/audit.1.jsonl").ok();
     assert_eq!(world.audit_log().len(), 1);
 }
+
+#[test]
+fn no_hint_names_a_limit_that_a_ceiling_would_refuse() {
+    let mut world = World::with("");
+    let hog = "bulkhead run --name s --memory 32M -- probe hog 64";
+    world.sh(hog).says(137, &["run: bulkhead allow s --memory 64M"]);
+    world.put_in_etc("bulkhead/policy.toml", "[ceilings]\nmemory = '32M'");
+    world.sh(hog).says(137, &["ask the operator, since 64M is above the ceiling"]);
+}

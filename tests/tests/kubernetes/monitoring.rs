@@ -44,6 +44,7 @@ fn incidents_outlive_their_servers_and_every_query_of_the_chart_finds_them() {
     for _ in 0..3 {
         agent.sh("bulkhead run --name hog --memory 32M -- probe hog 64").says(137, &[]);
     }
+    agent.sh("bulkhead run --name refused --write ~/.config/bulkhead -- true").says(125, &[]);
     let relayed = format!("exec bulkhead run --mcp --name s --deny-tools echo -- {}", server());
     let mut client = Client::open(&agent, &relayed, Era::Initialize, false);
     client.sh("getent hosts blocked.example.test").has(false, &["bulkhead allow s blocked.example.test"]);
@@ -55,6 +56,8 @@ fn incidents_outlive_their_servers_and_every_query_of_the_chart_finds_them() {
     let kills =
         "bulkhead_server_oom_kills_total{namespace='default',pod='watched',container='agent',server='hog',node='node'}";
     await_output(&Cluster, &query(kills, ".data.result[0].value[1]"), "\"3\"");
+    let failures = query("bulkhead_server_failures_total{server='refused'}", ".data.result[0].value[1]");
+    await_output(&Cluster, &failures, "\"1\"");
     let rules = std::fs::read_to_string(stage().join("chart/files/alerts.yaml")).unwrap();
     let alerts: Vec<&str> = rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")).collect();
     assert_eq!(alerts.len(), 7);

@@ -124,6 +124,10 @@ fn the_operators_files_reach_an_agent_read_only_and_differ_by_namespace() {
     usual.sh(run).says(125, &["above the ceiling of 200M"]);
     // An agent whose namespace has gone from the values keeps what it had.
     small.sh(run).says(125, &["above the ceiling of 100M"]);
+
+    // The node's trial has to pass under these too.
+    upgrade(&json!({ "agents": { "default": { "policy.toml": "[ceilings]\ndeny_tools = ['delete_*']" } } }));
+    usual.sh(run).says(125, &["rules for its tools"]);
     upgrade(&json!({}));
 }
 
