@@ -63,6 +63,11 @@ fn start_pods() -> Vec<Container> {
     specs.iter().enumerate().map(|(number, spec)| start(&format!("p{number}"), spec)).collect()
 }
 
+/// A server ends with the process that has started it, so that one stays.
+fn start_as_client(pod: &Container, script: &str) {
+    pod.sh(&format!("({script}; exec sleep 9999) > /dev/null 2>&1 < /dev/null &")).ok();
+}
+
 /// In MiB.
 fn pss_of(listing: &str) -> Result<f64> {
     Ok(Cluster.sh(listing).ok().lines().map(pss).sum::<Result<f64>>()? / 1024.0)
@@ -92,7 +97,8 @@ fn sleeping_servers(pods: &[Container]) -> Result<()> {
     };
     let before = charged()?;
     for pod in pods {
-        pod.sh(&format!("{begin}; for n in $(seq {SERVERS_IN_A_POD}); do begin $n; done; bulkhead stats | grep -c asleep | grep -x {SERVERS_IN_A_POD}")).ok();
+        start_as_client(pod, &format!("{begin}; for n in $(seq {SERVERS_IN_A_POD}); do begin $n; done"));
+        await_output(pod, "echo \"[$(bulkhead stats | grep -c asleep)]\"", &format!("[{SERVERS_IN_A_POD}]"));
     }
     let (relays, serve, added) = (pss_of("pgrep --exact bulkhead")?, pss_of(SERVE)?, charged()? - before);
     println!("{PODS} pods with {SERVERS_IN_A_POD} sleeping servers each, for each pod");
@@ -112,7 +118,7 @@ fn scrapes(pods: &[Container]) -> Result<()> {
     for each in [1, 3, SERVERS_IN_A_POD] {
         let (run, first) = ("bulkhead run --name r$n -- sleep 9999 > /dev/null 2>&1 < /dev/null", started + 1);
         for pod in pods {
-            pod.sh(&format!("for n in $(seq {first} {each}); do {run} & done")).ok();
+            start_as_client(pod, &format!("for n in $(seq {first} {each}); do {run} & done"));
         }
         started = each;
         let count = each * PODS;
