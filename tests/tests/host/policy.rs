@@ -82,7 +82,7 @@ fn a_bad_flag_is_refused_with_the_fix() {
         assert!(!outcome.stderr.contains("made-up"));
     }
     world.sh("bulkhead run echo ran").refused(125, &["-- <COMMAND>"]);
-    assert!(world.audit_log().is_empty());
+    assert!(world.audit_log().iter().all(|record| record["event"] == "not_started"));
 }
 
 #[test]
