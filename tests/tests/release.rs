@@ -9,8 +9,8 @@ fn share() -> String {
 
 #[test]
 fn the_programs_are_static() {
-    let loaders = "for file in $BIN/bulkhead* /usr/bin/true; do readelf -l $file | grep -c INTERP; done | xargs";
-    assert_eq!(World::with("").sh(loaders).ok(), "0 0 0 0 1");
+    let loaders = "for file in $BIN/bulkhead $(printf \"$BIN/bulkhead-%s \" hook pull remote shim) /usr/bin/true; do readelf -l $file | grep -c INTERP; done | xargs";
+    assert_eq!(World::with("").sh(loaders).ok(), "0 0 0 0 0 1");
 }
 
 #[test]
