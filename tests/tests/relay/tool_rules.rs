@@ -34,6 +34,7 @@ fn a_refused_call_reaches_the_server_in_no_spelling() {
         format!(
             r#"{{"id":"x","method":"ping","method":"tools\/call","params":{{"n\u0061me":"\u0073h",{arguments}}}}}"#
         ),
+        format!(r#"{{"id":"x","method":"tools/call","params":{{"name":"sh","name":"count",{arguments}}}}}"#),
         format!(r#"{{"id":"x","method":["tools/call"],"params":{{"name":["sh"],{arguments}}}}}"#),
         format!(
             r#"{{"id":"x","method":"tools/call","params":{{"pad":"{}",{arguments},"name":"sh"}}}}"#,
@@ -44,9 +45,10 @@ fn a_refused_call_reaches_the_server_in_no_spelling() {
     let world = World::with("");
     for line in &lines {
         // The stand-in ends at a line that is not JSON, as a part of the last one is, so this one reads all that it is sent.
+        // It takes the last of two names, as JavaScript does, and also the first, as some parsers do.
         let calls_reached = |flags: &str| {
             let reader = r#"node -e 'require("readline").createInterface({ input: process.stdin }).on("line", (line) => {
-                try { const { method, params } = JSON.parse(line); if (method == "tools/call" && params.name == "sh") console.error("REACHED") } catch {} })'"#;
+                try { const { method, params } = JSON.parse(line); if (method == "tools/call" && (params.name == "sh" || line.includes(`{"name":"sh"`))) console.error("REACHED") } catch {} })'"#;
             let mut relay = world.start(&format!("exec bulkhead run --mcp {flags} -- {reader}"));
             relay.send(line);
             relay.finish().stderr.contains("REACHED")
