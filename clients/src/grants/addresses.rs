@@ -83,6 +83,12 @@ fn in_url(text: &str) -> Vec<Address> {
     if options.contains('@') && !is_jdbc && !url.has_credentials() && !url.without_scheme().contains('/') {
         return Vec::new();
     }
+    // In `me:pass/word?host=/x@db`, what seems to be a port, a path and an option is the password.
+    let may_be_password = options.contains('@') && !url.has_credentials() && url.authority().contains(':');
+    let first_host = url.authority().split(',').next().unwrap_or_default();
+    if may_be_password && in_host_list(first_host, Some(0)).is_empty() {
+        return Vec::new();
+    }
     // A driver's name may come before or after the service's: `postgresql+asyncpg`, `git+https`.
     let schemes: Vec<&str> = url.scheme().split('+').collect();
     let port = schemes.iter().find_map(|scheme| usual_port(scheme));
@@ -93,7 +99,7 @@ fn in_url(text: &str) -> Vec<Address> {
     };
     let authority = url.authority().replace("%2F", "/").replace("%2f", "/");
     let path = option(&SOCKET_OPTIONS)
-        .filter(|_| port.is_some())
+        .filter(|_| port.is_some() && !may_be_password)
         .into_iter()
         .chain([authority])
         .find(|it| it.starts_with('/'));
