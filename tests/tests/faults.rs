@@ -46,7 +46,7 @@ fn whichever_call_fails_the_server_never_runs_or_has_every_wall() {
              echo status $?; grep -c 'landlock_restrict_self.*= 0' trace"
         ))
     };
-    assert_eq!(traced("").stdout, "ran\nstatus 137\n1\n");
+    assert_eq!(traced("").stdout, "ran\nstatus 137\n2\n", "the server and its supervisor each have Landlock");
 
     // strace counts each thread's calls by themselves.
     let trace = std::fs::read_to_string(world.home.join("trace")).unwrap();
@@ -71,7 +71,7 @@ fn whichever_call_fails_the_server_never_runs_or_has_every_wall() {
     for fault in &faults {
         let start = std::time::Instant::now();
         let seen = traced(&format!("-e inject={fault}")).stdout;
-        let lacks_landlock = seen.starts_with("ran") && seen.ends_with("\n0\n");
+        let lacks_landlock = seen.starts_with("ran") && !seen.ends_with("\n2\n");
         // An init that aborts ends by a fault, which the kernel repeats for ever only while it is traced.
         let hangs = start.elapsed().as_secs() >= PATIENCE && world.sh("tail -n 2 trace | grep SIGSEGV").status != 0;
         if seen.contains("breach") || lacks_landlock || hangs {
