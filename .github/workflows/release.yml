@@ -9,7 +9,10 @@ permissions:
 
 jobs:
   build:
-    runs-on: ubuntu-24.04
+    strategy:
+      matrix:
+        machine: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.machine }}
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
@@ -21,7 +24,7 @@ jobs:
       - run: scripts/release
       - uses: actions/upload-artifact@v4
         with:
-          name: dist
+          name: ${{ matrix.machine }}
           path: target/dist
 
   # A job of its own, so that no crate's build script runs where the token can write.
@@ -31,10 +34,21 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v4
         with:
-          name: dist
-      - run: sha256sum --check SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" ./* --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes
+          path: built
+      - name: Gather the files of both processors under one list of checksums
+        run: |
+          mkdir assets
+          for folder in built/*; do
+            (cd "$folder" && sha256sum --check SHA256SUMS && rm SHA256SUMS)
+            cp "$folder"/* assets/
+          done
+          cd assets
+          sha256sum -- *.tar.gz *.deb *.tar *.tgz > SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" assets/* --verify-tag --notes-file docs/upgrading.md
         env:
           GH_TOKEN: ${{ github.token }}

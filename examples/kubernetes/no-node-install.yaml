@@ -13,7 +13,7 @@ spec:
     appArmorProfile: {type: Unconfined}
   initContainers:
     - name: bulkhead
-      image: localhost/bulkhead-installer:0.1.0
+      image: localhost/bulkhead-installer:0.2.0
       args: [copy, /opt/bulkhead]
       volumeMounts:
         - {name: bulkhead, mountPath: /opt/bulkhead}

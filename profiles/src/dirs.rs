@@ -78,6 +78,11 @@ impl Dirs {
         self.home.join(CONFIG.1).join("bulkhead")
     }
 
+    /// An entry that is not trusted chooses its own name, so what its relay stores is kept apart from the user's entries'.
+    pub fn state_of_entries(&self, is_trusted: bool) -> PathBuf {
+        if is_trusted { self.state.clone() } else { self.state.join("untrusted") }
+    }
+
     /// Holds the identity that first used this table of this policy.
     pub fn binding(&self, name: &ServerName, policy: &Path) -> PathBuf {
         self.state.join("bindings").join(format!("{name}-{}.json", digest([policy.as_os_str().as_encoded_bytes()])))
@@ -135,12 +140,32 @@ impl Dirs {
         self.state.join("staging")
     }
 
-    /// The folders in use, and those that a launch with other variables would use.
+    fn usual(&self) -> [PathBuf; 3] {
+        [CONFIG, STATE, DATA].map(|(_, usual)| self.home.join(usual).join("bulkhead"))
+    }
+
+    /// Holds a link to each folder that a variable has ever moved, so that a start without that variable can hide it too.
+    pub fn links_to_moved(&self) -> PathBuf {
+        self.home.join(STATE.1).join("bulkhead/moved")
+    }
+
+    /// The folders that are not in their usual places.
+    pub fn moved(&self) -> Vec<&PathBuf> {
+        let mut folders = vec![&self.config, &self.state, &self.data];
+        folders.retain(|folder| !self.usual().contains(folder) && !folder.starts_with(fallback_folder()));
+        folders
+    }
+
+    /// The folders in use, and those of launches with other variables.
     pub(crate) fn all_own(&self) -> Vec<PathBuf> {
-        let usual = [CONFIG, STATE, DATA].map(|(_, usual)| self.home.join(usual).join("bulkhead"));
         let mut all = vec![self.config.clone(), self.state.clone(), self.data.clone(), fallback_folder()];
-        let elsewhere: Vec<_> = usual.into_iter().filter(|path| !all.contains(path)).collect();
-        all.extend(elsewhere);
+        let links = self.links_to_moved().read_dir().into_iter().flatten().flatten();
+        let moved = links.filter_map(|link| link.path().read_link().ok()).filter(|folder| folder.is_dir());
+        for folder in self.usual().into_iter().chain(moved) {
+            if !all.contains(&folder) {
+                all.push(folder);
+            }
+        }
         if Path::new(PREINSTALLED).exists() {
             all.push(PREINSTALLED.into());
         }

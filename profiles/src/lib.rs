@@ -15,6 +15,7 @@ mod approving;
 mod builtin;
 mod catalog;
 mod compile;
+mod compile_cache;
 mod deprecated;
 mod dirs;
 mod discover;

@@ -86,7 +86,7 @@ const FOR_ALL: &str = "\
     close getdents64 lseek poll ppoll pread64 read readv write writev \
     epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 \
     access faccessat faccessat2 fstat fstatfs lstat newfstatat readlink readlinkat stat statfs statx";
-const FOR_SOCKETS: &str = "accept accept4 getpeername getsockname getsockopt recvfrom sendto setsockopt shutdown";
+const FOR_SOCKETS: &str = "accept accept4 getpeername getsockname getsockopt recvfrom setsockopt shutdown";
 
 /// The flags by which `open` would change a file.
 const CHANGING: i32 = libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC;
@@ -164,7 +164,11 @@ fn allow(ability: Ability, allowed: &mut Allowed) -> Result<()> {
             allowed.opening(libc::O_TRUNC, 0)?;
             allowed.always("flock mkdir mkdirat rename renameat renameat2 rmdir unlink unlinkat");
         }
-        Ability::Accept => allowed.always(FOR_SOCKETS),
+        Ability::Accept => {
+            allowed.always(FOR_SOCKETS);
+            // With this flag it would connect.
+            allowed.add("sendto", vec![has_bits(3, libc::MSG_FASTOPEN, 0)?]);
+        }
         Ability::ListenLocally => {
             allowed.always("bind listen");
             allowed
@@ -172,8 +176,17 @@ fn allow(ability: Ability, allowed: &mut Allowed) -> Result<()> {
         }
         Ability::Internet => {
             allowed.always(FOR_SOCKETS);
-            allowed.always("bind connect listen pipe2 recvmsg sendmmsg sendmsg splice");
-            allowed.with_one_of("socket", 0, &[libc::AF_INET, libc::AF_INET6])?;
+            allowed.always("bind connect listen pipe2 recvmsg sendmmsg sendmsg sendto splice");
+            let (stream, datagram) = (libc::SOCK_STREAM, libc::SOCK_DGRAM);
+            for family in [libc::AF_INET, libc::AF_INET6] {
+                for (kind, protocol) in
+                    [(stream, 0), (stream, libc::IPPROTO_TCP), (datagram, 0), (datagram, libc::IPPROTO_UDP)]
+                {
+                    let conditions =
+                        [has_bits(0, -1, family)?, has_bits(1, SOCKET_TYPE, kind)?, has_bits(2, -1, protocol)?];
+                    allowed.add("socket", conditions.into());
+                }
+            }
             // `getaddrinfo` asks for the machine's addresses.
             allowed.add("socket", vec![has_bits(0, -1, libc::AF_NETLINK)?, has_bits(2, -1, libc::NETLINK_ROUTE)?]);
             // For a name server whose address names an interface.

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::program::CannotRun;
 
-const MAX_MESSAGE: usize = 16 * 1024;
+pub const MAX_MESSAGE: usize = 16 * 1024;
 /// The kernel's limit for one message.
 const MAX_DESCRIPTORS: usize = 253;
 
@@ -94,22 +94,15 @@ impl Channel {
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[OwnedFd]) -> Result<()> {
-        let bytes = serde_json::to_vec(message)?;
+        self.send_bytes(&serde_json::to_vec(message)?, descriptors)
+    }
+
+    pub fn send_bytes(&self, bytes: &[u8], descriptors: &[OwnedFd]) -> Result<()> {
         if descriptors.is_empty() {
             // A seccomp profile that denies the socket calls still lets this through.
-            return Ok(rustix::io::write(&self.0, &bytes).map(drop)?);
+            return Ok(retry_on_intr(|| rustix::io::write(&self.0, bytes)).map(drop)?);
         }
-        send_descriptors(&self.0, &bytes, descriptors)
-    }
-
-    /// For what may be larger than a message.
-    pub fn send_large(&self, message: &impl Serialize) -> Result<()> {
-        self.send(&(), &[pack(message)?])
-    }
-
-    pub fn receive_large<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let Some(((), mut descriptors)) = self.receive()? else { return Ok(None) };
-        unpack(descriptors.pop().context("a message has lost its content")?).map(Some)
+        send_descriptors(&self.0, bytes, descriptors)
     }
 
     pub fn await_go_ahead(&self) -> Result<()> {
@@ -119,6 +112,11 @@ impl Channel {
 
     /// `None` once the other side has closed its end.
     pub fn receive<T: DeserializeOwned>(&self) -> Result<Option<(T, Vec<OwnedFd>)>> {
+        let Some((bytes, descriptors)) = self.receive_bytes()? else { return Ok(None) };
+        Ok(Some((serde_json::from_slice(&bytes)?, descriptors)))
+    }
+
+    pub fn receive_bytes(&self) -> Result<Option<(Vec<u8>, Vec<OwnedFd>)>> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let (mut buffer, mut control) = (vec![0; MAX_MESSAGE], RecvAncillaryBuffer::new(&mut space));
         let length = loop {
@@ -136,7 +134,8 @@ impl Channel {
                 descriptors.extend(received);
             }
         }
-        Ok(if length == 0 { None } else { Some((serde_json::from_slice(&buffer[..length])?, descriptors)) })
+        buffer.truncate(length);
+        Ok(if length == 0 { None } else { Some((buffer, descriptors)) })
     }
 
     pub fn peer_is_gone(&self) -> Result<bool> {
@@ -171,6 +170,11 @@ pub fn send_descriptors(socket: impl AsFd, bytes: &[u8], descriptors: &[OwnedFd]
     let borrowed: Vec<BorrowedFd> = descriptors.iter().map(AsFd::as_fd).collect();
     let mut control = SendAncillaryBuffer::new(&mut space);
     ensure!(control.push(SendAncillaryMessage::ScmRights(&borrowed)), "too many sockets");
-    sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?;
-    Ok(())
+    match sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
+        Err(rustix::io::Errno::TOOMANYREFS) => bail!(
+            "another process of this user has more descriptors in transit on its Unix sockets than the kernel allows\n  \
+             `grep -s 'scm_fds: [1-9]' /proc/*/fdinfo/*` shows which; end it, or raise `ulimit -n`"
+        ),
+        other => Ok(other.map(drop)?),
+    }
 }

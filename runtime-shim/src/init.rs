@@ -153,6 +153,7 @@ pub fn run(program: Result<Program>, start_signal: Option<&OwnedFd>, launcher: &
 
 fn supervise(child: Pid, signals: &SignalFd, launcher: &Channel) -> Result<u8> {
     let mut sources = vec![PollFd::new(signals, PollFlags::IN), PollFd::new(launcher, PollFlags::IN)];
+    sys::unmap_program();
     loop {
         retry_on_intr(|| poll(&mut sources, None))?;
         if sources[0].revents().is_empty() {

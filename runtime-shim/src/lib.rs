@@ -11,6 +11,7 @@ pub mod console;
 pub mod extension;
 pub mod features;
 pub mod helper;
+pub mod idle;
 pub mod lifecycle;
 pub mod mount_helper;
 pub mod mountinfo;

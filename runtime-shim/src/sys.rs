@@ -102,6 +102,28 @@ pub fn trim_heap() {
     }
 }
 
+/// Takes the pages of the program's read-only segments out of this process. A later access maps them again from the file.
+pub fn unmap_program() {
+    unsafe extern "C" fn unmap(object: *mut libc::dl_phdr_info, _: usize, _: *mut libc::c_void) -> libc::c_int {
+        const NO_FURTHER_OBJECT: libc::c_int = 1;
+        // SAFETY: the C library passes a description that is valid during this call.
+        let object = unsafe { &*object };
+        // SAFETY: that has the address and the number of the object's headers, which stay mapped.
+        let headers = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        // SAFETY: takes no pointer. Unlike rustix, it makes no system call, which a filter could refuse.
+        let page = unsafe { libc::getauxval(libc::AT_PAGESZ) };
+        for segment in headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0) {
+            let address = object.dlpi_addr + segment.p_vaddr;
+            let (start, end) = (address.next_multiple_of(page), (address + segment.p_filesz) / page * page);
+            // SAFETY: these whole pages have never been written, so the file has the same bytes.
+            unsafe { libc::syscall(libc::SYS_madvise, start, end.saturating_sub(start), libc::MADV_DONTNEED) };
+        }
+        NO_FURTHER_OBJECT
+    }
+    // SAFETY: `unmap` does not use the second pointer. The first object is the program itself.
+    unsafe { libc::dl_iterate_phdr(Some(unmap), std::ptr::null_mut()) };
+}
+
 /// Closes every descriptor in `first..=last`. Only for the child of [`spawn`], which drops none of their owners.
 pub fn close_range(first: c_uint, last: c_uint) -> io::Result<()> {
     if first > last {

@@ -41,13 +41,12 @@ impl Exit {
             reporter.record(Event::LimitMet { limit: "cpus" });
         }
         let Self { status, seconds, usage, traffic } = self;
-        reporter.record(Event::Exit {
+        reporter.finish(Event::Exit {
             status: *status,
             seconds: Some(*seconds),
             usage: usage.as_ref(),
             traffic: Some(traffic),
         });
-        reporter.flush();
     }
 
     /// `suspected` is the wall that the server's own stderr points to.

@@ -1,5 +1,5 @@
-//! The supervisor's helper: a copy from before any secret is read, which is not confined. It reads nothing that a server has
-//! sent, and checks each order against the plan.
+//! The supervisor's helper: a copy from before any secret is read, which is not confined. It parses no message of a server's.
+//! An order can name only a secret or a socket of the plan's. `CheckWorktree` takes any path, and gets only a yes or a no.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -47,24 +47,20 @@ impl Duties<'_> {
             package.shelf.note_use();
         }
         let mut writer = Writer::new(self.audit);
-        let mut obey_all = || -> Result<()> {
-            while let Some((order, _)) = channel.receive()? {
-                if let Some(thread) = sweeping.take_if(|_| matches!(order, Order::End { .. })) {
-                    let _ = thread.join();
-                }
-                let mut descriptors = Vec::new();
-                let answer = self.obey(order, &mut writer, &mut descriptors).map_err(|error| format!("{error:#}"));
-                channel.send(&answer, descriptors)?;
+        let outcome = channel.obey_all(|order, descriptors| {
+            if matches!(order, Order::Finish(_))
+                && let Some(thread) = sweeping.take()
+            {
+                let _ = thread.join();
             }
-            Ok(())
-        };
-        obey_all().and(writer.flush())
+            self.obey(order, &mut writer, descriptors)
+        });
+        outcome.and(writer.flush())
     }
 
     fn obey(&self, order: Order, writer: &mut Writer, descriptors: &mut Vec<OwnedFd>) -> Result<Value> {
         Ok(match order {
             Order::Record(event) => json!(writer.add(event)?),
-            Order::Flush => json!(writer.flush()?),
             Order::Replan(for_session) => {
                 json!(self.replanner.context("its hosts cannot change")?.rules(self.plan, &for_session)?)
             }
@@ -78,10 +74,12 @@ impl Duties<'_> {
             }
             Order::CheckWorktree { dot_git, git_dir } => json!(names_git_dir(dot_git.as_ref(), git_dir.as_ref())),
             Order::NoteOutgrownHome => json!(homes::note_outgrown(self.sandbox, self.dirs)?),
-            Order::End { has_served } => {
+            Order::Finish(last_event) => {
+                let written = writer.finish(last_event);
                 self.record.remove_if_unused();
-                json!(self.afterwards.map(|work| work(has_served)).transpose()?)
+                json!(written?)
             }
+            Order::DoAfterwards { has_served } => json!(self.afterwards.context("nothing is left to do")?(has_served)?),
         })
     }
 }

@@ -25,7 +25,7 @@ use crate::link::{Link, Report};
 use crate::masks::Masks;
 use crate::memory::MemoryWatch;
 use crate::observer::{Observer, Scope};
-use crate::orders::Helper;
+use crate::orders::{Helper, Order};
 use crate::reload::Replanner;
 use crate::running::StatsSocket;
 use crate::secrets::{self, SecretSources};
@@ -42,7 +42,7 @@ pub fn run(
     mode: &Mode,
     is_confined: bool,
 ) -> Result<u8> {
-    let link = caller.link.take();
+    let (link, has_afterwards) = (caller.link.take(), caller.afterwards.is_some());
     let mut launch = Launch {
         plan,
         sandbox,
@@ -67,7 +67,8 @@ pub fn run(
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
     let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
     launch.report_exit(&exit, lacks, copier, reporter);
-    let ended = helper.end(outcome.is_ok());
+    let ended = if has_afterwards { helper.ask(&Order::DoAfterwards { has_served: outcome.is_ok() }) } else { Ok(()) };
+    helper.end();
     resources.leave_to_helper();
     outcome.and_then(|status| ended.map(|()| status))
 }
@@ -338,7 +339,7 @@ impl<'a> Launch<'a> {
 
     fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier, reporter: Reporter) {
         if let Some(link) = self.link {
-            link.report(&Report::Ended(lacks));
+            link.report_end(lacks);
         } else if self.observer.is_some() {
             reporter.record(Event::Lacked { lacks: &lacks });
         }

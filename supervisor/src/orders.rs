@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use bulkhead_policy::Permission;
 use bulkhead_shim::helper::Channel;
 use bulkhead_shim::process::Handle;
@@ -21,8 +21,6 @@ pub const HELPER_HAS_ENDED: &str = "the supervisor's helper has ended";
 pub enum Order {
     /// An event for the audit log. The answer comes before it is written, and has the failure of an earlier one.
     Record(Map<String, Value>),
-    /// Waits until each event has been written.
-    Flush,
     /// The rules that hold now, and whether more than those has changed. It takes the session's permissions.
     Replan(Vec<Permission>),
     /// The text that the file of the secret of this name has now.
@@ -33,8 +31,10 @@ pub enum Order {
     CheckWorktree { dot_git: OsString, git_dir: OsString },
     /// Has the next start know that the home has outgrown its limit.
     NoteOutgrownHome,
-    /// Removes the record and the cgroup. The helper ends after this.
-    End { has_served: bool },
+    /// The last event. The answer comes once all are written, and the record and the cgroup are gone.
+    Finish(Map<String, Value>),
+    /// The caller's [`crate::client::Afterwards`].
+    DoAfterwards { has_served: bool },
 }
 
 /// The supervisor's hold on its helper, for any thread.
@@ -52,10 +52,7 @@ impl Helper {
     }
 
     pub fn ask_for_descriptors<T: DeserializeOwned>(&self, order: &Order) -> Result<(T, Vec<OwnedFd>)> {
-        let channel = self.0.channel.lock().unwrap_or_else(PoisonError::into_inner);
-        channel.send(order, Vec::new()).context(HELPER_HAS_ENDED)?;
-        let (answer, descriptors) = channel.receive::<Result<T, String>>()?.context(HELPER_HAS_ENDED)?;
-        Ok((answer.map_err(|why| anyhow!(why))?, descriptors))
+        self.0.channel.lock().unwrap_or_else(PoisonError::into_inner).ask(order, HELPER_HAS_ENDED)
     }
 
     pub fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
@@ -63,10 +60,8 @@ impl Helper {
     }
 
     /// Waits for it, which a container's first process may not do.
-    pub fn end(&self, has_served: bool) -> Result<()> {
-        let outcome = self.ask(&Order::End { has_served });
+    pub fn end(&self) {
         self.0.stop();
-        outcome
     }
 }
 

@@ -42,7 +42,7 @@ impl<'a> SecretSources<'a> {
 
     /// Reads the values. Returns what the gate needs to inject them, and what the server gets in their place.
     pub fn load(self, sandbox: &Sandbox, helper: &Helper) -> Result<(SecretInjector, Additions)> {
-        let (mut secrets, mut additions) = (Vec::new(), Additions::default());
+        let (mut secrets, mut additions, rotating) = (Vec::new(), Additions::default(), rotating_files(sandbox));
         for ((name, source), file) in self.borrowing.sources.iter().zip(self.files) {
             let mut text = String::new();
             match (source, file) {
@@ -61,7 +61,7 @@ impl<'a> SecretSources<'a> {
                 "the secret {name} is unset or empty\n  set it, or {name}_FILE, or give it a `secret_command` in the policy"
             );
             let mut secret = Secret::new(value.to_owned()).with_context(|| format!("the secret {name}"))?;
-            if let SecretSource::File(_) = source {
+            if rotating.contains_key(name.as_str()) {
                 let (helper, order) = (helper.clone(), Order::ReadSecret(name.clone()));
                 secret.follow(move || helper.ask(&order));
             }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use bulkhead_profiles::{Dirs, Exposure, Missing, Sandbox};
+use bulkhead_profiles::{Dirs, Exposure, Missing, Sandbox, digest};
 use bulkhead_shim::cgroup::DELEGATED;
 use bulkhead_shim::program::is_replaced;
 use rustix::fs::{FileType, Mode, OFlags, mkdirat, mknodat, open, openat};
@@ -31,7 +31,34 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
         create_private(&dirs.data)?;
         space::adjust_reserve(dirs);
     }
+    // Where the caller cannot write, a server can at most read.
+    let _ = remember_moved_folders(dirs);
     remember_policy(dirs)
+}
+
+fn remember_moved_folders(dirs: &Dirs) -> Result<()> {
+    let links = dirs.links_to_moved();
+    for folder in dirs.moved() {
+        let link = links.join(digest([folder.as_os_str().as_encoded_bytes()]));
+        if link.is_symlink() || !is_in_own_folder(&links) {
+            continue;
+        }
+        create_private(&links)?;
+        for old in links.read_dir()? {
+            let old = old?.path();
+            if !old.exists() {
+                std::fs::remove_file(old)?;
+            }
+        }
+        std::os::unix::fs::symlink(folder, link)?;
+    }
+    Ok(())
+}
+
+/// Root may be using another user's HOME, and must leave no folder there.
+fn is_in_own_folder(path: &Path) -> bool {
+    let nearest = path.ancestors().find_map(|folder| folder.metadata().ok());
+    nearest.is_some_and(|folder| folder.uid() == rustix::process::geteuid().as_raw())
 }
 
 /// `docker exec --user root` and `sudo -E` keep the agent's HOME. What root made there, the agent could not use.

@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 use bulkhead_tests::advice::entry_command;
-use bulkhead_tests::{Shell, World, quote, stage};
+use bulkhead_tests::{Outcome, Shell, World, quote, stage};
 use serde_json::Value;
 
 fn home_of_version(version: u32) -> World {
@@ -65,6 +65,52 @@ fn an_audit_log_of_version_1_is_read_whole() {
     let stored = world.sh("cat .local/state/bulkhead/audit.jsonl").ok().to_owned();
     assert_eq!(world.sh("bulkhead audit --json").ok(), stored);
     assert_eq!(world.sh("bulkhead audit").ok().lines().count(), stored.lines().count());
+}
+
+/// What is stored there has the path of the HOME in which it was made.
+fn home_of_version_2() -> World {
+    let mut world = home_of_version(2);
+    world.prelude += &format!("mount --mkdir --bind {} /run/home\n", world.home.display());
+    world
+}
+
+fn in_version_2(world: &World, command: &str) -> Outcome {
+    world.sh(&format!("cd /run/home; env -i HOME=/run/home PATH=$BIN:/usr/bin sh -c {}", quote(command)))
+}
+
+const COUNTER: &str = "bulkhead run --mcp --name counter --set FILE=/run/home/docs/a -- sh /run/home/server.sh";
+
+#[test]
+fn approvals_manifests_and_approved_definitions_of_version_2_still_hold() {
+    let world = home_of_version_2();
+    let explained = in_version_2(&world, &COUNTER.replace(" run ", " explain "));
+    for granted in ["tracker.example.com", "write /run/home/notes"] {
+        assert!(explained.ok().contains(granted), "{granted}: {explained:#?}");
+    }
+    let asleep = in_version_2(&world, &format!("head -n 3 session.jsonl | {COUNTER}"));
+    assert!(asleep.ok().contains("\"Counts.\"") && !asleep.stderr.contains("started"), "{asleep:#?}");
+    let awake = in_version_2(&world, &format!("{COUNTER} < session.jsonl"));
+    assert!(awake.ok().contains("\"Counts.\"") && awake.stderr.contains("started"), "{awake:#?}");
+    assert!(in_version_2(&world, "bulkhead review").ok().contains("+ description: Counts, and has changed."));
+}
+
+#[test]
+fn the_logs_of_version_2_are_read_whole() {
+    let world = home_of_version_2();
+    for log in ["audit", "calls"] {
+        let stored = world.sh(&format!("cat .local/state/bulkhead/{log}.jsonl")).ok().to_owned();
+        assert_eq!(in_version_2(&world, &format!("bulkhead {log} --json")).ok(), stored);
+        let as_text = in_version_2(&world, &format!("bulkhead {log} | grep -c counter"));
+        assert_eq!(as_text.ok(), stored.lines().count().to_string());
+    }
+}
+
+#[test]
+fn wrapped_entries_of_version_2_still_start_and_unwrap_to_the_byte() {
+    let world = home_of_version_2();
+    let served = in_version_2(&world, &format!("{} < session.jsonl", entry_command("wrapped/mcp.json", "counter")));
+    assert!(served.ok().contains(r#""isError":false"#), "{served:#?}");
+    in_version_2(&world, "set -e; bulkhead unwrap wrapped/mcp.json; cmp wrapped/mcp.json plain/mcp.json").ok();
 }
 
 #[test]

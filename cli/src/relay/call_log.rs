@@ -74,12 +74,7 @@ fn send_all(waiting: &Receiver<Entry>, writer: &Channel, server: &ServerName) {
         std::thread::sleep(PAUSE);
         let entries = std::iter::once(first).chain(waiting.try_iter()).take(MAX_WAITING_WITH_CONTENT);
         let lines: Vec<Line> = entries.map(|entry| Line::of(entry, server)).collect();
-        let send = || -> Result<()> {
-            writer.send(&lines, Vec::new())?;
-            let (answer, _) = writer.receive::<Result<(), String>>()?.context("the relay's helper has ended")?;
-            answer.map_err(anyhow::Error::msg)
-        };
-        if let Err(error) = send()
+        if let Err(error) = writer.ask::<()>(&lines, "since the relay's helper has ended")
             && !std::mem::replace(&mut has_failed, true)
         {
             stderr::say(&format!("{server}: cannot write the call log {error:#}"));
@@ -96,7 +91,7 @@ pub fn start_writer(server: &ServerName, dirs: &Dirs) -> Result<Channel> {
 
 fn write_all(relay: &Channel, dirs: &Dirs, server: &ServerName) -> Result<()> {
     let (path, mut refusals) = (path(dirs), 0);
-    while let Some((lines, _)) = relay.receive::<Vec<Line>>()? {
+    relay.obey_all(|lines: Vec<Line>, _| {
         let mut text = String::new();
         for line in lines.iter().filter(|line| line.server == *server) {
             text += &audit::line(line)?;
@@ -105,10 +100,8 @@ fn write_all(relay: &Channel, dirs: &Dirs, server: &ServerName) -> Result<()> {
                 let _ = audit::record_refused_tool(dirs, server, &short_name(&line.tool));
             }
         }
-        let written = audit::append(&path, text.as_bytes());
-        relay.send(&written.map_err(|error| format!("{}: {error}", path.display())), Vec::new())?;
-    }
-    Ok(())
+        audit::append(&path, text.as_bytes()).with_context(|| path.display().to_string())
+    })
 }
 
 /// A tool's name as it is logged and counted. The model chooses it.

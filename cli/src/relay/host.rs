@@ -6,9 +6,8 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use bulkhead_policy::{Permission, ServerName};
-use bulkhead_profiles::Dirs;
 use bulkhead_relay::{
     CallOutcome, CallRecord, Decision, Description, Ending, Host, Manifest, Occasion, Offer, PinPlace, Pins, Refusal,
     Signature, Standing, ToolTerms,
@@ -83,7 +82,6 @@ pub struct Machine {
     /// That of the server that was last started, or else of the one that would be. `None` while that is not known.
     manifest: Option<Manifest>,
     name: ServerName,
-    dirs: Dirs,
     messages: usize,
 }
 
@@ -96,15 +94,7 @@ fn commands(offers: &[Offer]) -> Vec<String> {
 }
 
 impl Machine {
-    pub fn new(
-        helper: Handle,
-        channel: Channel,
-        news: News,
-        manifest: Option<Manifest>,
-        name: &ServerName,
-        dirs: &Dirs,
-    ) -> Self {
-        let (name, dirs) = (name.clone(), dirs.clone());
+    pub fn new(helper: Handle, channel: Channel, news: News, manifest: Option<Manifest>, name: ServerName) -> Self {
         Self {
             child: None,
             failed_start: None,
@@ -117,16 +107,12 @@ impl Machine {
             news,
             manifest,
             name,
-            dirs,
             messages: 0,
         }
     }
 
     fn ask_for_descriptors<T: DeserializeOwned>(&self, order: &Order) -> Result<(T, Vec<OwnedFd>)> {
-        const GONE: &str = "the relay's helper has ended\n  connect to the server again";
-        self.channel.send(order, Vec::new()).context(GONE)?;
-        let (answer, descriptors) = self.channel.receive::<Result<T, String>>()?.context(GONE)?;
-        Ok((answer.map_err(|why| anyhow!(why))?, descriptors))
+        self.channel.ask(order, "the relay's helper has ended\n  connect to the server again")
     }
 
     fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
@@ -276,7 +262,7 @@ impl Host for Machine {
             let folder = manifest.folder.display();
             self.say(&format!("cannot write its manifest in {folder}, so it will not sleep: {error}"));
         } else if is_new {
-            manifests::remove_oldest(&self.name, &self.dirs);
+            manifests::remove_oldest_beside(manifest);
         }
     }
 

@@ -16,6 +16,15 @@ pub struct LastWords {
     done: Receiver<()>,
 }
 
+/// Each line keeps its start, which says whether the server or Bulkhead has written it. The supervisor limits their length.
+fn drop_oldest_lines(tail: &mut Vec<u8>) {
+    while let Some(end) = tail.iter().position(|byte| *byte == b'\n')
+        && tail.len() - (end + 1) >= MAX_BYTES
+    {
+        tail.drain(..=end);
+    }
+}
+
 impl LastWords {
     /// On a thread of its own, so that a full stderr holds up the server, as it would anyway, but never the relay.
     pub fn copy_from(mut stderr: File) -> std::io::Result<Self> {
@@ -26,8 +35,7 @@ impl LastWords {
             while let Ok(length @ 1..) = stderr.read(&mut buffer) {
                 let mut tail = kept.lock().unwrap_or_else(PoisonError::into_inner);
                 tail.extend(&buffer[..length]);
-                let excess = tail.len().saturating_sub(MAX_BYTES);
-                tail.drain(..excess);
+                drop_oldest_lines(&mut tail);
                 drop(tail);
                 let _ = std::io::stderr().write_all(&buffer[..length]);
             }
@@ -46,5 +54,18 @@ impl LastWords {
             |line: &str| line.split_whitespace().take(2).any(|word| word == "at") && line.contains("    at ");
         let lines: Vec<&str> = text.lines().filter(|line| !is_frame(line) && !line.trim().is_empty()).collect();
         lines[lines.len().saturating_sub(MAX_LINES)..].iter().map(|line| line.trim().to_owned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_never_kept_without_its_label() {
+        let line = format!("[s] {}bulkhead: s: forged{}\n", "x".repeat(1500), "y".repeat(1500));
+        let mut tail = line.repeat(5).into_bytes();
+        drop_oldest_lines(&mut tail);
+        assert_eq!(tail, line.repeat(2).into_bytes());
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bulkhead_policy::{ENTRY_PREFIX, SecretSource, ServerName, Variable};
+use bulkhead_policy::{ENTRY_PREFIX, Grantee, SecretSource, Variable};
 use bulkhead_profiles::{Confinement, Dirs, Plan, Request, Sandbox, digest};
 use bulkhead_relay::Manifest;
 use bulkhead_settings::{input, record};
@@ -14,12 +14,12 @@ use super::pins;
 /// Each project, token and version can have one. The oldest make room.
 const MAX_FOR_A_NAME: usize = 50;
 
-fn root(dirs: &Dirs) -> PathBuf {
-    dirs.state.join("manifests")
+pub fn root(is_trusted: bool, dirs: &Dirs) -> PathBuf {
+    dirs.state_of_entries(is_trusted).join("manifests")
 }
 
-pub fn folder(name: &ServerName, dirs: &Dirs) -> PathBuf {
-    root(dirs).join(name.to_string())
+pub fn folder(grantee: &Grantee, dirs: &Dirs) -> PathBuf {
+    root(grantee.is_trusted(), dirs).join(grantee.name.to_string())
 }
 
 /// 128 bits from the kernel, in hex.
@@ -31,9 +31,10 @@ pub fn random_text() -> Result<String> {
 
 /// So that a manifest's name is no means to test guesses at a token.
 fn salt(dirs: &Dirs) -> Result<Vec<u8>> {
-    let path = root(dirs).join(".salt");
+    let folder = root(true, dirs);
+    let path = folder.join(".salt");
     if !path.exists() {
-        create_private(&root(dirs))?;
+        create_private(&folder)?;
         record::create_once(&path, random_text()?.as_bytes())?;
     }
     std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
@@ -47,10 +48,14 @@ fn of_file(path: &Path) -> Vec<u8> {
     input::file(path, input::SMALL).unwrap_or_default().into_bytes()
 }
 
+fn code_id(plan: &Plan) -> Option<String> {
+    Some(plan.package.as_ref()?.installed.as_ref()?.id.clone())
+}
+
 /// A digest of all by which a server could list other tools: its code, arguments, variables and grants.
 fn key(plan: &Plan, request: &Request, salt: &[u8]) -> String {
     let mut parts = vec![salt.to_vec(), plan.identity.digest.clone().into()];
-    parts.extend(plan.package.iter().filter_map(|package| Some(package.installed.as_ref()?.id.clone().into())));
+    parts.extend(code_id(plan).map(Into::into));
     parts.extend(request.command.iter().map(|word| word.clone().into()));
     match &plan.confinement {
         Confinement::Sandbox(sandbox) => add_grants(sandbox, &mut parts),
@@ -93,18 +98,19 @@ pub fn of(plan: &Plan, request: &Request, dirs: &Dirs) -> Result<Manifest> {
     // Without the salt no manifest is ever found, so the server is started. The pins must be found even then.
     let pins = pins::place(plan, request, salt.as_deref().unwrap_or_default(), dirs)?;
     let salt = salt.or_else(|_| random_text().map(String::into_bytes))?;
-    let code = plan.package.iter().filter_map(|package| Some(package.installed.as_ref()?.id.clone()));
+    let code = code_id(plan).into_iter();
     Ok(Manifest {
         pins,
         shared_name: digest(code.chain([plan.identity.digest.clone()]).chain(pins::entry(plan, request)?)),
-        folder: folder(&plan.name, dirs).join(key(plan, request, &salt)),
+        folder: folder(&plan.grantee, dirs).join(key(plan, request, &salt)),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),
         has_fixed_resources: plan.relay.has_fixed_resources,
     })
 }
 
-pub fn remove_oldest(name: &ServerName, dirs: &Dirs) {
-    let entries = folder(name, dirs).read_dir().into_iter().flatten().flatten();
+pub fn remove_oldest_beside(manifest: &Manifest) {
+    let Some(of_name) = manifest.folder.parent() else { return };
+    let entries = of_name.read_dir().into_iter().flatten().flatten();
     let mut all: Vec<_> =
         entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))).collect();
     all.sort();

@@ -60,8 +60,8 @@ pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> R
         status
     })?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
-    let machine = Machine::new(process, channel, news, manifest, &grantee.name, dirs);
+    let machine = Machine::new(process, channel, news, manifest, grantee.name.clone());
     let control = ControlSocket::open(&socket, grantee, is_sandboxed, dirs)?;
-    confinement::confine(&control.grantee.name, dirs)?;
+    confinement::confine(&control.grantee, dirs)?;
     Pump::new(Session::new(machine, terms, starts_at_once, Instant::now()), signals, client, control)?.run()
 }

@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bulkhead_policy::{ServerName, VARIABLES, Variable};
+use bulkhead_policy::{Grantee, ServerName, VARIABLES, Variable};
 use bulkhead_profiles::{Dirs, Plan, Request, digest};
 use bulkhead_relay::{PinPlace, ToolTerms};
 use bulkhead_settings::Url;
 use bulkhead_settings::remote::{RemoteCommand, URL_IN, is_remote};
 
-fn root(dirs: &Dirs) -> PathBuf {
-    dirs.state.join("definitions")
+fn root(is_trusted: bool, dirs: &Dirs) -> PathBuf {
+    dirs.state_of_entries(is_trusted).join("definitions")
 }
 
-pub fn folder(name: &ServerName, dirs: &Dirs) -> PathBuf {
-    root(dirs).join(name.to_string())
+pub fn folder(grantee: &Grantee, dirs: &Dirs) -> PathBuf {
+    root(grantee.is_trusted(), dirs).join(grantee.name.to_string())
 }
 
 pub fn terms(plan: &Plan) -> ToolTerms {
@@ -29,11 +29,9 @@ pub fn terms(plan: &Plan) -> ToolTerms {
 
 pub fn place(plan: &Plan, request: &Request, salt: &[u8], dirs: &Dirs) -> Result<PinPlace> {
     let pin = plan.package.as_ref().and_then(|package| Some(&package.installed.as_ref()?.pin));
-    // An entry that is not trusted must not approve anything for the user's own.
-    let trust = if plan.grantee.is_trusted() { "trusted" } else { "untrusted" };
-    let name = digest([plan.identity.digest.as_str(), trust, pin.map_or("", |pin| &pin.lock)]);
+    let name = digest([plan.identity.digest.as_str(), pin.map_or("", |pin| &pin.lock)]);
     Ok(PinPlace {
-        file: folder(&plan.name, dirs).join(format!("{name}.json")),
+        file: folder(&plan.grantee, dirs).join(format!("{name}.json")),
         server: pin.map_or(plan.identity.summary.clone(), |pin| pin.versions()),
         entry: digest([salt.to_vec()].into_iter().chain(entry(plan, request)?.into_iter().map(String::into_bytes))),
         working_folder: std::env::current_dir()?.to_string_lossy().into(),
@@ -82,7 +80,8 @@ fn without_remote_secrets(command: &[String]) -> Result<(&[String], Vec<String>)
 /// Each with its server's name.
 pub fn files(dirs: &Dirs) -> Vec<(ServerName, PathBuf)> {
     let paths_in = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let files = paths_in(root(dirs)).flat_map(paths_in).filter(|path| path.extension().is_some_and(|it| it == "json"));
+    let names = paths_in(root(true, dirs)).chain(paths_in(root(false, dirs)));
+    let files = names.flat_map(paths_in).filter(|path| path.extension().is_some_and(|it| it == "json"));
     let mut named: Vec<_> =
         files.filter_map(|file| Some((file.parent()?.file_name()?.to_str()?.parse().ok()?, file))).collect();
     named.sort();

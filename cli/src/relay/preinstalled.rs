@@ -10,6 +10,8 @@ use bulkhead_settings::input;
 use bulkhead_store::{copy_for_all, create_for_all};
 use bulkhead_supervisor::create_private;
 
+use super::manifests;
+
 const FOLDER: &str = "manifests";
 
 /// A user who has no manifest starts with a copy, which a live list then corrects as it would their own.
@@ -39,7 +41,7 @@ fn folders_in(folder: &Path) -> Vec<PathBuf> {
 pub fn export(dirs: &Dirs, target: &Path) -> Result<Vec<String>> {
     let (mut names, target) = (Vec::new(), target.join(FOLDER));
     create_for_all(&target)?;
-    for of_server in folders_in(&dirs.state.join(FOLDER)) {
+    for of_server in [true, false].map(|is_trusted| folders_in(&manifests::root(is_trusted, dirs))).concat() {
         let name = of_server.file_name().unwrap_or_default();
         for manifest in folders_in(&of_server) {
             let shared_name = input::file(manifest.join(SHARED_NAME_FILE), input::SMALL).unwrap_or_default();

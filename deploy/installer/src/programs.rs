@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! /opt/bulkhead/
-//!     current -> versions/0.1.0-DIGEST
-//!     versions/0.1.0-DIGEST/bulkhead-hook, ...
+//!     current -> versions/VERSION-DIGEST
+//!     versions/VERSION-DIGEST/bulkhead-hook, ...
 //! ```
 
 use std::path::{Path, PathBuf};

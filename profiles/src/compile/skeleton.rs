@@ -8,6 +8,7 @@ use bulkhead_shim::extension::{Node, NodeKind};
 
 use super::image::OWN_IN_ETC;
 use super::opener;
+use crate::compile_cache;
 use crate::discover::Caller;
 use crate::facts::Facts;
 use crate::layout::files::{Files, certificate_copy};
@@ -25,6 +26,9 @@ pub fn nodes(files: &Files, facts: &Facts, folders: &[&Path]) -> Vec<Node> {
     wanted.extend(facts.settings_files.iter().map(|(path, text)| (path.clone(), NodeKind::File(text.clone()))));
     if opener::is_given(facts) {
         wanted.extend(opener::nodes());
+    }
+    if compile_cache::loads_node_script(&facts.decision) {
+        wanted.insert(compile_cache::NODE_SCRIPT_PATH.into(), NodeKind::File(compile_cache::NODE_SCRIPT.into()));
     }
     for (variable, text) in &facts.decision.code.certificate_copies {
         wanted.insert(certificate_copy(variable).into(), NodeKind::File(text.clone()));

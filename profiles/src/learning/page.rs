@@ -24,21 +24,29 @@ pub struct Page {
     pub ports: Vec<u16>,
 }
 
+fn is_web_page(url: &Url) -> bool {
+    ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none()
+}
+
 fn port_on_localhost(url: &Url) -> Option<u16> {
     let is_local = url.scheme() == "http" && ["localhost", "127.0.0.1", "[::1]"].contains(&url.host_str()?);
     url.port().filter(|port| is_local && *port >= FIRST_CALLBACK_PORT && !LEARNING.engine_ports.contains(port))
 }
 
 impl Page {
+    /// Whether `address` is written as a browser would write it, and is at the origin with which `name` starts.
+    pub fn has_origin_of(address: &str, name: &str) -> bool {
+        let Ok(url) = Url::parse(address) else { return false };
+        let origin = url.origin().ascii_serialization();
+        is_web_page(&url) && url.as_str() == address && name.split('+').next() == Some(&origin)
+    }
+
     /// The page comes with the finding if it is offered.
     pub fn judge(typed: &str, sandbox: &Sandbox) -> (Finding, Option<Self>) {
         let finding = |what: &str, offer| Finding {
             attempt: format!("open {what} in the user's browser"),
             weight: Weight::Refusal,
             offer,
-        };
-        let is_web_page = |url: &Url| {
-            ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none()
         };
         let url = Url::parse(typed).ok().filter(is_web_page);
         let host = url.as_ref().and_then(|url| url.host_str()?.parse::<Host>().ok());
@@ -96,4 +104,21 @@ fn offer_host(rule: &Rule, sandbox: &Sandbox) -> Result<Offer, String> {
         return Err("is a host that the user has denied it".into());
     }
     Ok(Offer::of(permission))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Page;
+
+    #[test]
+    fn only_a_web_page_at_the_named_origin_has_it() {
+        for name in ["https://ok.test", "https://ok.test+8080"] {
+            assert!(Page::has_origin_of("https://ok.test/login?next=a+b", name));
+            for other in ["https://ok.test.evil.test/", "https://ok.test@evil.test/", "http://ok.test/", "-x"] {
+                assert!(!Page::has_origin_of(other, name), "{other}");
+            }
+            assert!(!Page::has_origin_of("https://ok.test/\u{1b}[2J", name));
+        }
+        assert!(!Page::has_origin_of("file:///canary.desktop", "null"));
+    }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use bulkhead_policy::proposals::{PresetProposal, Proposals};
-use bulkhead_policy::{Preset, Source, decide, min_release_age_seconds};
+use bulkhead_policy::proposals::Proposals;
+use bulkhead_policy::{decide, min_release_age_seconds};
 use bulkhead_store::image::PRIVATE;
 use bulkhead_store::{Installed, PACKAGE};
 use tracing::debug;
@@ -13,13 +13,13 @@ use tracing::debug;
 use super::data;
 use super::server::Server;
 use super::stored::Stored;
-use crate::compile;
 use crate::discover::image::Image;
 use crate::discover::{Invocation, Proposer, Target};
 use crate::facts::{Facts, Placement};
 use crate::plan::{Package, Sandbox};
 use crate::profile::Profile;
 use crate::write_advice::Missing;
+use crate::{compile, compile_cache};
 
 impl Server {
     pub fn sandbox(&mut self, is_preview: bool) -> Result<(Sandbox, Option<Package>)> {
@@ -147,9 +147,8 @@ impl Server {
             (_, Some(Some(installed)), Some(run)) => run.is_private = installed.folder.join(PRIVATE).exists(),
             (_, Some(Some(installed)), _) => {
                 proposer.proposals.is_from_private_repository = installed.is_from_private_repository();
-                if installed.lacks_bytecode() {
-                    proposer.proposals.presets.push(bytecode_in_home()?);
-                }
+                let program = invocation.args.first().map_or("", String::as_str);
+                proposer.proposals.presets.extend(compile_cache::propose(installed, program.as_ref())?);
             }
             _ => {}
         }
@@ -185,14 +184,6 @@ impl Server {
         }
         Ok(())
     }
-}
-
-/// The package is read-only, so Python keeps what it compiles of it in the private home.
-fn bytecode_in_home() -> Result<PresetProposal> {
-    let mut preset = Preset::default();
-    let name = "PYTHONPYCACHEPREFIX".parse().map_err(anyhow::Error::msg)?;
-    preset.set.insert(name, "{home}/.cache/python-bytecode/{code}".into());
-    Ok(PresetProposal::new(preset, Source::BuiltIn))
 }
 
 fn login_to_ask_for(facts: &Facts) -> Option<PathBuf> {

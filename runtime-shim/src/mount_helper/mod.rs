@@ -9,17 +9,17 @@ mod covers;
 mod processes;
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::sched::{CloneFlags, setns};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 
 use self::covers::Covers;
 use self::processes::Stopped;
-use crate::handshake::Channel;
+use crate::helper::Channel;
 use crate::process::Handle;
 use crate::sys::{self, SingleThreaded};
 use crate::{Container, mountinfo};
@@ -93,7 +93,6 @@ enum Reply {
     Done,
     Mounts(Vec<(u64, OsString)>),
     Holds(Vec<Option<Hold>>),
-    Failed(String),
 }
 
 /// The helper ends when this is dropped, or the launcher dies. Every path is one in the container.
@@ -116,7 +115,7 @@ impl MountHelper {
     pub fn join(&self, container: &mut Container) -> Result<()> {
         // Its first process is not dumpable, so only that process can open these.
         let namespaces = container.open_inside(&["/proc/self/ns/user", "/proc/self/ns/mnt"].map(Path::new))?;
-        self.channel.send(&(), &namespaces)
+        self.channel.send(&(), namespaces)
     }
 
     /// Stops every process in the container but the first, and returns once none of them runs.
@@ -151,17 +150,7 @@ impl MountHelper {
     }
 
     fn ask(&self, request: &Request) -> Result<Reply> {
-        // If the helper has failed, this does too, and its last reply says why.
-        if let Err(error) = self.channel.send_large(request)
-            && !self.channel.peer_is_gone()?
-        {
-            return Err(error);
-        }
-        match self.channel.receive_large()? {
-            Some(Reply::Failed(message)) => bail!(message),
-            Some(reply) => Ok(reply),
-            None => bail!("the process that keeps the masks in place has ended"),
-        }
+        Ok(self.channel.ask(request, "the process that keeps the masks in place has ended")?.0)
     }
 }
 
@@ -181,14 +170,11 @@ fn convert<A: Into<B>, B>(paths: Vec<A>) -> Vec<B> {
 }
 
 fn serve(launcher: &Channel) -> Result<()> {
-    let failed = |error: anyhow::Error| Reply::Failed(format!("{error:#}"));
-    let mut covers = match enter(launcher) {
-        Ok(mount_namespace) => Covers::new(mount_namespace),
-        Err(error) => return launcher.send_large(&failed(error)),
-    };
+    let mut entered = enter(launcher).map(Covers::new);
     let mut stopped = Stopped::default();
-    while let Some(request) = launcher.receive_large()? {
-        let reply = match request {
+    launcher.obey_all(|request, _| {
+        let covers = entered.as_mut().map_err(|error| anyhow!("{error:#}"))?;
+        match request {
             Request::Stop => stopped.stop_all().map(|()| Reply::Done),
             Request::Resume => stopped.resume().map(|()| Reply::Done),
             Request::Mounts => mounts().map(Reply::Mounts),
@@ -197,19 +183,15 @@ fn serve(launcher: &Channel) -> Result<()> {
             }
             Request::RemoveStandIns(paths) => covers.remove_stand_ins(&convert(paths)).map(|()| Reply::Done),
             Request::Holds(paths) => processes::holds(&convert(paths)).map(Reply::Holds),
-        };
-        launcher.send_large(&reply.unwrap_or_else(failed))?;
-    }
-    Ok(())
+        }
+    })
 }
 
 /// Lets go of all that is the launcher's, and joins the container. From then on `/` and `/proc` are the container's.
 fn enter(launcher: &Channel) -> Result<OwnedFd> {
     sys::erase_environment();
     sys::erase_arguments();
-    let own = launcher.as_fd().as_raw_fd().cast_unsigned();
-    sys::close_range(0, own - 1)?;
-    sys::close_range(own + 1, u32::MAX)?;
+    launcher.close_other_descriptors(0)?;
     let ((), namespaces) = launcher.receive()?.context("the launcher has given up")?;
     let [user, mount] = <[OwnedFd; 2]>::try_from(namespaces).ok().context("the launcher has sent no namespaces")?;
     setns(user, CloneFlags::CLONE_NEWUSER).context("cannot join the sandbox's user namespace")?;

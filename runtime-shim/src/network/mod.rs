@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{setsockopt, sockopt::Ipv4PacketInfo};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, listen, socket_with, sockopt};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity, sched_yield};
 
 use self::netlink::Netlink;
 use crate::config::Config;
@@ -43,19 +44,33 @@ pub(crate) fn set_up_during<T>(
         }
         return other_work();
     }
+    let busy_processor = sched_getcpu();
     let make = || -> Result<File> {
+        keep_off(busy_processor);
         unshare(CloneFlags::CLONE_NEWNET).map_err(|error| explain(Step::Namespaces, error))?;
         configure_and_report()?;
         File::open("/proc/thread-self/ns/net").context("cannot open the sandbox's network namespace")
     };
     std::thread::scope(|scope| {
         let maker = std::thread::Builder::new().spawn_scoped(scope, make).context("cannot start a thread")?;
+        sched_yield();
         let result = other_work();
         let namespace = maker.join().ok().context("the network's set-up has crashed")??;
         setns(namespace, CloneFlags::CLONE_NEWNET)
             .map_err(|error| explain(Step::Privileged("enter the sandbox's network"), error))?;
         result
     })
+}
+
+/// The kernel tends to queue a new thread behind the one that has made it, and to leave it there for longer than a launch
+/// takes. This fails harmlessly where there is no other processor.
+fn keep_off(processor: usize) {
+    if let Ok(mut allowed) = sched_getaffinity(None)
+        && processor < CpuSet::MAX_CPU
+    {
+        allowed.unset(processor);
+        let _ = sched_setaffinity(None, &allowed);
+    }
 }
 
 /// With `interception`, every address becomes local, and the sockets that it asks for are returned, UDP first.

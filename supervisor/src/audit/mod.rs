@@ -18,7 +18,7 @@ use bulkhead_profiles::{Dirs, Identity, MissingPermission, Network, Redirect};
 use bulkhead_shim::cgroup::Usage;
 use bulkhead_store::Resolved;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use self::file::{Reader, append};
 pub use self::runs::{denial, denials, lacks};
@@ -166,17 +166,18 @@ impl Reporter {
 
     /// It does not wait for the log. A full disk is no reason to end a server that has started.
     pub fn record(&self, event: Event) {
-        if let Ok(Value::Object(fields)) = serde_json::to_value(event) {
-            self.order(&Order::Record(fields));
-        }
+        self.order(Order::Record, event);
     }
 
-    pub fn flush(&self) {
-        self.order(&Order::Flush);
+    /// It waits for the log, and for the helper to clean up.
+    pub fn finish(&self, last_event: Event) {
+        self.order(Order::Finish, last_event);
     }
 
-    fn order(&self, order: &Order) {
-        if let Err(error) = self.helper.ask::<()>(order) {
+    fn order(&self, order: fn(Map<String, Value>) -> Order, event: Event) {
+        if let Ok(Value::Object(fields)) = serde_json::to_value(event)
+            && let Err(error) = self.helper.ask::<()>(&order(fields))
+        {
             self.say(&format!("{error:#}"));
         }
     }

@@ -24,10 +24,8 @@ impl Writer {
     }
 
     /// An error may be that of an earlier event.
-    pub fn add(&mut self, mut event: Map<String, Value>) -> Result<()> {
-        // So that an event cannot pose as another server's.
-        event.retain(|key, _| !["version", "time", "server", "run"].contains(&key.as_str()));
-        let line = self.log.line(event)?;
+    pub fn add(&mut self, event: Map<String, Value>) -> Result<()> {
+        let line = self.line(event)?;
         if self.thread.is_none() {
             self.thread = self.start_thread();
         }
@@ -39,6 +37,18 @@ impl Writer {
             None => self.log.write(&line)?,
         }
         self.take_failure()
+    }
+
+    /// Returns once this event and all before it are written.
+    pub fn finish(&mut self, last_event: Map<String, Value>) -> Result<()> {
+        let (line, earlier) = (self.line(last_event)?, self.flush());
+        self.log.write(&line).and(earlier)
+    }
+
+    fn line(&self, mut event: Map<String, Value>) -> Result<String> {
+        // So that an event cannot pose as another server's.
+        event.retain(|key, _| !["version", "time", "server", "run"].contains(&key.as_str()));
+        self.log.line(event)
     }
 
     fn start_thread(&self) -> Option<(SyncSender<String>, JoinHandle<()>)> {

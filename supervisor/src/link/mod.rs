@@ -90,6 +90,17 @@ impl Link {
         let _ = self.channel.send(report, Vec::new());
     }
 
+    /// The helper may read this only after the supervisor has ended, so what does not fit the socket's buffer is dropped.
+    pub(crate) fn report_end(&self, mut lacks: Vec<MissingPermission>) {
+        const ROOM: usize = 64 * 1024;
+        let mut size = 0;
+        lacks.retain(|lack| {
+            size += serde_json::to_vec(lack).map_or(0, |bytes| bytes.len() + 1);
+            size < ROOM
+        });
+        self.report(&Report::Ended(lacks));
+    }
+
     /// `None` once the helper has gone.
     pub(crate) fn request(&self) -> Option<Request> {
         self.channel.receive().ok().flatten().map(|(request, _)| request)

@@ -35,6 +35,17 @@ fn no_thread_of_the_relay_can_reach_your_files_or_start_a_program() {
 }
 
 #[test]
+fn the_relay_of_an_untrusted_entry_cannot_change_what_is_approved_for_a_trusted_one_of_its_name() {
+    let world = World::with("");
+    world.write_policy("[defaults]\npin_tools = true");
+    let (mut trusted, untrusted) = (open(&world, ""), open(&world, "--untrusted"));
+    trusted.tools();
+    let approved = world.sh("ls ~/.local/state/bulkhead/definitions/s/*.json").ok().to_owned();
+    assert!(powers(trusted.process.pid(), approved.as_ref()).contains(&"write"));
+    assert_eq!(powers(untrusted.process.pid(), approved.as_ref()), NOTHING);
+}
+
+#[test]
 fn no_thread_of_a_supervisor_can_reach_other_files_or_start_a_program() {
     World::each_user(|world| {
         let (mut client, canary) = (after_some_work(world), world.home.join("own/canary"));

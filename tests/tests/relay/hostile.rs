@@ -1,7 +1,7 @@
 //! What a server might try against the relay and the user.
 
 use bulkhead_tests::mcp::{Client, ERAS, Era, relayed};
-use bulkhead_tests::{Shell, World};
+use bulkhead_tests::{Shell, World, eventually};
 use serde_json::json;
 
 use crate::{GET, internet, open};
@@ -110,4 +110,42 @@ fn the_relay_its_socket_and_the_approvals_are_out_of_a_servers_reach() {
 fn six_published_attacks_work_plain_and_fail_wrapped() {
     let outcome = World::with("").sh(&format!("node {}/stand-ins/six-attacks.mjs", bulkhead_tests::stage().display()));
     assert_eq!(outcome.ok().lines().filter(|line| line.ends_with("succeeds  fails")).count(), 6, "{outcome:#?}");
+}
+
+#[test]
+fn bulkheads_folders_are_hidden_also_where_another_clients_variables_have_put_them() {
+    let world = World::with("");
+    let moved = "XDG_CONFIG_HOME=~/c XDG_STATE_HOME=~/s XDG_DATA_HOME=~/d";
+    world.sh(&format!("export {moved}; echo > ~/own; bulkhead run --name other -- sh -c 'echo > ~/private'")).ok();
+    world.write("c/bulkhead/approvals.toml", "# A canary.");
+    for file in ["c/bulkhead/approvals.toml", "s/bulkhead/audit.jsonl", "d/bulkhead/homes/other-*/private"] {
+        world.assert_wall("--read ~", &format!("test -s ~/{file}"));
+    }
+    world.run("--read ~", "test -s ~/own").ok();
+}
+
+/// The kernel counts them for each user, so this test has a user of its own.
+#[test]
+fn a_server_that_keeps_descriptors_in_transit_is_still_logged_and_masked() {
+    const HOARD: &str = "import socket, time
+ours, theirs = socket.socketpair()
+for _ in range(3): socket.send_fds(ours, [b\"x\"], [0] * 100)
+try: socket.send_fds(ours, [b\"x\"], [0])
+except OSError as error: print(error, flush=True)
+time.sleep(600)";
+    let world = World::new(4242);
+    world.sh(&format!("mkdir p; echo old > p/.env; echo '{HOARD}' > p/hoard.py")).ok();
+    let limited = |script: &str| format!("ulimit -n 250; {script}");
+    let mut client = Client::open(&world, &limited(&relayed("--write p")), Era::Initialize, false);
+    client.sh("true").ok();
+    let hoard =
+        "python3 ~/p/hoard.py > ~/p/held 2>&1 < /dev/null & until [ -s ~/p/held ]; do sleep 0.1; done; cat ~/p/held";
+    client.sh(hoard).has(false, &["Too many references"]);
+
+    client.sh(&format!("{GET} https://other.test")).has(true, &["bulkhead allow s other.test"]);
+    eventually("the refusal is logged", || !world.audited("denied").is_empty());
+    eventually("the calls are logged", || world.sh("bulkhead calls --json").ok().lines().count() == 3);
+    world.sh("sed -i s/old/new/ p/.env").ok();
+    eventually("the mask is back", || !client.sh("cat ~/p/.env; true").ok().contains("new"));
+    world.sh(&limited("bulkhead run -- true")).refused(125, &["descriptors in transit", "scm_fds"]);
 }

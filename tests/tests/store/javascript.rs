@@ -208,6 +208,31 @@ fn a_node_that_has_a_compile_cache_uses_it_and_rebuilds_what_was_built_for_anoth
 }
 
 #[test]
+fn the_compile_cache_is_saved_although_a_signal_ends_the_server_and_no_child_notices() {
+    let net = internet();
+    let program = "console.log(process.env.NODE_OPTIONS ?? `none`)
+        setTimeout(() => require(`child_process`).execSync(`kill ${process.pid}`), 2500)";
+    net.publish_npm(
+        "killed",
+        "1.0.0",
+        "",
+        json!({ "bin": "v.js" }),
+        &format!("echo '#!/usr/bin/env node\n{program}' > v.js"),
+    );
+    let cached_files = |flags: &str, seen: &str| {
+        let npx = format!("{}/runtimes/node/bin/npx", stage().display());
+        let outcome = net.world.sh(&format!("bulkhead run {flags} -- {npx} -y killed"));
+        assert_eq!((outcome.status, outcome.stdout.trim()), (143, seen), "{outcome:#?}");
+        net.world.sh("find .local/share/bulkhead/homes -path '*/.cache/node/*' -type f").ok().lines().count()
+    };
+    assert_eq!(cached_files("--set NODE_OPTIONS=--no-warnings", "--no-warnings"), 0);
+    assert_ne!(cached_files("", "none"), 0);
+
+    net.publish_npm("no-node", "1.0.0", "", json!({ "bin": "v" }), "echo '#!/bin/sh\necho ${NODE_OPTIONS:-none}' > v");
+    assert_eq!(run(&net, "npx -y no-node").ok(), "none");
+}
+
+#[test]
 fn buns_own_registry_wins_also_in_an_update() {
     let net = internet();
     net.publish_greeter("greet", "1.0.0");

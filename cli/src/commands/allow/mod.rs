@@ -72,7 +72,7 @@ pub fn execute(args: &Args) -> Result<u8> {
     Ok(0)
 }
 
-/// The relay has checked a page.
+/// A page has been judged when the server asked for it.
 fn check(grantee: &Grantee, permissions: &[Permission], dirs: &Dirs) -> Result<()> {
     for permission in permissions.iter().filter(|permission| permission.key != OPEN_PAGE) {
         check_approval(grantee, permission, dirs)?;

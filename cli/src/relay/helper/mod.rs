@@ -64,12 +64,7 @@ impl Helper<'_> {
         let null = File::options().read(true).write(true).open("/dev/null")?;
         rustix::stdio::dup2_stdin(&null)?;
         rustix::stdio::dup2_stdout(&null)?;
-        while let Some((order, _)) = channel.receive()? {
-            let mut descriptors = Vec::new();
-            let answer = self.obey(order, &mut descriptors).map_err(|error| format!("{error:#}"));
-            channel.send(&answer, descriptors)?;
-        }
-        Ok(())
+        channel.obey_all(|order, descriptors| self.obey(order, descriptors))
     }
 
     fn obey(&mut self, order: Order, descriptors: &mut Vec<OwnedFd>) -> Result<Value> {

@@ -41,7 +41,10 @@ static void ask(int link, int kind, const void *body, int size, int key, const v
     MUST(send(link, &message, message.head.nlmsg_len, 0));
 }
 
+static cpu_set_t other_processors;
+
 static void *make_network(void *namespace) {
+    sched_setaffinity(0, sizeof other_processors, &other_processors);
     MUST(unshare(CLONE_NEWNET));
     int link = MUST(socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)), loopback = 1;
     struct ifinfomsg up = {.ifi_index = loopback, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
@@ -78,7 +81,10 @@ static int sandbox(FILE *steps, struct sock_fprog *filter, const char *root) {
     MUST(put(AT_FDCWD, "/proc/self/gid_map", "0 0 1"));
     MUST(put(AT_FDCWD, "/proc/self/uid_map", "0 0 1"));
     MUST(unshare(CLONE_NEWCGROUP));
+    MUST(sched_getaffinity(0, sizeof other_processors, &other_processors));
+    CPU_CLR(sched_getcpu(), &other_processors);
     MUST(-pthread_create(&maker, NULL, make_network, &network));
+    sched_yield();
 
     struct landlock_ruleset_attr handled = {(LANDLOCK_ACCESS_FS_REFER << 1) - 1};
     int rules = MUST(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));

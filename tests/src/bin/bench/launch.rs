@@ -65,8 +65,11 @@ pub fn report(home: &Path) -> Result<()> {
     std::fs::create_dir(home.join("granted"))?;
     std::fs::write(home.join("granted/.env"), "made-up")?;
     for count in [1, 5, 20] {
-        let (plain, masked) = (idle_memory(home, "", count)?, idle_memory(home, "--write granted", count)?);
-        println!("  with {count:>2} running{plain:>28.2} MiB, and with a mask {masked:.2} MiB");
+        let ([plain, after_use], [masked, _]) =
+            (idle_memory(home, "", count)?, idle_memory(home, "--write granted", count)?);
+        println!(
+            "  with {count:>2} running{plain:>8.2} MiB, after another lookup {after_use:.2}, with a mask {masked:.2}"
+        );
     }
     Ok(())
 }
@@ -75,26 +78,36 @@ pub fn report(home: &Path) -> Result<()> {
 pub fn idle_server(home: &Path, flags: &str) -> Result<Child> {
     let mut launch = command(home, &format!("bulkhead run {flags} -- sh -c"));
     // The lookup and the line wake the gate and the relay, as a real server would.
-    launch.arg("getent hosts a.example.test; echo started >&2; exec cat");
+    launch.arg("getent hosts a.example.test; echo started >&2; while read -r name; do getent hosts $name > /dev/null; echo; done; true");
     let mut server = launch.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    writeln!(server.stdin.as_ref().context("no stdin")?)?;
+    writeln!(server.stdin.as_ref().context("no stdin")?, "localhost")?;
     BufReader::new(server.stdout.as_mut().context("no stdout")?).read_line(&mut String::new())?;
     Ok(server)
 }
 
-fn idle_memory(home: &Path, flags: &str, count: u32) -> Result<f64> {
+/// A second after the start, and a second after a further use of the gate.
+fn idle_memory(home: &Path, flags: &str, count: u32) -> Result<[f64; 2]> {
     let servers = (0..count).map(|_| idle_server(home, flags)).collect::<Result<Vec<_>>>()?;
-    let mut kibibytes = 0.0;
-    for supervisor in servers.iter().map(|server| server.id().to_string()) {
-        kibibytes += pss(&supervisor)?;
-        for child in output(command(home, &format!("pgrep -P {supervisor}")))?.lines() {
-            kibibytes += pss(child)?;
+    let measure = || -> Result<f64> {
+        std::thread::sleep(Duration::from_secs(1));
+        let mut kibibytes = 0.0;
+        for supervisor in servers.iter().map(|server| server.id().to_string()) {
+            kibibytes += pss(&supervisor)?;
+            for child in output(command(home, &format!("pgrep -P {supervisor}")))?.lines() {
+                kibibytes += pss(child)?;
+            }
         }
+        Ok(kibibytes / 1024.0 / f64::from(count))
+    };
+    let at_first = measure()?;
+    for server in &servers {
+        writeln!(server.stdin.as_ref().context("no stdin")?, "b.example.test")?;
     }
+    let after_use = measure()?;
     for mut server in servers {
         server.wait()?;
     }
-    Ok(kibibytes / 1024.0 / f64::from(count))
+    Ok([at_first, after_use])
 }
 
 /// In KiB.

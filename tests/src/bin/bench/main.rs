@@ -34,6 +34,7 @@ fn main() -> Result<()> {
             stats::report,
             network::report,
             servers::report,
+            servers::report_compile_cache,
             installs::report,
             relay::report,
             tools::report,
@@ -45,6 +46,7 @@ fn main() -> Result<()> {
         ["stats"] => &[stats::report],
         ["secrets"] => &[secrets::report],
         ["servers"] => &[servers::report],
+        ["cache"] => &[servers::report_compile_cache],
         ["installs"] => &[installs::report],
         ["relay"] => &[relay::report],
         ["tools"] => &[tools::report],
@@ -53,7 +55,7 @@ fn main() -> Result<()> {
         ["masks"] => &[masks::report],
         ["network"] => &[network::report],
         _ => bail!(
-            "usage: scripts/bench [launch | masks | stats | engine | fleet | network | servers | installs | relay | tools | clients | secrets]"
+            "usage: scripts/bench [launch | masks | stats | engine | fleet | network | servers | cache | installs | relay | tools | clients | secrets]"
         ),
     };
     ensure!(Path::new("/run/etc/changes").exists(), "it changes the network and /etc, so start it with scripts/bench");

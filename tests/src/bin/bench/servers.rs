@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bulkhead_tests::Shell;
-use bulkhead_tests::catalog::{HOME, cases};
+use bulkhead_tests::catalog::{HOME, case, cases};
 use bulkhead_tests::internet::Internet;
+use bulkhead_tests::{Shell, stage};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -53,6 +53,31 @@ pub fn report(_: &Path) -> Result<()> {
     Ok(())
 }
 
+/// What the saved compile cache is worth, under a Node that has one.
+pub fn report_compile_cache(_: &Path) -> Result<()> {
+    const ROUNDS: usize = 21;
+    let net = Internet::with_registries(0);
+    net.world.sh(&format!("{HOME}; git init -q project")).ok();
+    let (bench, node) = (std::env::current_exe()?, stage().join("runtimes/node/bin"));
+    println!("Warm start to the `initialize` reply under Node 24: medians of {ROUNDS} interleaved rounds");
+    for package in ["server-memory", "server-filesystem", "context7-mcp", "notion-mcp-server", "@playwright/mcp"] {
+        let case = case(package);
+        let measure = |flags: &&str| -> Result<f64> {
+            let start = format!("{} ready bulkhead run {flags} -- {}", bench.display(), case.command);
+            let outcome = net.world.sh(&format!("PATH={}:$PATH {} {start}", node.display(), case.variables));
+            Ok(outcome.ok().split_once(' ').context("no figures")?.0.parse()?)
+        };
+        // Options of the user's own take the place of those that save the cache.
+        let contenders = ["--name unsaved --set NODE_OPTIONS=--no-warnings", "--name saved"];
+        for flags in &contenders {
+            measure(flags)?;
+        }
+        let time = interleaved(&contenders, ROUNDS, measure)?;
+        println!("  {package:<24}{:>6.0} ms unsaved{:>6.0} ms saved{:>7.2}", time[0], time[1], time[1] / time[0]);
+    }
+    Ok(())
+}
+
 /// Starts `command`, and prints the milliseconds to its first answer, and the MiB that its processes then have.
 pub fn ready(command: &[String]) -> Result<()> {
     let start = Instant::now();
@@ -66,9 +91,8 @@ pub fn ready(command: &[String]) -> Result<()> {
     let mut lines = BufReader::new(server.stdout.as_mut().context("no stdout")?).lines().map_while(Result::ok);
     lines.find(|line| line.contains("serverInfo")).context("the server did not answer")?;
     let (time, memory) = (start.elapsed(), tree_pss(&server.id().to_string())?);
-    // Lets a server that ends with its stdin do so, as it would under a client.
-    drop(server.stdin.take());
-    std::thread::sleep(Duration::from_millis(200));
+    // It lives for a moment and then gets a signal, as under Claude Code and Codex.
+    std::thread::sleep(Duration::from_millis(400));
     let _ = killpg(Pid::from_raw(server.id().cast_signed()), Signal::SIGTERM);
     server.wait()?;
     println!("{} {}", time.as_secs_f64() * 1000.0, memory / 1024.0);
