@@ -11,10 +11,9 @@ use bulkhead_shim::program::Format;
 use bulkhead_store::{Installed, PACKAGE};
 use rustix::fs::{FileType, ResolveFlags, fstat};
 
-/// In `/etc`, since every server may read that.
-pub const NODE_SCRIPT_PATH: &str = "/etc/save-compile-cache.cjs";
+pub const NODE_SCRIPT_PATH: &str = "/.save-compile-cache.cjs";
 pub const NODE_SCRIPT: &str = include_str!("save-compile-cache.cjs");
-const NODE_OPTIONS: (&str, &str) = ("NODE_OPTIONS", "--require /etc/save-compile-cache.cjs");
+const NODE_OPTIONS: (&str, &str) = ("NODE_OPTIONS", "--require /.save-compile-cache.cjs");
 const PYTHON_PREFIX: (&str, &str) = ("PYTHONPYCACHEPREFIX", "{home}/.cache/python-bytecode/{code}");
 
 /// `program` is what the sandbox runs.

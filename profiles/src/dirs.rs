@@ -38,6 +38,10 @@ fn fallback_folder() -> PathBuf {
     format!("/tmp/bulkhead-{}", geteuid().as_raw()).into()
 }
 
+fn is_usable(home: &Path) -> bool {
+    home != Path::new("/") && access(home, Access::WRITE_OK).is_ok()
+}
+
 impl Dirs {
     pub fn find() -> Result<Self> {
         let home = absolute_variable("HOME").or_else(|| account()?.home).unwrap_or_else(|| "/".into());
@@ -46,7 +50,7 @@ impl Dirs {
             "HOME is {}, which this user cannot enter\n  set HOME to this user's own",
             home.display()
         );
-        let has_home = home != Path::new("/") && access(&home, Access::WRITE_OK).is_ok();
+        let has_home = is_usable(&home);
         let locate = |(variable, usual): (&str, &str), needs_writing: bool| -> Result<PathBuf> {
             let usual_place = home.join(usual).join("bulkhead");
             match absolute_variable(variable) {
@@ -57,6 +61,11 @@ impl Dirs {
             }
         };
         Ok(Self { config: locate(CONFIG, false)?, state: locate(STATE, true)?, data: locate(DATA, true)?, home })
+    }
+
+    /// If not, the state and the data are in `/tmp`, unless their usual folders exist.
+    pub fn has_home(&self) -> bool {
+        is_usable(&self.home)
     }
 
     pub fn default_policy(&self) -> PathBuf {
@@ -140,7 +149,8 @@ impl Dirs {
         self.state.join("staging")
     }
 
-    fn usual(&self) -> [PathBuf; 3] {
+    /// Where a start with no XDG variable has its configuration, its state and its data.
+    pub fn usual(&self) -> [PathBuf; 3] {
         [CONFIG, STATE, DATA].map(|(_, usual)| self.home.join(usual).join("bulkhead"))
     }
 

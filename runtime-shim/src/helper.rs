@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::Signal;
+use rustix::event::{PollFd, PollFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -60,7 +61,7 @@ impl Channel {
         mut obey: impl FnMut(O, &mut Vec<OwnedFd>) -> Result<A>,
     ) -> Result<()> {
         loop {
-            idle::release_pages_unless_readable(self.as_fd())?;
+            idle::wait(&mut [PollFd::new(self, PollFlags::IN)])?;
             let Some((order, _)) = self.receive()? else { return Ok(()) };
             let mut descriptors = Vec::new();
             let answer = obey(order, &mut descriptors).map_err(|error| format!("{error:#}"));

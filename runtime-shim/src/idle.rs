@@ -1,9 +1,8 @@
 //! What a process gives up when it has nothing to do. A launch runs megabytes of code that waiting never needs again.
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 
 use crate::sys;
@@ -18,10 +17,12 @@ pub fn release_pages() {
     sys::unmap_program();
 }
 
-pub(crate) fn release_pages_unless_readable(source: BorrowedFd) -> rustix::io::Result<()> {
+/// Waits for one of `sources` for as long as it takes, and releases the pages if that is long.
+pub fn wait(sources: &mut [PollFd]) -> rustix::io::Result<()> {
     let delay = Timespec::try_from(DELAY).or(Err(Errno::INVAL))?;
-    if retry_on_intr(|| poll(&mut [PollFd::new(&source, PollFlags::IN)], Some(&delay)))? == 0 {
+    if retry_on_intr(|| poll(sources, Some(&delay)))? == 0 {
         release_pages();
+        retry_on_intr(|| poll(sources, None))?;
     }
     Ok(())
 }

@@ -31,12 +31,18 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
         create_private(&dirs.data)?;
         space::adjust_reserve(dirs);
     }
-    // Where the caller cannot write, a server can at most read.
-    let _ = remember_moved_folders(dirs);
+    if !dirs.moved().is_empty() && dirs.has_home() {
+        // Where the caller cannot write, neither can a server.
+        let _ = prepare_for_other_clients(dirs);
+    }
     remember_policy(dirs)
 }
 
-fn remember_moved_folders(dirs: &Dirs) -> Result<()> {
+/// A client that passes no XDG variable on uses the usual folders. The servers of neither client may reach the other's.
+fn prepare_for_other_clients(dirs: &Dirs) -> Result<()> {
+    for usual in dirs.usual().iter().filter(|usual| is_in_own_folder(usual)) {
+        let _ = create_private(usual);
+    }
     let links = dirs.links_to_moved();
     for folder in dirs.moved() {
         let link = links.join(digest([folder.as_os_str().as_encoded_bytes()]));

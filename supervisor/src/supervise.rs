@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use bulkhead_policy::{Memory, Permission};
 use bulkhead_profiles::{MissingPermission, Sandbox};
 use bulkhead_shim::cgroup::{Cgroup, OutOfMemory};
-use bulkhead_shim::{Container, console, idle};
+use bulkhead_shim::{Container, console};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 
@@ -82,7 +82,6 @@ struct Timers {
     check_memory_until: Option<Instant>,
     /// The gate or the copier could not start its thread.
     retry_thread: bool,
-    idle_at: Option<Instant>,
 }
 
 impl Supervisor<'_, '_> {
@@ -115,13 +114,9 @@ impl Supervisor<'_, '_> {
 
     /// Returns when the server has ended or has to, with the status to give if that is not the server's own.
     fn await_end(&mut self) -> Result<Option<u8>> {
-        let mut timers = Timers { idle_at: Some(Instant::now() + idle::DELAY), ..Timers::default() };
+        let mut timers = Timers::default();
         loop {
             let events = self.wait(&mut timers)?;
-            // A scrape comes again and again, and needs few pages.
-            if events.iter().any(|event| *event != Wake::StatsRequest) {
-                timers.idle_at = Some(Instant::now() + idle::DELAY);
-            }
             let has_ended = events.contains(&Wake::ServerEnded);
             // First, since a protected file may be without its mask.
             if !has_ended && let Some(status) = self.keep_masks(events.contains(&Wake::FolderChanged))? {
@@ -166,12 +161,7 @@ impl Supervisor<'_, '_> {
             Some(home) => home.begin_when_due(self.container, self.reporter),
             None => None,
         };
-        if timers.idle_at.is_some_and(|at| at <= now) {
-            timers.idle_at = None;
-            idle::release_pages();
-        }
         let timeouts = [
-            timers.idle_at.map(|at| at.saturating_duration_since(now)),
             timers.kill_at.map(|at| at.saturating_duration_since(now)),
             timers.check_memory_until.map(|_| MEMORY_CHECKS.0),
             timers.retry_thread.then_some(THREAD_RETRY),

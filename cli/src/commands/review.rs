@@ -33,6 +33,7 @@ pub struct Args {
 
 struct Changed {
     name: ServerName,
+    is_trusted: bool,
     file: PathBuf,
     pins: Pins,
 }
@@ -51,7 +52,7 @@ pub fn execute(args: &Args) -> Result<()> {
     for (name, file) in files {
         match Pins::read(&file) {
             Ok(pins) if pins.changes.is_empty() => {}
-            Ok(pins) => changed.push(Changed { name, file, pins }),
+            Ok(pins) => changed.push(Changed { name, is_trusted: pins::is_of_trusted_entry(&file, &dirs), file, pins }),
             Err(why) => stderr::say(&format!("{name}: {why}")),
         }
     }
@@ -97,7 +98,13 @@ impl Changed {
 
     fn as_text(&self) -> String {
         let lines: Vec<String> = self.pins.changes.iter().flat_map(|change| self.lines(change)).collect();
-        format!("{} ({}) has changed what it tells the model:\n{}", self.name, self.pins.server, lines.join("\n"))
+        let trust = if self.is_trusted { "" } else { ", from an entry that is not trusted" };
+        format!(
+            "{} ({}{trust}) has changed what it tells the model:\n{}",
+            self.name,
+            self.pins.server,
+            lines.join("\n")
+        )
     }
 
     fn as_json(&self) -> Value {
@@ -105,7 +112,7 @@ impl Changed {
             let approved = self.pins.last_approved(definition).map(|approved| &approved.value);
             json!({ "kind": definition.kind, "name": definition.name, "approved": approved, "now": definition.value, "denied": is_denied })
         };
-        json!({ "name": self.name, "code": self.pins.server, "changes": self.pins.changes.iter().map(as_json).collect::<Vec<_>>() })
+        json!({ "name": self.name, "trusted": self.is_trusted, "code": self.pins.server, "changes": self.pins.changes.iter().map(as_json).collect::<Vec<_>>() })
     }
 
     /// Only for what has been shown. The server may have changed again since.

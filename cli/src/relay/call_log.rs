@@ -1,6 +1,7 @@
 //! The call log. A thread of the relay's hands its lines to one of the helper's, so that no call waits for a disk or a lock.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, SystemTime};
 
@@ -45,8 +46,8 @@ pub struct CallLog {
 }
 
 impl CallLog {
-    /// `writer` is from [`start_writer`].
-    pub fn start(writer: Channel, server: &ServerName, has_content: bool) -> Result<Self> {
+    /// [`start_writer`] has the other end of `writer`.
+    pub fn start(writer: Arc<Channel>, server: &ServerName, has_content: bool) -> Result<Self> {
         let room = if has_content { MAX_WAITING_WITH_CONTENT } else { MAX_WAITING };
         let ((entries, waiting), (is_sending, has_ended)) = (mpsc::sync_channel(room), mpsc::channel());
         let server = server.clone();
@@ -82,11 +83,11 @@ fn send_all(waiting: &Receiver<Entry>, writer: &Channel, server: &ServerName) {
     }
 }
 
-/// For the helper. Returns the relay's end of the channel.
-pub fn start_writer(server: &ServerName, dirs: &Dirs) -> Result<Channel> {
-    let ((ours, theirs), server, dirs) = (Channel::pair()?, server.clone(), dirs.clone());
-    std::thread::Builder::new().spawn(move || write_all(&ours, &dirs, &server))?;
-    Ok(theirs)
+/// For the helper.
+pub fn start_writer(relay: Arc<Channel>, server: &ServerName, dirs: &Dirs) -> Result<()> {
+    let (server, dirs) = (server.clone(), dirs.clone());
+    std::thread::Builder::new().spawn(move || write_all(&relay, &dirs, &server))?;
+    Ok(())
 }
 
 fn write_all(relay: &Channel, dirs: &Dirs, server: &ServerName) -> Result<()> {

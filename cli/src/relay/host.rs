@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -78,6 +79,7 @@ pub struct Machine {
     last_run: Option<(String, OwnedFd)>,
     helper: Handle,
     channel: Channel,
+    to_call_log: Arc<Channel>,
     news: News,
     /// That of the server that was last started, or else of the one that would be. `None` while that is not known.
     manifest: Option<Manifest>,
@@ -94,7 +96,14 @@ fn commands(offers: &[Offer]) -> Vec<String> {
 }
 
 impl Machine {
-    pub fn new(helper: Handle, channel: Channel, news: News, manifest: Option<Manifest>, name: ServerName) -> Self {
+    pub fn new(
+        helper: Handle,
+        channel: Channel,
+        to_call_log: Channel,
+        news: News,
+        manifest: Option<Manifest>,
+        name: ServerName,
+    ) -> Self {
         Self {
             child: None,
             failed_start: None,
@@ -104,6 +113,7 @@ impl Machine {
             last_run: None,
             helper,
             channel,
+            to_call_log: Arc::new(to_call_log),
             news,
             manifest,
             name,
@@ -151,8 +161,8 @@ impl Machine {
     }
 
     fn open_call_log(&self, has_content: bool) -> Result<CallLog> {
-        let ((), mut descriptors) = self.ask_for_descriptors(&Order::OpenCallLog)?;
-        CallLog::start(descriptors.pop().context("the helper has sent no channel")?.into(), &self.name, has_content)
+        self.ask::<()>(&Order::OpenCallLog)?;
+        CallLog::start(self.to_call_log.clone(), &self.name, has_content)
     }
 
     /// For a child that has ended.

@@ -25,6 +25,7 @@ use anyhow::Result;
 use bulkhead_profiles::{Dirs, Request};
 use bulkhead_relay::{Session, Terms};
 use bulkhead_shim::FORWARDED_SIGNALS;
+use bulkhead_shim::helper::Channel;
 use bulkhead_supervisor::Client;
 use bulkhead_supervisor::link::News;
 use nix::sys::signal::SigSet;
@@ -54,13 +55,15 @@ pub fn run(request: Request, outline: Outline, dirs: &Dirs, client: Client) -> R
     forwarded.thread_block()?;
     bulkhead_shim::confinement::hide_memory()?;
     let (news, socket) = (News::new()?, control::new_path(dirs));
+    // It is inherited, since a server could keep a descriptor from being sent later.
+    let (to_call_log, from_relay) = Channel::pair()?;
     let (process, channel) = bulkhead_shim::helper::start(|channel| {
-        let status = helper::serve(&channel, request, &grantee, news.clone(), dirs);
+        let status = helper::serve(&channel, from_relay, request, &grantee, news.clone(), dirs);
         let _ = std::fs::remove_file(&socket);
         status
     })?;
     let signals = SignalFd::with_flags(&forwarded, SfdFlags::SFD_CLOEXEC)?;
-    let machine = Machine::new(process, channel, news, manifest, grantee.name.clone());
+    let machine = Machine::new(process, channel, to_call_log, news, manifest, grantee.name.clone());
     let control = ControlSocket::open(&socket, grantee, is_sandboxed, dirs)?;
     confinement::confine(&control.grantee, dirs)?;
     Pump::new(Session::new(machine, terms, starts_at_once, Instant::now()), signals, client, control)?.run()

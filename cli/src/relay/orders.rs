@@ -26,7 +26,7 @@ pub enum Order {
     JudgePage(String),
     /// The address of the page of this name, which a terminal is about to open. Its callback is forwarded.
     TakePage(String),
-    /// Nothing. A channel comes with it, which takes lists of lines for the call log, and answers each with a `Result`.
+    /// Nothing. From then on the second channel takes lists of lines for the call log, and answers each with a `Result`.
     OpenCallLog,
     /// A description.
     Describe,

@@ -71,7 +71,7 @@ impl Outline {
         }
         let manifest = if can_sleep { Some(manifests::of(plan, request, dirs)?) } else { None };
         if let Some(manifest) = &manifest
-            && let Err(error) = preinstalled::adopt(manifest, &plan.name)
+            && let Err(error) = preinstalled::adopt(manifest, &plan.grantee)
         {
             stderr::say(&format!(
                 "{}: is started, since its preinstalled manifest cannot be used: {error:#}",

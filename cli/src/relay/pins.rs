@@ -1,6 +1,6 @@
 //! Where a server's approved definitions are kept, and what counts as another entry of it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bulkhead_policy::{Grantee, ServerName, VARIABLES, Variable};
@@ -75,6 +75,10 @@ fn without_remote_secrets(command: &[String]) -> Result<(&[String], Vec<String>)
     let parsed = RemoteCommand::parse(&[&["https://localhost".into()], flags].concat())?;
     let names = parsed.secret_variables().into_iter().map(ToString::to_string);
     Ok((flags, names.chain(url.strip_prefix(URL_IN).map(str::to_owned)).collect()))
+}
+
+pub fn is_of_trusted_entry(file: &Path, dirs: &Dirs) -> bool {
+    file.starts_with(root(true, dirs))
 }
 
 /// Each with its server's name.

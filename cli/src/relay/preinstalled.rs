@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bulkhead_policy::ServerName;
+use bulkhead_policy::Grantee;
 use bulkhead_profiles::{Dirs, PREINSTALLED};
 use bulkhead_relay::{Manifest, SHARED_NAME_FILE};
 use bulkhead_settings::input;
@@ -12,11 +12,20 @@ use bulkhead_supervisor::create_private;
 
 use super::manifests;
 
-const FOLDER: &str = "manifests";
+fn folder(is_trusted: bool) -> &'static str {
+    if is_trusted { "manifests" } else { "untrusted-manifests" }
+}
 
 /// A user who has no manifest starts with a copy, which a live list then corrects as it would their own.
-pub fn adopt(manifest: &Manifest, name: &ServerName) -> Result<()> {
-    let source = Path::new(PREINSTALLED).join(FOLDER).join(name.to_string()).join(&manifest.shared_name);
+/// A trusted entry takes none that an untrusted one has recorded.
+pub fn adopt(manifest: &Manifest, grantee: &Grantee) -> Result<()> {
+    let recorded_by = |is_trusted| {
+        Path::new(PREINSTALLED).join(folder(is_trusted)).join(grantee.name.to_string()).join(&manifest.shared_name)
+    };
+    let mut source = recorded_by(grantee.is_trusted());
+    if !source.is_dir() {
+        source = recorded_by(true);
+    }
     if manifest.exists() || !source.is_dir() {
         return Ok(());
     }
@@ -39,9 +48,19 @@ fn folders_in(folder: &Path) -> Vec<PathBuf> {
 /// Several for one entry become one, which has the newest answer to each request. A client may leave out in its second
 /// session what it has learnt in its first, and a new user's client will ask that again. Returns the servers' names.
 pub fn export(dirs: &Dirs, target: &Path) -> Result<Vec<String>> {
-    let (mut names, target) = (Vec::new(), target.join(FOLDER));
-    create_for_all(&target)?;
-    for of_server in [true, false].map(|is_trusted| folders_in(&manifests::root(is_trusted, dirs))).concat() {
+    let mut names = Vec::new();
+    for is_trusted in [true, false] {
+        names.extend(export_folder(&manifests::root(is_trusted, dirs), &target.join(folder(is_trusted)))?);
+    }
+    names.sort();
+    names.dedup();
+    Ok(names)
+}
+
+fn export_folder(source: &Path, target: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    create_for_all(target)?;
+    for of_server in folders_in(source) {
         let name = of_server.file_name().unwrap_or_default();
         for manifest in folders_in(&of_server) {
             let shared_name = input::file(manifest.join(SHARED_NAME_FILE), input::SMALL).unwrap_or_default();
@@ -61,7 +80,5 @@ pub fn export(dirs: &Dirs, target: &Path) -> Result<Vec<String>> {
             names.push(name.to_string_lossy().into_owned());
         }
     }
-    names.sort();
-    names.dedup();
     Ok(names)
 }

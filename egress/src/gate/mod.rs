@@ -11,6 +11,7 @@ mod inspect;
 mod intercept;
 mod inward;
 mod names;
+mod quiet;
 mod records;
 mod transfer;
 mod unix;
@@ -35,6 +36,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use self::bounds::{Slot, Slots};
 use self::names::Names;
+use self::quiet::{WakeUps, WhenQuiet};
 pub use self::unix::UnixConnector;
 pub use self::update::Update;
 use self::update::{Change, Delivery, Routes};
@@ -81,6 +83,7 @@ pub struct Gate {
     traffic: Arc<Traffic>,
     observer: Option<RefusalObserver>,
     unix_sockets: Vec<(std::os::unix::net::UnixListener, UnixConnector)>,
+    when_quiet: Option<WhenQuiet>,
     /// Once it runs.
     updates: Option<mpsc::UnboundedSender<Delivery>>,
 }
@@ -120,6 +123,7 @@ impl Gate {
             traffic: Arc::default(),
             observer: None,
             unix_sockets: Vec::new(),
+            when_quiet: None,
             updates: None,
         })
     }
@@ -132,6 +136,11 @@ impl Gate {
     /// Must come before [`Self::wake`].
     pub fn observe_contacts(&mut self, observer: ContactObserver) {
         self.traffic = Arc::new(Traffic::observed_by(observer));
+    }
+
+    /// The gate's thread calls `action` each time that it has had no work for `delay`. Must come before [`Self::wake`].
+    pub fn when_quiet(&mut self, delay: Duration, action: fn()) {
+        self.when_quiet = Some((delay, action));
     }
 
     /// Each connection to `listener` is joined to one from `connect`. Must come before [`Self::wake`].
@@ -182,8 +191,11 @@ impl Gate {
         });
         let Ok(thread) = thread else { return Ok(()) };
         let Some((_, config, sockets)) = self.dormant.take() else { return Ok(()) };
+        let wake_ups = Arc::new(WakeUps::default());
+        let counted = wake_ups.clone();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
+            .on_thread_unpark(move || counted.add_one())
             .max_blocking_threads(2 * bounds::LOOKUPS)
             .build()?;
         let sockets = {
@@ -191,6 +203,9 @@ impl Gate {
             Registered::new(sockets, std::mem::take(&mut self.unix_sockets))
                 .context("cannot watch the sandbox's sockets")?
         };
+        if let Some(when_quiet) = self.when_quiet {
+            runtime.spawn(wake_ups.act_when_quiet(when_quiet));
+        }
         let (stop, stopping) = watch::channel(false);
         let (traffic, observer) = (self.traffic.clone(), self.observer.take());
         let (updates, deliveries) = mpsc::unbounded_channel();

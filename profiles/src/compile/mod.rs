@@ -20,6 +20,7 @@ use bulkhead_shim::extension::{Extension, FileAccess, FileRule, Interception};
 use oci_spec::runtime::Spec;
 
 use self::environment::Environment;
+use crate::compile_cache;
 use crate::facts::Facts;
 use crate::guards::Guards;
 use crate::layout::files::{self, Files};
@@ -106,6 +107,9 @@ fn spec_with_extension(
     if opener::is_given(facts) {
         // Its mount is read-only, so only the pipe can be written.
         landlock.push(FileRule { path: opener::FOLDER.into(), access: FileAccess::Write });
+    }
+    if compile_cache::loads_node_script(decision) {
+        landlock.push(FileRule { path: compile_cache::NODE_SCRIPT_PATH.into(), access: FileAccess::Read });
     }
     let extension = Extension {
         init: true,

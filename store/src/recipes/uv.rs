@@ -89,9 +89,10 @@ fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
             read_pin(job)?
         }
     };
+    // Before the download, since uv may start the venv's Python, and that would then run a package's code with the login.
+    let newer = (is_resolving && job.prefers_older).then(|| passed_over(job, &pin, phase));
     uv(job, "downloading", &format!("pip sync --python {venv} {LOCK_FILE}"), options)?;
-    if is_resolving && job.prefers_older {
-        let newer = passed_over(job, &pin, phase);
+    if let Some(newer) = newer {
         release_age::report_held_back(job, &pin, newer);
     }
     Ok(pin)

@@ -15,7 +15,7 @@ use bulkhead_egress::{
     Config, DNS_PORT, Gate, InnerSocketMaker, Proxies, Refusal, Report, Rules, Sockets, UnixConnector, Update,
 };
 use bulkhead_profiles::Network;
-use bulkhead_shim::Intercepted;
+use bulkhead_shim::{Intercepted, idle};
 
 use self::callbacks::Callbacks;
 pub use self::unix_sockets::{UnixSockets, connect_to_service};
@@ -92,6 +92,7 @@ impl GateConfig {
         for (listener, connect) in self.unix_sockets {
             gate.forward_unix_socket(listener, connect)?;
         }
+        gate.when_quiet(idle::DELAY, idle::release_pages);
         if let Some(observer) = observer.clone() {
             gate.observe_refusals(Box::new(move |refusal| observer.refused(refusal, || what_happened(refusal))));
         }

@@ -124,6 +124,13 @@ fn bulkheads_folders_are_hidden_also_where_another_clients_variables_have_put_th
     world.run("--read ~", "test -s ~/own").ok();
 }
 
+#[test]
+fn a_server_cannot_write_the_policy_of_a_client_that_has_no_xdg_variable() {
+    let mut world = World::with("mkdir .config");
+    world.prelude += "export XDG_CONFIG_HOME=$HOME/c\n";
+    world.assert_wall("--write ~/.config", "mkdir -p ~/.config/bulkhead && echo > ~/.config/bulkhead/policy.toml");
+}
+
 /// The kernel counts them for each user, so this test has a user of its own.
 #[test]
 fn a_server_that_keeps_descriptors_in_transit_is_still_logged_and_masked() {
@@ -137,14 +144,13 @@ time.sleep(600)";
     world.sh(&format!("mkdir p; echo old > p/.env; echo '{HOARD}' > p/hoard.py")).ok();
     let limited = |script: &str| format!("ulimit -n 250; {script}");
     let mut client = Client::open(&world, &limited(&relayed("--write p")), Era::Initialize, false);
-    client.sh("true").ok();
     let hoard =
         "python3 ~/p/hoard.py > ~/p/held 2>&1 < /dev/null & until [ -s ~/p/held ]; do sleep 0.1; done; cat ~/p/held";
     client.sh(hoard).has(false, &["Too many references"]);
 
     client.sh(&format!("{GET} https://other.test")).has(true, &["bulkhead allow s other.test"]);
     eventually("the refusal is logged", || !world.audited("denied").is_empty());
-    eventually("the calls are logged", || world.sh("bulkhead calls --json").ok().lines().count() == 3);
+    eventually("the calls are logged", || world.sh("bulkhead calls --json").ok().lines().count() == 2);
     world.sh("sed -i s/old/new/ p/.env").ok();
     eventually("the mask is back", || client.sh("test -r ~/p/.env || echo masked").text.starts_with("masked"));
     world.sh(&limited("bulkhead run -- true")).refused(125, &["descriptors in transit", "scm_fds"]);

@@ -226,7 +226,7 @@ fn the_compile_cache_is_saved_although_a_signal_ends_the_server_and_no_child_not
         net.world.sh("find .local/share/bulkhead/homes -path '*/.cache/node/*' -type f").ok().lines().count()
     };
     assert_eq!(cached_files("--set NODE_OPTIONS=--no-warnings", "--no-warnings"), 0);
-    assert_ne!(cached_files("", "none"), 0);
+    assert_ne!(cached_files("--read /etc", "none"), 0);
 
     net.publish_npm("no-node", "1.0.0", "", json!({ "bin": "v" }), "echo '#!/bin/sh\necho ${NODE_OPTIONS:-none}' > v");
     assert_eq!(run(&net, "npx -y no-node").ok(), "none");

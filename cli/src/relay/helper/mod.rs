@@ -9,6 +9,7 @@ mod supervisor;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -43,13 +44,23 @@ struct Helper<'a> {
     offers: Offers<'a>,
     pages: Pages<'a>,
     news: News,
+    /// Until a thread reads it.
+    for_call_log: Option<Arc<Channel>>,
     dirs: &'a Dirs,
 }
 
 /// Returns when the relay has gone.
-pub fn serve(channel: &Channel, request: Request, grantee: &Grantee, news: News, dirs: &Dirs) -> u8 {
+pub fn serve(
+    channel: &Channel,
+    for_call_log: Channel,
+    request: Request,
+    grantee: &Grantee,
+    news: News,
+    dirs: &Dirs,
+) -> u8 {
     let (offers, pages) = (Offers::new(grantee, dirs), Pages::new(grantee, dirs));
-    let mut helper = Helper { request, grantee, plan: None, supervisor: None, offers, pages, news, dirs };
+    let for_call_log = Some(Arc::new(for_call_log));
+    let mut helper = Helper { request, grantee, plan: None, supervisor: None, offers, pages, news, for_call_log, dirs };
     let outcome = helper.serve(channel);
     helper.pages.close_all();
     if let Some(supervisor) = &helper.supervisor {
@@ -90,7 +101,10 @@ impl Helper<'_> {
                 json!(address)
             }
             Order::OpenCallLog => {
-                descriptors.push(call_log::start_writer(&self.grantee.name, self.dirs)?.into());
+                if let Some(channel) = &self.for_call_log {
+                    call_log::start_writer(channel.clone(), &self.grantee.name, self.dirs)?;
+                }
+                self.for_call_log = None;
                 Value::Null
             }
             Order::Describe => json!(self.describe()),
@@ -107,7 +121,11 @@ impl Helper<'_> {
     }
 
     fn start(&mut self, descriptors: &mut Vec<OwnedFd>) -> Result<String> {
-        ensure!(self.supervisor.as_ref().is_none_or(Supervisor::has_ended), "the server is running already");
+        // The relay never got the pipes of one that is still there.
+        if let Some(earlier) = &mut self.supervisor {
+            earlier.terminate();
+            earlier.reap()?;
+        }
         let failed = self.failure_marker().metadata().and_then(|marker| marker.modified()).ok();
         let (pages_pipe, pages) = self.pages.make_pipe().context("cannot make a pipe in Bulkhead's state folder")?;
         let greeting = Greeting {

@@ -67,10 +67,6 @@ impl Supervisor {
         })
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.status.is_some()
-    }
-
     pub fn terminate(&self) {
         let _ = self.process.signal(Signal::SIGTERM as i32);
     }

@@ -67,13 +67,19 @@ pub fn report_compile_cache(_: &Path) -> Result<()> {
             let outcome = net.world.sh(&format!("PATH={}:$PATH {} {start}", node.display(), case.variables));
             Ok(outcome.ok().split_once(' ').context("no figures")?.0.parse()?)
         };
-        // Options of the user's own take the place of those that save the cache.
-        let contenders = ["--name unsaved --set NODE_OPTIONS=--no-warnings", "--name saved"];
+        let contenders = ["--name without --set NODE_DISABLE_COMPILE_CACHE=1", "--name with"];
         for flags in &contenders {
             measure(flags)?;
+            let start = format!("bulkhead run {flags} -- {}", case.command);
+            net.world.sh(&format!("sleep 3 | PATH={}:$PATH {} timeout 2.5 {start}", node.display(), case.variables));
         }
         let time = interleaved(&contenders, ROUNDS, measure)?;
-        println!("  {package:<24}{:>6.0} ms unsaved{:>6.0} ms saved{:>7.2}", time[0], time[1], time[1] / time[0]);
+        println!(
+            "  {package:<24}{:>6.0} ms without the cache{:>6.0} ms with it{:>7.2}",
+            time[0],
+            time[1],
+            time[1] / time[0]
+        );
     }
     Ok(())
 }
@@ -91,8 +97,9 @@ pub fn ready(command: &[String]) -> Result<()> {
     let mut lines = BufReader::new(server.stdout.as_mut().context("no stdout")?).lines().map_while(Result::ok);
     lines.find(|line| line.contains("serverInfo")).context("the server did not answer")?;
     let (time, memory) = (start.elapsed(), tree_pss(&server.id().to_string())?);
-    // It lives for a moment and then gets a signal, as under Claude Code and Codex.
-    std::thread::sleep(Duration::from_millis(400));
+    // Lets a server that ends with its stdin do so, as it would under a client.
+    drop(server.stdin.take());
+    std::thread::sleep(Duration::from_millis(200));
     let _ = killpg(Pid::from_raw(server.id().cast_signed()), Signal::SIGTERM);
     server.wait()?;
     println!("{} {}", time.as_secs_f64() * 1000.0, memory / 1024.0);
