@@ -27,14 +27,27 @@ pub struct EntryLimits {
 struct Table {
     listened_ports: Vec<u16>,
     hidden: Vec<PathBuf>,
+    read: Vec<PathBuf>,
+    written: Vec<PathBuf>,
+}
+
+fn real_path(path: &Path, dirs: &Dirs) -> Option<PathBuf> {
+    dirs.expand(path).canonicalize().ok()
 }
 
 impl Table {
     fn of(layer: &Layer, dirs: &Dirs) -> Self {
+        let real = |paths: &[PathBuf]| paths.iter().filter_map(|path| real_path(path, dirs)).collect();
         Self {
             listened_ports: layer.listen.iter().map(|port| port.0).collect(),
-            hidden: layer.hide.iter().filter_map(|path| dirs.expand(path).canonicalize().ok()).collect(),
+            hidden: real(&layer.hide),
+            read: real(&layer.read),
+            written: real(&layer.write),
         }
+    }
+
+    fn only_lets_read(&self, path: &Path) -> bool {
+        self.read.iter().any(|own| own == path) && !self.written.iter().any(|own| path.starts_with(own))
     }
 }
 
@@ -45,9 +58,15 @@ impl EntryLimits {
         let mut servers: BTreeMap<ServerName, Table> =
             policy.servers.iter().map(|(name, layer)| (name.clone(), Table::of(layer, dirs))).collect();
         for approval in policy::load_approvals(dirs)?.all {
-            let ports =
-                approval.allowed().filter(|it| it.key == "listen").filter_map(|it| it.value.parse::<u16>().ok());
-            servers.entry(approval.name().clone()).or_default().listened_ports.extend(ports);
+            let table = servers.entry(approval.name().clone()).or_default();
+            for permission in approval.allowed() {
+                match permission.key.as_str() {
+                    "listen" => table.listened_ports.extend(permission.value.parse::<u16>()),
+                    "read" => table.read.extend(real_path(permission.value.as_ref(), dirs)),
+                    "write" => table.written.extend(real_path(permission.value.as_ref(), dirs)),
+                    _ => {}
+                }
+            }
         }
         Ok(Self { ceilings: policy::load_ceilings()?, defaults: Table::of(&policy.defaults, dirs), servers })
     }
@@ -75,6 +94,9 @@ impl EntryLimits {
     pub fn check_path(&self, name: &ServerName, path: &Path, writable: bool) -> Result<(), &'static str> {
         if self.tables(name).flat_map(|table| &table.hidden).any(|hidden| path.starts_with(hidden)) {
             return Err("is under `hide` in your policy");
+        }
+        if writable && self.servers.get(name).is_some_and(|table| table.only_lets_read(path)) {
+            return Err("is more than your policy or your approval gives it there");
         }
         self.ceilings.check_path(path, writable).map_err(|_| ABOVE_CEILINGS)
     }

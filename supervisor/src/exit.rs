@@ -53,7 +53,7 @@ impl Exit {
     pub fn hint(&self, suspected: Option<Wall>, name: &ServerName, sandbox: &Sandbox) -> Option<String> {
         if self.failed_at_start() {
             let counted = Wall::in_metrics(self.usage.as_ref(), self.traffic.values().map(|host| host.denials).sum());
-            Some(suspect::hint(counted.or(suspected), self.status, name))
+            Some(suspect::hint(counted.or(suspected), self.status, name, sandbox.decision.relay.is_on))
         } else if self.met_task_limit() {
             let (limit, ceilings) = (sandbox.limits.pids, &sandbox.decision.ceilings);
             let fix = Advice::for_server(name).limit_below(ceilings, "pids", &limit.0.saturating_mul(2).to_string());

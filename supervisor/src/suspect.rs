@@ -61,7 +61,7 @@ impl Wall {
 }
 
 /// The command itself is not repeated, since its arguments may hold secrets.
-pub fn hint(wall: Option<Wall>, status: u8, name: &ServerName) -> String {
+pub fn hint(wall: Option<Wall>, status: u8, name: &ServerName, is_relayed: bool) -> String {
     let name = word(name.to_string().as_ref());
     let why = match wall {
         Some(Wall::Tasks) => "likely at its limit on tasks",
@@ -74,8 +74,11 @@ pub fn hint(wall: Option<Wall>, status: u8, name: &ServerName) -> String {
     };
     let next = if wall == Some(Wall::Variables) {
         format!("to pass one on, run this with its name: bulkhead allow {name} --env NAME")
-    } else {
+    } else if is_relayed {
         format!("to find out, run: bulkhead learn {name}")
+    } else {
+        // No config may have its name.
+        "to find out, give the same flags and command to `bulkhead learn`".into()
     };
     format!("failed at its start with status {status}, {why}; {next}")
 }

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
 use crate::{CommandLine, output};
@@ -11,6 +11,11 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut CommandLine::command(), "bulkhead", &mut script);
+    // The generator would offer the hidden commands too.
+    let all = CommandLine::command();
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut offered =
+        Command::new("bulkhead").version(env!("CARGO_PKG_VERSION")).args(all.get_arguments()).subcommands(shown);
+    clap_complete::generate(args.shell, &mut offered, "bulkhead", &mut script);
     output::print(&String::from_utf8(script)?)
 }

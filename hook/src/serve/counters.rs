@@ -50,6 +50,8 @@ pub struct Server {
     pub starts: u64,
     pub exits: u64,
     pub failures: u64,
+    /// The id of its run.
+    last_install_step: Option<u64>,
     pub oom_kills: u64,
     pub refused_hosts: u64,
     pub refused_tools: u64,
@@ -85,7 +87,12 @@ impl Agent {
         let (Some(name), Some(event)) = (record["server"].as_str(), record["event"].as_str()) else { return };
         match event {
             // Each of these ends with an `exit`.
-            "start" | "install_step" => self.server(name).starts += 1,
+            "start" => self.server(name).starts += 1,
+            "install_step" => {
+                let server = self.server(name);
+                server.starts += 1;
+                server.last_install_step = record["run"].as_str().and_then(|run| u64::from_str_radix(run, 16).ok());
+            }
             "exit" => self.count_exit(name, record),
             "not_started" => self.server(name).failures += 1,
             "out_of_memory" => self.server(name).oom_kills += 1,
@@ -102,7 +109,12 @@ impl Agent {
         let counted = record["run"].as_str().and_then(|run| self.counted_cpu.remove(run)).unwrap_or(0.0);
         let server = self.server(name);
         server.exits += 1;
-        if record["status"].as_u64().is_some_and(|status| status != 0 && !ENDED_BY_CLIENT.contains(&status)) {
+        // A step may be tried again in another way. An install that fails for good is counted by its `not_started`.
+        let run = record["run"].as_str().and_then(|run| u64::from_str_radix(run, 16).ok());
+        let is_install_step = run.is_some() && run == server.last_install_step;
+        let has_failed =
+            record["status"].as_u64().is_some_and(|status| status != 0 && !ENDED_BY_CLIENT.contains(&status));
+        if has_failed && !is_install_step {
             server.failures += 1;
         }
         let total = record["usage"]["cpu_seconds"].as_f64().unwrap_or(0.0);
@@ -149,6 +161,16 @@ mod tests {
         }
         assert_eq!((agent.servers.len(), agent.servers[OTHERS].starts), (MAX_SERVERS + 1, 30));
         assert!(agent.servers.contains_key(&format!("7__{}", "x".repeat(37))));
+    }
+
+    #[test]
+    fn a_step_of_an_install_that_fails_is_no_failure_of_the_server() {
+        let mut agent = agent();
+        for (event, run) in [("install_step", "a1"), ("start", "b2")] {
+            agent.count(&json!({ "event": event, "server": "s", "run": run }));
+            agent.count(&json!({ "event": "exit", "server": "s", "run": run, "status": 1 }));
+        }
+        assert_eq!((agent.servers["s"].exits, agent.servers["s"].failures), (2, 1));
     }
 
     #[test]

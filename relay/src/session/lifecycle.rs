@@ -190,7 +190,9 @@ impl<H: Host> Session<H> {
         self.replay.settling = None;
         if self.is_sending_parts || restart_due.is_none_or(|since| since + WAIT_FOR_RESTART <= self.now) {
             while let Some(frame) = self.take_from_queue() {
-                self.send_to_server(frame);
+                if !self.stand_in_takes(&frame) {
+                    self.send_to_server(frame);
+                }
             }
         }
         if self.idle_deadline().is_some_and(|deadline| deadline <= self.now) {

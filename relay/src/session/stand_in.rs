@@ -6,6 +6,8 @@ use bulkhead_settings::inert;
 use serde_json::{Value, json};
 
 use super::{Session, State};
+use crate::CallOutcome;
+use crate::framing::Frame;
 use crate::host::{Host, Refusal, Standing, Weight};
 use crate::note::{Met, Note, When};
 use crate::rpc::{self, CALL, DISCOVER, INITIALIZE, LISTEN, NO_SUCH_METHOD, Request};
@@ -81,10 +83,23 @@ impl<H: Host> Session<H> {
         self.stand_in_answers(request)
     }
 
+    /// For a message that has waited for a start. Returns whether it was a call of the relay's own tool.
+    pub(super) fn stand_in_takes(&mut self, frame: &Frame) -> bool {
+        if !self.stand_in.has_been_active || self.stand_in.is_active() || !matches!(frame, Frame::Whole(..)) {
+            return false;
+        }
+        let Ok([request]) = <[Request; 1]>::try_from(frame.requests()) else { return false };
+        let is_answered = self.stand_in_answers(&request);
+        if is_answered {
+            self.log_unsent(request, CallOutcome::Unanswered);
+        }
+        is_answered
+    }
+
     /// Returns whether it has answered.
     pub(super) fn stand_in_answers(&mut self, request: &Request) -> bool {
         let Some((mut met, failure)) = self.stand_in.failure.clone() else {
-            let has_started = self.life.has_been_ready || !self.is_asleep();
+            let has_started = self.life.has_been_ready || self.state == State::Running;
             let is_for_stand_in = self.stand_in.has_been_active
                 && has_started
                 && request.method == CALL

@@ -145,6 +145,19 @@ fn paths_become_the_narrowest_grant_that_fits_and_home_none() {
 }
 
 #[test]
+fn a_folder_that_the_policy_or_an_approval_only_lets_it_read_is_not_made_writable() {
+    let world = World::with("mkdir notes");
+    world.write_policy("[servers.by-policy]\nread = ['~/notes']");
+    let entry = json!({ "command": "ls", "args": [world.home.join("notes")] });
+    let config = json!({ "mcpServers": { "by-policy": entry, "by-approval": entry, "control": entry } });
+    world.write("mcp.json", &config.to_string());
+    world.sh("bulkhead run --name by-approval -- ls; bulkhead allow by-approval --read ~/notes --yes").ok();
+    world.sh("bulkhead wrap mcp.json").ok();
+    let writers = r#"jq -r '.mcpServers | to_entries[] | select(.value.args | index("--write")) | .key' mcp.json"#;
+    assert_eq!(world.sh(writers).ok(), "control");
+}
+
+#[test]
 fn what_cannot_be_wrapped_is_listed_and_the_rest_is_wrapped() {
     let world = World::with("");
     let entries = json!({ "new": { "type": "pigeon", "command": "x" }, "box": { "command": "sudo docker exec -i x y" }, "s": { "command": "x" } });

@@ -65,7 +65,11 @@ fn doctor_names_what_is_exposed_and_shows_no_value() {
 fn a_failed_start_gets_one_line_with_the_likely_wall() {
     let world = World::with("mkdir p; touch p/file");
     for (flags, script, likely) in [
-        ("", "cat ~/p/file", "a file that it cannot see; to find out, run: bulkhead learn sh"),
+        (
+            "",
+            "cat ~/p/file",
+            "a file that it cannot see; to find out, give the same flags and command to `bulkhead learn`",
+        ),
         ("--read p", "touch ~/p/file", "a path that it may not write"),
         ("", "getent hosts a.example.test || exit 1", "a host that it may not reach"),
         (

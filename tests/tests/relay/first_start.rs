@@ -34,6 +34,19 @@ fn one_that_dies_or_stalls_is_started_once_the_user_has_said_yes() {
 }
 
 #[test]
+fn the_model_is_told_that_it_runs_only_once_it_does() {
+    let net = internet();
+    net.world.write("notes/a", "text");
+    let script = relayed(&format!("--set 'START={GET} https://api.example.test && sleep 1 && cat ~/notes/a'"));
+    let mut client = Client::open(&net.world, &script, Era::Initialize, false);
+    for lacking in ["api.example.test", "--read"] {
+        net.world.sh(&client.call(TOOL, json!({})).has(true, &[lacking]).command()).ok();
+    }
+    client.call(TOOL, json!({})).has(false, &["has its own tools"]);
+    assert_eq!(client.tools().len(), 4);
+}
+
+#[test]
 fn a_command_in_a_terminal_does_the_same() {
     let world = World::with("mkdir notes; echo text > notes/a");
     let mut client = Client::open(&world, &relayed("--set 'START=cat ~/notes/a'"), Era::Initialize, false);

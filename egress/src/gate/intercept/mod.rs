@@ -66,6 +66,8 @@ impl Session<'_> {
             .map_err(|error| Cause::Unreachable(error.to_string()))?;
         let mut inner = match timeout(bounds::HANDSHAKE_TIME, TlsAcceptor::from(config).accept(stream)).await {
             Ok(Ok(inner)) => inner,
+            // The server has ended, or given the request up. One that rejects the certificate says so.
+            Ok(Err(error)) if error.kind() == std::io::ErrorKind::ConnectionReset => return Ok(()),
             Ok(Err(error)) => return Err(Cause::NoHandshake(error.to_string())),
             Err(_) => return Ok(()),
         };

@@ -71,7 +71,12 @@ pub fn report_compile_cache(_: &Path) -> Result<()> {
         for flags in &contenders {
             measure(flags)?;
             let start = format!("bulkhead run {flags} -- {}", case.command);
-            net.world.sh(&format!("sleep 3 | PATH={}:$PATH {} timeout 2.5 {start}", node.display(), case.variables));
+            // Its status is that of `timeout`.
+            let _ = net.world.sh(&format!(
+                "sleep 3 | PATH={}:$PATH {} timeout 2.5 {start}",
+                node.display(),
+                case.variables
+            ));
         }
         let time = interleaved(&contenders, ROUNDS, measure)?;
         println!(
