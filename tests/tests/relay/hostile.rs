@@ -152,6 +152,6 @@ time.sleep(600)";
     eventually("the refusal is logged", || !world.audited("denied").is_empty());
     eventually("the calls are logged", || world.sh("bulkhead calls --json").ok().lines().count() == 2);
     world.sh("sed -i s/old/new/ p/.env").ok();
-    eventually("the mask is back", || client.sh("test -r ~/p/.env || echo masked").text.starts_with("masked"));
+    eventually("the mask is back", || client.sh("test -s ~/p/.env || echo masked").text.starts_with("masked"));
     world.sh(&limited("bulkhead run -- true")).refused(125, &["descriptors in transit", "scm_fds"]);
 }

@@ -11,6 +11,7 @@ mod session;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use bulkhead_tests::{Shell, stage};
@@ -122,31 +123,46 @@ fn show(runner: &Runner, name: &str) {
     println!("--- {package} {name}: works: {works}, questions: {questions}, false alarm: {alarm}\n{transcript}");
 }
 
+/// Returns false if the manual lacks its row.
+fn run_case(path: &Path, arguments: &Arguments, manual: &str) -> Result<bool> {
+    let case = Case::read(path)?;
+    let scratch = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in(stage())?;
+    let installs: &Path = arguments.installs.as_deref().unwrap_or(scratch.path());
+    let runner = Runner { arguments, case: &case, installs: installs.join(case.short_name()) };
+    if arguments.to_fetch {
+        if case.left_out.is_none() {
+            println!("{} {} {}", case.short_name(), case.registry, case.to_fetch().join(" "));
+        }
+    } else if arguments.draft {
+        println!("{}", runner.draft());
+    } else if !arguments.show.is_empty() {
+        arguments.show.iter().for_each(|name| show(&runner, name));
+    } else {
+        let (row, transcripts) = runner.row();
+        println!("{row}");
+        if !manual.lines().any(|line| line == row) {
+            eprintln!("docs/servers.md does not have the row\n{row}\n{transcripts}");
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     let manual = std::fs::read_to_string(stage().join("servers.md"))?;
-    let mut status = ExitCode::SUCCESS;
-    for path in &arguments.cases {
-        let case = Case::read(path)?;
-        let scratch = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in(stage())?;
-        let installs: &Path = arguments.installs.as_deref().unwrap_or(scratch.path());
-        let runner = Runner { arguments: &arguments, case: &case, installs: installs.join(case.short_name()) };
-        if arguments.to_fetch {
-            if case.left_out.is_none() {
-                println!("{} {} {}", case.short_name(), case.registry, case.to_fetch().join(" "));
-            }
-        } else if arguments.draft {
-            println!("{}", runner.draft());
-        } else if !arguments.show.is_empty() {
-            arguments.show.iter().for_each(|name| show(&runner, name));
-        } else {
-            let (row, transcripts) = runner.row();
-            println!("{row}");
-            if !manual.lines().any(|line| line == row) {
-                eprintln!("docs/servers.md does not have the row\n{row}\n{transcripts}");
-                status = ExitCode::FAILURE;
-            }
+    let waiting = Mutex::new(arguments.cases.iter());
+    let work = || -> Result<bool> {
+        let mut all_fit = true;
+        loop {
+            let Some(path) = waiting.lock().unwrap().next() else { return Ok(all_fit) };
+            all_fit &= run_case(path, &arguments, &manual)?;
         }
-    }
-    Ok(status)
+    };
+    let processors = std::thread::available_parallelism()?.get();
+    let outcomes: Result<Vec<bool>> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..processors).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().map(|worker| worker.join().unwrap()).collect()
+    });
+    Ok(if outcomes?.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
