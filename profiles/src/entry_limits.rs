@@ -47,7 +47,8 @@ impl Table {
     }
 
     fn only_lets_read(&self, path: &Path) -> bool {
-        self.read.iter().any(|own| own == path) && !self.written.iter().any(|own| path.starts_with(own))
+        let covers = |granted: &[PathBuf]| granted.iter().any(|own| path.starts_with(own));
+        covers(&self.read) && !covers(&self.written)
     }
 }
 

@@ -31,34 +31,39 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
         create_private(&dirs.data)?;
         space::adjust_reserve(dirs);
     }
-    if !dirs.moved().is_empty() && dirs.has_home() {
-        // Where the caller cannot write, neither can a server.
-        let _ = prepare_for_other_clients(dirs);
+    if !dirs.moved().is_empty() {
+        prepare_for_other_clients(dirs);
     }
     remember_policy(dirs)
 }
 
 /// A client that passes no XDG variable on uses the usual folders. The servers of neither client may reach the other's.
-fn prepare_for_other_clients(dirs: &Dirs) -> Result<()> {
-    for usual in dirs.usual().iter().filter(|usual| is_in_own_folder(usual)) {
-        let _ = create_private(usual);
+fn prepare_for_other_clients(dirs: &Dirs) {
+    let [config, state, data] = dirs.usual();
+    // Without a home, a start has its state and its data in /tmp, and would lose them if the usual folders appeared.
+    let wanted = if dirs.has_home() { vec![&config, &state, &data] } else { vec![&config] };
+    for folder in wanted.into_iter().filter(|folder| is_in_own_folder(folder)) {
+        // Where the caller cannot write, neither can a server.
+        let _ = create_private(folder);
     }
-    let links = dirs.links_to_moved();
-    for folder in dirs.moved() {
-        let link = links.join(digest([folder.as_os_str().as_encoded_bytes()]));
-        if link.is_symlink() || !is_in_own_folder(&links) {
-            continue;
+    if state.exists() && is_in_own_folder(&state) {
+        for folder in dirs.moved() {
+            // Another start may have come first.
+            let _ = remember_moved(folder, &dirs.links_to_moved());
         }
-        create_private(&links)?;
-        for old in links.read_dir()? {
-            let old = old?.path();
-            if !old.exists() {
-                std::fs::remove_file(old)?;
-            }
-        }
-        std::os::unix::fs::symlink(folder, link)?;
     }
-    Ok(())
+}
+
+fn remember_moved(folder: &Path, links: &Path) -> Result<()> {
+    let link = links.join(digest([folder.as_os_str().as_encoded_bytes()]));
+    if link.is_symlink() {
+        return Ok(());
+    }
+    create_private(links)?;
+    for old in links.read_dir()?.flatten().filter(|old| !old.path().exists()) {
+        let _ = std::fs::remove_file(old.path());
+    }
+    Ok(std::os::unix::fs::symlink(folder, link)?)
 }
 
 /// Root may be using another user's HOME, and must leave no folder there.

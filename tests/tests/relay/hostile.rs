@@ -114,14 +114,17 @@ fn six_published_attacks_work_plain_and_fail_wrapped() {
 
 #[test]
 fn bulkheads_folders_are_hidden_also_where_another_clients_variables_have_put_them() {
-    let world = World::with("");
-    let moved = "XDG_CONFIG_HOME=~/c XDG_STATE_HOME=~/s XDG_DATA_HOME=~/d";
-    world.sh(&format!("export {moved}; echo > ~/own; bulkhead run --name other -- sh -c 'echo > ~/private'")).ok();
-    world.write("c/bulkhead/approvals.toml", "# A canary.");
-    for file in ["c/bulkhead/approvals.toml", "s/bulkhead/audit.jsonl", "d/bulkhead/homes/other-*/private"] {
-        world.assert_wall("--read ~", &format!("test -s ~/{file}"));
+    // The second is like a read-only image with volumes.
+    for preparation in ["", "mkdir -p .local/state/bulkhead .local/share/bulkhead; chmod 555 ."] {
+        let world = World::with(&format!("mkdir c s d; echo > own; {preparation}"));
+        let moved = "XDG_CONFIG_HOME=~/c XDG_STATE_HOME=~/s XDG_DATA_HOME=~/d";
+        world.sh(&format!("export {moved}; bulkhead run --name other -- sh -c 'echo > ~/private'")).ok();
+        world.write("c/bulkhead/approvals.toml", "# A canary.");
+        for file in ["c/bulkhead/approvals.toml", "s/bulkhead/audit.jsonl", "d/bulkhead/homes/other-*/private"] {
+            world.assert_wall("--read ~", &format!("test -s ~/{file}"));
+        }
+        world.run("--read ~", "test -s ~/own").ok();
     }
-    world.run("--read ~", "test -s ~/own").ok();
 }
 
 #[test]

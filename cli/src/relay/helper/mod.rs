@@ -123,8 +123,7 @@ impl Helper<'_> {
     fn start(&mut self, descriptors: &mut Vec<OwnedFd>) -> Result<String> {
         // The relay never got the pipes of one that is still there.
         if let Some(earlier) = &mut self.supervisor {
-            earlier.terminate();
-            earlier.reap()?;
+            earlier.end()?;
         }
         let failed = self.failure_marker().metadata().and_then(|marker| marker.modified()).ok();
         let (pages_pipe, pages) = self.pages.make_pipe().context("cannot make a pipe in Bulkhead's state folder")?;

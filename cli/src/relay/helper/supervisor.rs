@@ -71,6 +71,15 @@ impl Supervisor {
         let _ = self.process.signal(Signal::SIGTERM as i32);
     }
 
+    /// One that has no sandbox is the server itself, which may ignore SIGTERM.
+    pub fn end(&mut self) -> Result<()> {
+        self.terminate();
+        if !self.process.ends_within(Some(TIME_TO_ANSWER))? {
+            self.process.signal(Signal::SIGKILL as i32)?;
+        }
+        self.reap().map(drop)
+    }
+
     pub fn reap(&mut self) -> Result<u8> {
         let status = self.status.map_or_else(|| self.process.reap(), Ok)?;
         self.status = Some(status);
