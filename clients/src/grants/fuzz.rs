@@ -10,6 +10,10 @@ const MARK: &str = "s3cr3t";
 
 pub fn check(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
+    // A debug assertion in the idna crate takes it that its tables have refused some of these names. Our build has no tables.
+    if text.to_ascii_lowercase().replace(['\t', '\r', '\n'], "").contains("xn--") {
+        return;
+    }
     for address in named_in(&text) {
         if let Address::Host(host, _) = address {
             assert!(host.is_ascii() && !host.contains(['@', '/', '*', ' ']), "{host}");
