@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 const MAX_BYTES: usize = 4096;
+/// A supervisor limits a line's length, so only a server with no sandbox comes to this. Its lines have no label.
+const MAX_WITH_LONG_LINE: usize = 16 * MAX_BYTES;
 const MAX_LINES: usize = 12;
 /// How long the last of them may wait for a reader.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
@@ -16,12 +18,15 @@ pub struct LastWords {
     done: Receiver<()>,
 }
 
-/// Each line keeps its start, which says whether the server or Bulkhead has written it. The supervisor limits their length.
+/// Each line keeps its start, which says whether the server or Bulkhead has written it.
 fn drop_oldest_lines(tail: &mut Vec<u8>) {
     while let Some(end) = tail.iter().position(|byte| *byte == b'\n')
         && tail.len() - (end + 1) >= MAX_BYTES
     {
         tail.drain(..=end);
+    }
+    if tail.len() > MAX_WITH_LONG_LINE {
+        tail.drain(..tail.len() - MAX_BYTES);
     }
 }
 
@@ -60,6 +65,13 @@ impl LastWords {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_that_never_ends_takes_no_more_memory() {
+        let mut tail = vec![b'x'; MAX_WITH_LONG_LINE + 1];
+        drop_oldest_lines(&mut tail);
+        assert_eq!(tail.len(), MAX_BYTES);
+    }
 
     #[test]
     fn a_line_is_never_kept_without_its_label() {
