@@ -209,3 +209,57 @@ fn allow(ability: Ability, allowed: &mut Allowed) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use rustix::io::Errno;
+    use rustix::net::{AddressFamily, SendFlags, SocketType, netlink, sendto, socket};
+
+    use super::{Ability, confine_thread};
+
+    /// Runs `attempt` in a new thread, which is confined if it has `abilities`.
+    fn is_let_through(abilities: Option<&[Ability]>, attempt: impl FnOnce() -> rustix::io::Result<()> + Send) -> bool {
+        let confined_attempt = || {
+            if let Some(abilities) = abilities {
+                confine_thread(abilities, None).unwrap();
+            }
+            attempt() != Err(Errno::PERM)
+        };
+        std::thread::scope(|scope| scope.spawn(confined_attempt).join().unwrap())
+    }
+
+    #[test]
+    fn an_ability_makes_only_its_own_kinds_of_socket() {
+        let kinds = [
+            (AddressFamily::INET, SocketType::STREAM, None, Some(Ability::Internet)),
+            (AddressFamily::INET, SocketType::DGRAM, None, Some(Ability::Internet)),
+            (AddressFamily::INET, SocketType::SEQPACKET, None, None),
+            (AddressFamily::NETLINK, SocketType::RAW, None, Some(Ability::Internet)),
+            (AddressFamily::NETLINK, SocketType::RAW, Some(netlink::GENERIC), None),
+            (AddressFamily::UNIX, SocketType::SEQPACKET, None, Some(Ability::ListenLocally)),
+            (AddressFamily::UNIX, SocketType::STREAM, None, None),
+            (AddressFamily::UNIX, SocketType::DGRAM, None, None),
+        ];
+        for (family, kind, protocol, owner) in kinds {
+            let make = || socket(family, kind, protocol).map(drop);
+            assert!(is_let_through(None, make), "the control: {family:?} {kind:?}");
+            for ability in [Ability::Accept, Ability::ListenLocally, Ability::Internet] {
+                assert_eq!(is_let_through(Some(&[ability]), make), owner == Some(ability), "{family:?} {kind:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_thread_that_only_accepts_cannot_connect_by_sending() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, flags) =
+            (listener.local_addr().unwrap(), SendFlags::from_bits_retain(libc::MSG_FASTOPEN.cast_unsigned()));
+        for (ability, may_connect) in [(Ability::Internet, true), (Ability::Accept, false)] {
+            let unconnected = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+            let connect = || sendto(&unconnected, b"x", flags, &address).map(drop);
+            assert_eq!(is_let_through(Some(&[ability]), connect), may_connect);
+        }
+    }
+}

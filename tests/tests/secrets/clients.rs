@@ -2,7 +2,7 @@
 
 use bulkhead_tests::catalog::case;
 use bulkhead_tests::internet::{PRIVATE, PUBLIC};
-use bulkhead_tests::{Shell, stage};
+use bulkhead_tests::{Shell, quote, stage};
 
 use crate::{API, BORROWS, CURL, TOKEN, delivers, internet, run};
 
@@ -164,4 +164,24 @@ fn old_and_abrupt_hosts_and_clients_work_as_they_do_directly() {
     }
     assert!(run(&net, BORROWS, &format!("{CURL} --http1.0 {API}")).ok().starts_with("hello"));
     run(&net, BORROWS, &format!("{CURL} {API}/hang-up")).says(0, &["gave no usable answer"]);
+}
+
+#[test]
+fn a_server_that_rejects_the_gates_certificate_is_told_apart_from_one_that_gives_up() {
+    const WARNING: &str = "would not take the gate";
+    let net = internet();
+    let rejects = "import socket, ssl
+ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(socket.create_connection(('api.example.test', 443)), server_hostname='api.example.test')";
+    let gives_up = "import socket, ssl, struct
+hello, plain = ssl.MemoryBIO(), socket.create_connection(('api.example.test', 443))
+try: ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), hello, server_hostname='api.example.test').do_handshake()
+except ssl.SSLWantReadError: plain.sendall(hello.read())
+assert plain.recv(1)
+plain.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))";
+    for (code, is_warned) in [(rejects, true), (gives_up, false)] {
+        // The gate has seen the end of the first connection by the time that it answers a second.
+        let outcome = run(&net, BORROWS, &format!("python3 -c {}; {CURL} {API}", quote(code)));
+        outcome.ok();
+        assert_eq!((outcome.stderr.contains(WARNING), outcome.stderr.contains("Traceback")), (is_warned, is_warned));
+    }
 }
