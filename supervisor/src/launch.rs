@@ -339,7 +339,15 @@ impl<'a> Launch<'a> {
 
     fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier, reporter: Reporter) {
         if let Some(link) = self.link {
-            link.report_end(lacks);
+            let left_out = link.report_end(lacks);
+            if !left_out.is_empty() {
+                reporter.record(Event::Lacked { lacks: &left_out });
+                reporter.say(&format!(
+                    "lacked more than its client can be told\n  to see the other {}, run: bulkhead audit --event lacked --run {}",
+                    left_out.len(),
+                    self.audit.run
+                ));
+            }
         } else if self.observer.is_some() {
             reporter.record(Event::Lacked { lacks: &lacks });
         }

@@ -90,15 +90,16 @@ impl Link {
         let _ = self.channel.send(report, Vec::new());
     }
 
-    /// The helper may read this only after the supervisor has ended, so what does not fit the socket's buffer is dropped.
-    pub(crate) fn report_end(&self, mut lacks: Vec<MissingPermission>) {
+    /// The helper may read this only after the supervisor has ended, so it must fit the socket's buffer. Returns what does not.
+    pub(crate) fn report_end(&self, lacks: Vec<MissingPermission>) -> Vec<MissingPermission> {
         const ROOM: usize = 64 * 1024;
         let mut size = 0;
-        lacks.retain(|lack| {
+        let (fitting, left_out) = lacks.into_iter().partition(|lack| {
             size += serde_json::to_vec(lack).map_or(0, |bytes| bytes.len() + 1);
             size < ROOM
         });
-        self.report(&Report::Ended(lacks));
+        self.report(&Report::Ended(fitting));
+        left_out
     }
 
     /// `None` once the helper has gone.

@@ -228,6 +228,17 @@ fn what_a_server_was_refused_at_its_start_is_told_and_its_grant_starts_it_again(
 }
 
 #[test]
+fn what_an_ended_server_lacked_beyond_what_fits_a_note_is_in_the_log() {
+    let folder = format!("notes{}", format!("/{}", "d".repeat(200)).repeat(4));
+    let world = World::with(&format!("mkdir -p {folder}; cd {folder}; touch $(seq 150)"));
+    let mut client = open(&world, "");
+    client.sh(&format!("for name in $(seq 150); do cat ~/{folder}/$name; done 2> /dev/null; kill -9 $PPID"));
+    let said = world.await_saying("lacked more than its client can be told");
+    let command = said.lines().find_map(|line| line.split_once("run: bulkhead audit ")).unwrap().1;
+    assert!(world.sh(&format!("bulkhead audit {command}")).ok().contains(&format!("{folder}/99")));
+}
+
+#[test]
 fn with_no_observer_the_gate_still_tells() {
     let net = internet();
     net.world.write("notes/a", "text");
