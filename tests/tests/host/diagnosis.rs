@@ -13,6 +13,7 @@ fn doctor_is_content_where_all_is_well_and_leaves_nothing() {
         assert_eq!(doctor(world, FIRST), (0, String::new()));
         assert_eq!(world.sh(&format!("{FIRST} bulkhead doctor | cut -c 1-9 | uniq -c | xargs")).ok(), "9 ok");
         assert!(world.leftovers().is_empty());
+        assert_eq!(world.sh("ls .local/share/bulkhead/homes").ok(), "");
     });
     // The control: what it tries in a sandbox succeeds outside one.
     let world = World::with("");

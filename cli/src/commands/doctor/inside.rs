@@ -11,12 +11,13 @@ use bulkhead_policy::ServerName;
 use bulkhead_profiles::{Dirs, Request};
 use bulkhead_shim::program::own_path;
 use bulkhead_store::{Diagnostic, DiagnosticCode};
-use bulkhead_supervisor::{Client, Mode, OWN_FAILURE};
+use bulkhead_supervisor::{Client, Mode, OWN_FAILURE, homes};
 
 use super::Check;
 use crate::commands::run;
 
 const CANARY: &str = "BULKHEAD_DOCTOR_CANARY";
+const NAME: &str = "bulkhead-doctor";
 
 pub fn breaches(port: u16, folder: &Path) -> Vec<&'static str> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -48,7 +49,7 @@ pub fn launch(port: u16, dirs: &Dirs) -> Result<u8> {
         let program = bulkhead_supervisor::mountable_program(&own_path()?, dirs)?.display().to_string();
         let command =
             vec![program, "doctor".into(), "--inside".into(), port.to_string(), dirs.running().display().to_string()];
-        let request = Request { name: Some(ServerName::for_entry("bulkhead-doctor")), command, ..Request::default() };
+        let request = Request { name: Some(ServerName::for_entry(NAME)), command, ..Request::default() };
         run::launch(request, dirs, Client::find()?, None, Mode::Serve)
     };
     start().or_else(|error| {
@@ -57,11 +58,15 @@ pub fn launch(port: u16, dirs: &Dirs) -> Result<u8> {
     })
 }
 
-pub fn whole_sandbox() -> Result<Check> {
+pub fn whole_sandbox(dirs: &Dirs) -> Result<Check> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let mut launch = Command::new(own_path()?);
     launch.args(["doctor", "--launch", &listener.local_addr()?.port().to_string()]).env(CANARY, "1");
     let output = launch.stdin(Stdio::null()).stderr(Stdio::null()).output()?;
+    // A start that failed has made no home. One that cannot be removed is empty, and says nothing about the walls.
+    for home in homes::list(&[NAME.into()], dirs).unwrap_or_default() {
+        let _ = home.remove(dirs);
+    }
     let breached = String::from_utf8_lossy(&output.stdout);
     Ok(if !output.status.success() {
         let (failure, fix) = match serde_json::from_slice::<Diagnostic>(&output.stdout) {

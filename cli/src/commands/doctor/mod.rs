@@ -79,7 +79,7 @@ pub fn execute(args: &Args) -> Result<u8> {
     }
     let mut checks = machine::stages()?;
     checks.push(if checks.iter().all(|it| it.status == Status::Ok) {
-        inside::whole_sandbox()?
+        inside::whole_sandbox(&dirs)?
     } else {
         Check::skipped("sandbox")
     });
