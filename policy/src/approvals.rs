@@ -51,6 +51,11 @@ pub struct Grantee {
 }
 
 impl Grantee {
+    /// What follows a server's command where the user is told which server is meant.
+    pub fn remark_on_trust(is_trusted: bool) -> &'static str {
+        if is_trusted { "" } else { ", from an entry that is not trusted" }
+    }
+
     /// The folder to which an answer about `permission` is confined, unless the user says otherwise.
     pub fn usual_scope(&self, permission: &Permission) -> Option<&Path> {
         if !self.trusted || permission.is_for_one_project() { Some(&self.folder) } else { None }
@@ -83,8 +88,7 @@ impl Grantee {
 
 impl Display for Grantee {
     fn fmt(&self, formatter: &mut Formatter) -> fmt::Result {
-        let trust = if self.trusted { "" } else { ", from an entry that is not trusted" };
-        write!(formatter, "{} ({}{trust})", self.name, self.command)
+        write!(formatter, "{} ({}{})", self.name, self.command, Self::remark_on_trust(self.trusted))
     }
 }
 

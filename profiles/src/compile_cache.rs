@@ -6,34 +6,37 @@ use std::path::Path;
 use anyhow::Result;
 use bulkhead_policy::proposals::PresetProposal;
 use bulkhead_policy::{Decision, Preset, Source, Variable};
-use bulkhead_shim::Root;
 use bulkhead_shim::program::Format;
+use bulkhead_shim::{Root, file_type};
 use bulkhead_store::{Installed, PACKAGE};
-use rustix::fs::{FileType, ResolveFlags, fstat};
+use rustix::fs::{FileType, ResolveFlags};
 
 pub const NODE_SCRIPT_PATH: &str = "/.save-compile-cache.cjs";
 pub const NODE_SCRIPT: &str = include_str!("save-compile-cache.cjs");
-const NODE_OPTIONS: (&str, &str) = ("NODE_OPTIONS", "--require /.save-compile-cache.cjs");
-const PYTHON_PREFIX: (&str, &str) = ("PYTHONPYCACHEPREFIX", "{home}/.cache/python-bytecode/{code}");
+const NODE_OPTIONS: &str = "NODE_OPTIONS";
+
+fn options_for_node_script() -> String {
+    format!("--require {NODE_SCRIPT_PATH}")
+}
 
 /// `program` is what the sandbox runs.
 pub fn propose(installed: &Installed, program: &Path) -> Result<Option<PresetProposal>> {
     let (name, value) = if installed.lacks_bytecode() {
-        PYTHON_PREFIX
+        ("PYTHONPYCACHEPREFIX", "{home}/.cache/python-bytecode/{code}".to_owned())
     } else if is_node_script(installed, program).unwrap_or(false) {
-        NODE_OPTIONS
+        (NODE_OPTIONS, options_for_node_script())
     } else {
         return Ok(None);
     };
     let mut preset = Preset::default();
-    preset.set.insert(name.parse().map_err(anyhow::Error::msg)?, value.into());
+    preset.set.insert(name.parse().map_err(anyhow::Error::msg)?, value);
     Ok(Some(PresetProposal::new(preset, Source::BuiltIn)))
 }
 
 /// It does not if the user has given the server options of their own.
 pub fn loads_node_script(decision: &Decision) -> bool {
-    let options = decision.variables.get(NODE_OPTIONS.0).map(|variable| &variable.value);
-    matches!(options, Some(Variable::Set(text) | Variable::Template(text)) if text == NODE_OPTIONS.1)
+    let options = decision.variables.get(NODE_OPTIONS).map(|variable| &variable.value);
+    matches!(options, Some(Variable::Set(text) | Variable::Template(text)) if *text == options_for_node_script())
 }
 
 /// A package's program may be a binary that has Node built in, and fails with these options.
@@ -41,7 +44,7 @@ fn is_node_script(installed: &Installed, program: &Path) -> Result<bool> {
     // The package has made the links on the way, so none may lead out of it.
     let package = Root::new(std::fs::File::open(&installed.folder)?.into(), ResolveFlags::empty());
     let file = package.open(program.strip_prefix(PACKAGE)?)?;
-    if FileType::from_raw_mode(fstat(&file)?.st_mode) != FileType::RegularFile {
+    if file_type(&file)? != FileType::RegularFile {
         return Ok(false);
     }
     let format = Format::of(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;

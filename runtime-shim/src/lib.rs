@@ -59,7 +59,7 @@ pub use self::init::FORWARDED_SIGNALS;
 pub use self::json::parse_process;
 pub use self::launch_options::LaunchOptions;
 pub use self::network::{Intercepted, SocketMaker};
-pub use self::root::Root;
+pub use self::root::{Root, file_type};
 pub use self::rootfs::tree::DetachedTree;
 
 /// The newest version of the runtime spec that this runtime follows.

@@ -31,14 +31,15 @@ pub fn prepare(dirs: &Dirs) -> Result<()> {
         create_private(&dirs.data)?;
         space::adjust_reserve(dirs);
     }
-    if !dirs.moved().is_empty() {
-        prepare_for_other_clients(dirs);
+    let moved = dirs.moved();
+    if !moved.is_empty() {
+        prepare_for_other_clients(dirs, &moved);
     }
     remember_policy(dirs)
 }
 
 /// A client that passes no XDG variable on uses the usual folders. The servers of neither client may reach the other's.
-fn prepare_for_other_clients(dirs: &Dirs) {
+fn prepare_for_other_clients(dirs: &Dirs, moved: &[&PathBuf]) {
     let [config, state, data] = dirs.usual();
     // Without a home, a start has its state and its data in /tmp, and would lose them if the usual folders appeared.
     let wanted = if dirs.has_home() { vec![&config, &state, &data] } else { vec![&config] };
@@ -47,7 +48,7 @@ fn prepare_for_other_clients(dirs: &Dirs) {
         let _ = create_private(folder);
     }
     if state.exists() && is_in_own_folder(&state) {
-        for folder in dirs.moved() {
+        for folder in moved {
             // Another start may have come first.
             let _ = remember_moved(folder, &dirs.links_to_moved());
         }

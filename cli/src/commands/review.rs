@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use bulkhead_policy::ServerName;
 use bulkhead_policy::advice::word;
+use bulkhead_policy::{Grantee, ServerName};
 use bulkhead_profiles::Dirs;
 use bulkhead_relay::{Change, Pins, diff};
 use bulkhead_settings::inert;
@@ -98,7 +98,7 @@ impl Changed {
 
     fn as_text(&self) -> String {
         let lines: Vec<String> = self.pins.changes.iter().flat_map(|change| self.lines(change)).collect();
-        let trust = if self.is_trusted { "" } else { ", from an entry that is not trusted" };
+        let trust = Grantee::remark_on_trust(self.is_trusted);
         format!(
             "{} ({}{trust}) has changed what it tells the model:\n{}",
             self.name,

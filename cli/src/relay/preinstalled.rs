@@ -19,6 +19,9 @@ fn folder(is_trusted: bool) -> &'static str {
 /// A user who has no manifest starts with a copy, which a live list then corrects as it would their own.
 /// A trusted entry takes none that an untrusted one has recorded.
 pub fn adopt(manifest: &Manifest, grantee: &Grantee) -> Result<()> {
+    if manifest.exists() {
+        return Ok(());
+    }
     let recorded_by = |is_trusted| {
         Path::new(PREINSTALLED).join(folder(is_trusted)).join(grantee.name.to_string()).join(&manifest.shared_name)
     };
@@ -26,7 +29,7 @@ pub fn adopt(manifest: &Manifest, grantee: &Grantee) -> Result<()> {
     if !source.is_dir() {
         source = recorded_by(true);
     }
-    if manifest.exists() || !source.is_dir() {
+    if !source.is_dir() {
         return Ok(());
     }
     let parent = manifest.folder.parent().unwrap_or(&manifest.folder);

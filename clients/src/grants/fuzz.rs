@@ -10,8 +10,8 @@ const MARK: &str = "s3cr3t";
 
 pub fn check(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    // A debug assertion in the idna crate takes it that its tables have refused some of these names. Our build has no tables.
-    if text.to_ascii_lowercase().replace(['\t', '\r', '\n'], "").contains("xn--") {
+    // The fuzzer's build turns on an assertion of the idna crate that does not hold without Unicode tables. See Cargo.toml.
+    if cfg!(fuzzing) && text.to_ascii_lowercase().replace(['\t', '\r', '\n'], "").contains("xn--") {
         return;
     }
     for address in named_in(&text) {

@@ -91,7 +91,7 @@ impl Agent {
             "install_step" => {
                 let server = self.server(name);
                 server.starts += 1;
-                server.last_install_step = record["run"].as_str().and_then(|run| u64::from_str_radix(run, 16).ok());
+                server.last_install_step = run_id(record);
             }
             "exit" => self.count_exit(name, record),
             "not_started" => self.server(name).failures += 1,
@@ -110,7 +110,7 @@ impl Agent {
         let server = self.server(name);
         server.exits += 1;
         // A step may be tried again in another way. An install that fails for good is counted by its `not_started`.
-        let run = record["run"].as_str().and_then(|run| u64::from_str_radix(run, 16).ok());
+        let run = run_id(record);
         let is_install_step = run.is_some() && run == server.last_install_step;
         let has_failed =
             record["status"].as_u64().is_some_and(|status| status != 0 && !ENDED_BY_CLIENT.contains(&status));
@@ -141,6 +141,10 @@ impl Agent {
                 server.now.memory_limit_bytes.saturating_add(run.usage.memory_limit_bytes.unwrap_or(0));
         }
     }
+}
+
+fn run_id(record: &Value) -> Option<u64> {
+    u64::from_str_radix(record["run"].as_str()?, 16).ok()
 }
 
 #[cfg(test)]

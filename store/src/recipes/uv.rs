@@ -90,7 +90,7 @@ fn download(job: &mut Job, pin: Option<&Pin>, phase: Phase) -> Result<Pin> {
         }
     };
     // Before the download, since uv may start the venv's Python, and that would then run a package's code with the login.
-    let newer = (is_resolving && job.prefers_older).then(|| passed_over(job, &pin, phase));
+    let newer = if is_resolving && job.prefers_older { Some(passed_over(job, &pin, phase)) } else { None };
     uv(job, "downloading", &format!("pip sync --python {venv} {LOCK_FILE}"), options)?;
     if let Some(newer) = newer {
         release_age::report_held_back(job, &pin, newer);
