@@ -46,9 +46,18 @@ impl Table {
         }
     }
 
+    /// As in the sandbox, the nearest grant decides.
     fn only_lets_read(&self, path: &Path) -> bool {
-        let covers = |granted: &[PathBuf]| granted.iter().any(|own| path.starts_with(own));
-        covers(&self.read) && !covers(&self.written)
+        let is_among = |granted: &[PathBuf], folder: &Path| granted.iter().any(|own| own == folder);
+        for folder in path.ancestors() {
+            if is_among(&self.written, folder) {
+                return false;
+            }
+            if is_among(&self.read, folder) {
+                return true;
+            }
+        }
+        false
     }
 }
 

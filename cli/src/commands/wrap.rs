@@ -81,7 +81,7 @@ fn install_ahead(named: &[PathBuf], dirs: &Dirs) -> Result<()> {
     let flags: String = configs.iter().map(|config| format!(" --config {}", word(config))).collect();
     let flags = if named.is_empty() { " --all" } else { &flags };
     stderr::say(&format!(
-        "nothing has been installed\n  so that no first start has to wait, run: bulkhead install{flags}"
+        "this has installed nothing\n  so that no first start has to wait, run: bulkhead install{flags}"
     ));
     Ok(())
 }

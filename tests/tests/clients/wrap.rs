@@ -147,9 +147,10 @@ fn paths_become_the_narrowest_grant_that_fits_and_home_none() {
 #[test]
 fn a_folder_that_the_policy_or_an_approval_only_lets_it_read_is_not_made_writable() {
     let world = World::with("mkdir -p notes/drafts");
-    world.write_policy("[servers.by-policy]\nread = ['~/notes']");
+    world.write_policy("[servers.by-policy]\nread = ['~/notes']\n[servers.nested]\nwrite = ['~']\nread = ['~/notes']");
     let entry = json!({ "command": "ls", "args": [world.home.join("notes"), world.home.join("notes/drafts")] });
-    let config = json!({ "mcpServers": { "by-policy": entry, "by-approval": entry, "control": entry } });
+    let servers = json!({ "by-policy": entry, "nested": entry, "by-approval": entry, "control": entry });
+    let config = json!({ "mcpServers": servers });
     world.write("mcp.json", &config.to_string());
     world.sh("bulkhead run --name by-approval -- ls; bulkhead allow by-approval --read ~/notes --yes").ok();
     world.sh("bulkhead wrap mcp.json").ok();
