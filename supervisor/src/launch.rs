@@ -4,6 +4,7 @@ use std::fs::File;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use bulkhead_profiles::advice::word;
 use bulkhead_profiles::{Dirs, Exposure, MissingPermission, Plan, Sandbox};
 use bulkhead_shim::cgroup::Cgroup;
 use bulkhead_shim::confinement::hide_memory;
@@ -340,12 +341,11 @@ impl<'a> Launch<'a> {
     fn report_exit(&self, exit: &Exit, lacks: Vec<MissingPermission>, copier: Copier, reporter: Reporter) {
         if let Some(link) = self.link {
             let left_out = link.report_end(lacks);
-            if !left_out.is_empty() {
-                reporter.record(Event::Lacked { lacks: &left_out });
+            // They do not go into the audit log, where a server could push older records out with long paths.
+            if left_out > 0 {
                 reporter.say(&format!(
-                    "lacked more than its client can be told\n  to see the other {}, run: bulkhead audit --event lacked --run {}",
-                    left_out.len(),
-                    self.audit.run
+                    "lacked {left_out} more things than its client can be told\n  to find them, run: bulkhead learn {}",
+                    word(self.plan.name.to_string().as_ref())
                 ));
             }
         } else if self.observer.is_some() {

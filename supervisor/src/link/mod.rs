@@ -90,16 +90,17 @@ impl Link {
         let _ = self.channel.send(report, Vec::new());
     }
 
-    /// The helper may read this only after the supervisor has ended, so it must fit the socket's buffer. Returns what does not.
-    pub(crate) fn report_end(&self, lacks: Vec<MissingPermission>) -> Vec<MissingPermission> {
+    /// The helper may read this only after the supervisor has ended, so it must fit the socket's buffer.
+    /// Returns how many have been left out.
+    pub(crate) fn report_end(&self, lacks: Vec<MissingPermission>) -> usize {
         const ROOM: usize = 64 * 1024;
         let mut size = 0;
-        let (fitting, left_out) = lacks.into_iter().partition(|lack| {
+        let (fitting, left_out): (Vec<_>, Vec<_>) = lacks.into_iter().partition(|lack| {
             size += serde_json::to_vec(lack).map_or(0, |bytes| bytes.len() + 1);
             size < ROOM
         });
         self.report(&Report::Ended(fitting));
-        left_out
+        left_out.len()
     }
 
     /// `None` once the helper has gone.

@@ -228,14 +228,12 @@ fn what_a_server_was_refused_at_its_start_is_told_and_its_grant_starts_it_again(
 }
 
 #[test]
-fn what_an_ended_server_lacked_beyond_what_fits_a_note_is_in_the_log() {
+fn what_an_ended_server_lacked_beyond_what_its_relay_can_be_told_is_counted_on_stderr() {
     let folder = format!("notes{}", format!("/{}", "d".repeat(200)).repeat(4));
     let world = World::with(&format!("mkdir -p {folder}; cd {folder}; touch $(seq 150)"));
     let mut client = open(&world, "");
     client.sh(&format!("for name in $(seq 150); do cat ~/{folder}/$name; done 2> /dev/null; kill -9 $PPID"));
-    let said = world.await_saying("lacked more than its client can be told");
-    let command = said.lines().find_map(|line| line.split_once("run: bulkhead audit ")).unwrap().1;
-    assert!(world.sh(&format!("bulkhead audit {command}")).ok().contains(&format!("{folder}/99")));
+    world.await_saying("more things than its client can be told\n  to find them, run: bulkhead learn s");
 }
 
 #[test]
