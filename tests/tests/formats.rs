@@ -95,6 +95,19 @@ fn approvals_manifests_and_approved_definitions_of_version_2_still_hold() {
 }
 
 #[test]
+fn an_exported_manifest_of_version_2_lets_a_new_users_server_sleep() {
+    let mut world = home_of_version_2();
+    let is_started = |world: &World| {
+        let listed = in_version_2(world, &format!("rm -r .local; head -n 3 session.jsonl | {COUNTER}"));
+        assert!(listed.ok().contains("\"Counts"), "{listed:#?}");
+        world.audited("start").len() == 1
+    };
+    assert!(is_started(&world), "the control");
+    world.prelude += "mount -t tmpfs t /var/lib; mount --mkdir --bind -o ro /run/home/exported /var/lib/bulkhead\n";
+    assert!(!is_started(&world));
+}
+
+#[test]
 fn the_logs_of_version_2_are_read_whole() {
     let world = home_of_version_2();
     for log in ["audit", "calls"] {

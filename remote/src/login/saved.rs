@@ -78,3 +78,12 @@ impl Saved {
         now.saturating_sub(received) >= life - MARGIN.min(life / 2) && self.has_refresh_token()
     }
 }
+
+/// Most of the format is the SDK's, so a new version of that could change it.
+#[test]
+fn a_login_of_version_2_is_read_whole() {
+    let stored = std::fs::read_to_string("../tests/formats/2/login.json").unwrap();
+    let saved: Saved = serde_json::from_str(&stored).unwrap();
+    assert_eq!(json!(saved), serde_json::from_str::<Value>(&stored).unwrap());
+    assert_eq!((saved.token().as_deref(), saved.should_be_refreshed()), (Some("made-up-access"), true));
+}
