@@ -44,6 +44,8 @@ pub struct Masks<'a> {
     written_by_server: BTreeSet<PathBuf>,
     mounts: Option<Mounts<'a>>,
     is_stopped: bool,
+    /// A look fails if the server ends in the middle of it. [`Self::finish`] then has to make up for it.
+    has_failed_look: bool,
     checks: Checks,
     notices: Notices,
 }
@@ -78,6 +80,7 @@ impl<'a> Masks<'a> {
             written_by_server: BTreeSet::new(),
             mounts: None,
             is_stopped: false,
+            has_failed_look: false,
             checks: Checks::default(),
             notices: Notices::new(sandbox.advice.clone()),
         }))
@@ -123,7 +126,16 @@ impl<'a> Masks<'a> {
     /// For when [`Self::as_fd`] is readable. After a breach the server is left stopped.
     pub fn handle_changes(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
         self.read_changes()?;
-        let need = std::mem::take(&mut self.history.need);
+        let (need, had_missed_changes) = (std::mem::take(&mut self.history.need), self.history.has_missed_changes);
+        let outcome = self.look(need, reporter);
+        if outcome.is_err() {
+            self.has_failed_look = true;
+            self.history.has_missed_changes |= had_missed_changes;
+        }
+        outcome
+    }
+
+    fn look(&mut self, need: Need, reporter: &Reporter) -> Result<Option<Breach>> {
         if need == Need::StopAndLook {
             self.stop()?;
             // The survey comes after all that has been read so far.
@@ -146,7 +158,7 @@ impl<'a> Masks<'a> {
     /// For when the server has ended. What it did just before is still to be read.
     pub fn finish(&mut self, reporter: &Reporter) -> Result<Option<Breach>> {
         self.read_changes()?;
-        if self.history.need != Need::Nothing && self.granted_folders.moved().is_none() {
+        if (self.history.need != Need::Nothing || self.has_failed_look) && self.granted_folders.moved().is_none() {
             // Only for what it has to say of git's index.
             let last = self
                 .surveyor

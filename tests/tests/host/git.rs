@@ -1,6 +1,6 @@
 //! Git inside a grant reports and commits what git outside would, or fails aloud.
 
-use bulkhead_tests::{Shell, World, advice, eventually};
+use bulkhead_tests::{Shell, World, advice, children, eventually};
 
 const IDENTITY: &str = "git config --global user.name Pat; git config --global user.email pat@example.test";
 const TRACKED: &str = ".env.example .env.test .envrc .npmrc .mcp.json .docker/Dockerfile .gemini/deep/settings.json";
@@ -150,6 +150,24 @@ fn a_checkout_that_cannot_change_a_protected_file_is_reported_and_the_fix_works(
     let forced = world.run("--write p", "git -C p add --force .env");
     world.sh(advice::command(&forced.stderr, "as an empty file")).ok();
     assert_eq!(world.sh("git -C p status --short; cat p/.env").ok(), "made-up");
+}
+
+#[test]
+fn a_checkout_is_reported_also_if_the_server_ends_while_the_supervisor_looks_at_it() {
+    let world = repository("");
+    world.sh("cd p; git checkout -qb other; echo other > .npmrc; git commit -qam other; git checkout -q main").ok();
+    let mut server = world.server("--write p");
+    server.ask("true");
+    let (supervisor, [init, mount_helper, _]) = (server.pid(), children(server.pid())[..].try_into().unwrap());
+    world.sh(&format!("kill -STOP {supervisor} {mount_helper}")).ok();
+    server.ask("git -C p checkout -q other");
+    // The supervisor reads the changes, and then waits for its helper.
+    world.sh(&format!("kill -CONT {supervisor}; sleep 0.5")).ok();
+    server.send("exit");
+    eventually("the server has ended", || world.sh(&format!("grep -q zombie /proc/{init}/status")).status == 0);
+    world.sh(&format!("kill -CONT {mount_helper}")).ok();
+    server.finish().ok();
+    assert!(world.said().contains("another version of"), "{}", world.said());
 }
 
 #[test]
