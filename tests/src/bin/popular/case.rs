@@ -32,6 +32,9 @@ pub struct Case {
     #[serde(default)]
     pub expect: Expectation,
     pub asks_for: Option<String>,
+    /// Its results without the catalog, if they depend on how long its first start takes.
+    #[serde(default)]
+    pub results_by_speed: Vec<String>,
     #[serde(default)]
     pub reply: Vec<Value>,
 }

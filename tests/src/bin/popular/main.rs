@@ -92,7 +92,11 @@ impl Runner<'_> {
         if let (Some(what), "1 answer") = (&self.case.asks_for, with_catalog.as_str()) {
             with_catalog = format!("1 answer, for {what}");
         }
-        let row = format!("| {title} | {version} | {with_catalog} | {} |", verdict(&no_catalog, &plain));
+        let mut without_catalog = verdict(&no_catalog, &plain);
+        if self.case.results_by_speed.contains(&without_catalog) {
+            without_catalog = self.case.results_by_speed.join(" or ");
+        }
+        let row = format!("| {title} | {version} | {with_catalog} | {without_catalog} |");
         let transcripts = [("plain", plain), ("wrapped", wrapped), ("no catalog", no_catalog)];
         (row, transcripts.map(|(way, session)| format!("--- {way}\n{}", session.transcript)).concat())
     }
@@ -105,6 +109,7 @@ fn verdict(session: &Session, plain: &Session) -> String {
         _ if !session.works => "FAILS UNTOLD".into(),
         _ if plain.tools.iter().any(|tool| !session.tools.contains(tool)) => "LACKS TOOLS".into(),
         _ if session.false_alarm.is_some() => "FALSE ALARM".into(),
+        count if session.has_reviewed => format!("{count} answers, and `review`"),
         0 if session.has_note => "works, with a note".into(),
         0 => "works".into(),
         1 => "1 answer".into(),

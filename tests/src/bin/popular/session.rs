@@ -14,6 +14,8 @@ use crate::desktop::{CONFIG, Desktop};
 const MAX_QUESTIONS: usize = 5;
 /// Of a wrapped server, to see whether its definitions stay the same.
 const STARTS: usize = 5;
+/// No model calls again at once. A browser may still be loading the page of its error then.
+const TIME_TO_THINK: Duration = Duration::from_secs(1);
 const NOT_RUNNING: &str = "bulkhead_why_not_running";
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -32,6 +34,8 @@ pub struct Session {
     /// Whether the catalog has told the model of something that the server cannot do.
     pub has_caveat: bool,
     pub tools: Vec<String>,
+    /// Whether the user was sent to a terminal, to accept the tools that the server has since their answers.
+    pub has_reviewed: bool,
     /// What `bulkhead review` shows after all its starts, if that is anything.
     pub false_alarm: Option<String>,
     pub transcript: String,
@@ -113,6 +117,13 @@ impl Session {
             if self.works || new_questions.is_empty() || self.questions >= MAX_QUESTIONS {
                 break;
             }
+            std::thread::sleep(TIME_TO_THINK);
+        }
+        if self.questions > 0 && world.said().contains("to see how, run: bulkhead review s") {
+            world.sh("bulkhead review s --accept --yes").ok();
+            self.has_reviewed = true;
+            self.make_calls(case, desktop, &mut client);
+            self.questions = client.questions.len();
         }
         if way == Way::Wrapped {
             end(client);
