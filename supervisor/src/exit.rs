@@ -22,8 +22,6 @@ pub struct Exit {
     pub seconds: f64,
     pub usage: Option<Usage>,
     pub traffic: Traffic,
-    /// Some servers then end with the status of a failure.
-    pub was_told_to_end: bool,
 }
 
 impl Exit {
@@ -42,7 +40,7 @@ impl Exit {
         if self.met_cpu_limit() {
             reporter.record(Event::LimitMet { limit: "cpus" });
         }
-        let Self { status, seconds, usage, traffic, .. } = self;
+        let Self { status, seconds, usage, traffic } = self;
         reporter.finish(Event::Exit {
             status: *status,
             seconds: Some(*seconds),
@@ -69,6 +67,6 @@ impl Exit {
     fn failed_at_start(&self) -> bool {
         const ABORTED: u8 = 134;
         let has_failed = (1..OWN_FAILURE).contains(&self.status) || self.status == ABORTED;
-        has_failed && !self.was_told_to_end && self.seconds < suspect::START.as_secs_f64()
+        has_failed && self.seconds < suspect::START.as_secs_f64()
     }
 }

@@ -63,12 +63,10 @@ pub fn run(
         (resources.cgroup.as_ref(), Reporter { helper: helper.clone(), notices: copier.notices().clone() });
 
     let started = Instant::now();
-    let Served { outcome, traffic, lacks, was_told_to_end } =
-        launch.serve(server, startup, inputs, cgroup, &mut copier, &reporter);
+    let (outcome, traffic, lacks) = launch.serve(server, startup, inputs, cgroup, &mut copier, &reporter);
 
     let status = outcome.as_ref().map_or_else(exit_status_for, |status| *status);
-    let seconds = started.elapsed().as_secs_f64();
-    let exit = Exit { status, seconds, usage: cgroup.map(Cgroup::usage), traffic, was_told_to_end };
+    let exit = Exit { status, seconds: started.elapsed().as_secs_f64(), usage: cgroup.map(Cgroup::usage), traffic };
     launch.report_exit(&exit, lacks, copier, reporter);
     let ended = if has_afterwards { helper.ask(&Order::DoAfterwards { has_served: outcome.is_ok() }) } else { Ok(()) };
     helper.end();
@@ -84,15 +82,6 @@ struct Ready<'a> {
     copier: Copier,
     helper: Helper,
     resources: RunResources,
-}
-
-/// What is known of a server once it has ended.
-struct Served {
-    outcome: Result<u8>,
-    traffic: Traffic,
-    /// What it has lacked, and nobody has collected.
-    lacks: Vec<MissingPermission>,
-    was_told_to_end: bool,
 }
 
 /// What the steps of one launch share.
@@ -280,6 +269,7 @@ impl<'a> Launch<'a> {
     }
 
     /// Starts the server, and returns once it has ended. Nothing is left then that could write to `copier`.
+    /// The last result is what it has lacked, and nobody has collected.
     fn serve(
         &self,
         mut server: Server,
@@ -288,14 +278,11 @@ impl<'a> Launch<'a> {
         cgroup: Option<&Cgroup>,
         copier: &mut Copier,
         reporter: &Reporter,
-    ) -> Served {
-        let mut was_told_to_end = false;
+    ) -> (Result<u8>, Traffic, Vec<MissingPermission>) {
         let mut home = startup.home.take();
         let mut gate = match self.start(&mut server, startup, cgroup, copier, reporter) {
             Ok(gate) => gate,
-            Err(error) => {
-                return Served { outcome: Err(error), traffic: Traffic::new(), lacks: Vec::new(), was_told_to_end };
-            }
+            Err(error) => return (Err(error), Traffic::new(), Vec::new()),
         };
         if let (Some(link), Some(observer)) = (self.link, &self.observer) {
             link.report(&Report::Launched { could_observe_more: observer.scope == Scope::Connections });
@@ -314,13 +301,11 @@ impl<'a> Launch<'a> {
             home: home.as_mut(),
             evidence: evidence.as_mut(),
             link: self.link,
-            was_told_to_end: &mut was_told_to_end,
         };
         let status = supervisor.run_to_end();
         let delivered = gate.gate.finish();
         let lacks = evidence.map(|mut evidence| evidence.take(&mut gate, home.as_mut(), cgroup)).unwrap_or_default();
-        let outcome = status.and_then(|status| delivered.map(|()| status));
-        Served { outcome, traffic: gate.gate.traffic(), lacks, was_told_to_end }
+        (status.and_then(|status| delivered.map(|()| status)), gate.gate.traffic(), lacks)
     }
 
     /// Confines this process, lets the server's program run, and opens its gate.

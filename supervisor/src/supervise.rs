@@ -45,8 +45,6 @@ pub struct Supervisor<'a, 'plan> {
     pub evidence: Option<&'a mut Evidence>,
     /// Until the relay's helper has gone.
     pub link: Option<&'a Link>,
-    /// Set when the server gets one of the signals by which a client ends it.
-    pub was_told_to_end: &'a mut bool,
 }
 
 /// The descriptors that only the supervisor's loop reads.
@@ -280,8 +278,7 @@ impl Supervisor<'_, '_> {
         timers.kill_at.is_some_and(|at| at <= Instant::now())
     }
 
-    fn forward(&mut self, signal: Signal, timers: &mut Timers) -> Result<()> {
-        *self.was_told_to_end |= [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].contains(&signal);
+    fn forward(&self, signal: Signal, timers: &mut Timers) -> Result<()> {
         match self.console {
             Some(console) if signal == Signal::SIGWINCH => console.resize(),
             _ => self.container.signal(signal)?,

@@ -206,18 +206,3 @@ fn a_slip_on_the_command_line_gets_its_fix() {
     world.sh("bulkhead audit --since yesterday").refused(125, &["such as 2h"]);
     assert_eq!(world.sh("bulkhead stats absent").ok(), "No server of that name is running.");
 }
-
-#[test]
-fn a_server_that_its_client_ends_has_not_failed_at_its_start_whatever_its_status() {
-    let world = World::with("");
-    for is_ended_by_client in [false, true] {
-        let mut server = world.start(&World::launch("", "trap 'exit 1' TERM; echo ready; read _; exit 1"));
-        server.line();
-        if is_ended_by_client {
-            server.signal(nix::sys::signal::Signal::SIGTERM);
-            server.await_exit();
-        }
-        let outcome = server.finish();
-        assert_eq!((outcome.status, outcome.stderr.contains("failed at its start")), (1, !is_ended_by_client));
-    }
-}
