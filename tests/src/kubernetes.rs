@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::docker::Host;
-use crate::{PATIENCE, Shell, quote};
+use crate::{Shell, patience, quote};
 
 /// The cluster's one node, as root, also from a thread that has entered a pod's network.
 pub struct Cluster;
@@ -92,7 +92,7 @@ pub fn start(name: &str, pod: &Value) -> Container {
 /// Returns the output that has `phrase`. It asks less often than `eventually`, since kubectl is slow.
 #[track_caller]
 pub fn await_output(shell: &impl Shell, script: &str, phrase: &str) -> String {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     loop {
         let outcome = shell.sh(script);
         if outcome.stdout.contains(phrase) {

@@ -27,8 +27,12 @@ pub use self::world::World;
 /// Root, and an ordinary user.
 pub const USERS: [u32; 2] = [0, 1000];
 
-/// Long enough for an emulated machine under load. No test passes because it ran out.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+/// Long enough for an emulated machine under load. No test passes because it ran out. A run that expects failures can
+/// set a shorter one.
+pub fn patience() -> Duration {
+    let seconds = std::env::var("PATIENCE_SECONDS").map_or(180, |text| text.parse().unwrap());
+    Duration::from_secs(seconds)
+}
 
 pub fn stage() -> PathBuf {
     let stage = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
@@ -40,7 +44,7 @@ pub fn stage() -> PathBuf {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never came true that {what}");
+        assert!(start.elapsed() < patience(), "it never came true that {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::{PATIENCE, eventually};
+use crate::{eventually, patience};
 
 /// `text` as one word of a shell script.
 pub fn quote(text: impl AsRef<str>) -> String {
@@ -115,7 +115,7 @@ impl Running {
     /// `None` once every process that holds stdout has closed it, or is gone.
     #[track_caller]
     pub fn next_line(&mut self) -> Option<String> {
-        match self.lines.recv_timeout(PATIENCE) {
+        match self.lines.recv_timeout(patience()) {
             Err(RecvTimeoutError::Timeout) => panic!("stdout is still open, and silent"),
             other => other.ok(),
         }

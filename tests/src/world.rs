@@ -8,7 +8,7 @@ use bulkhead_shim::cgroup::{CONTROLLERS, DELEGATED, Membership, enable_controlle
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Outcome, PATIENCE, Running, Shell, USERS, quote, stage};
+use crate::{Outcome, Running, Shell, USERS, patience, quote, stage};
 
 pub struct World {
     pub uid: u32,
@@ -131,7 +131,7 @@ impl World {
     pub fn await_saying(&self, phrase: &str) -> String {
         let start = std::time::Instant::now();
         while !self.said().contains(phrase) {
-            assert!(start.elapsed() < PATIENCE, "no {phrase:?} in:\n{}", self.said());
+            assert!(start.elapsed() < patience(), "no {phrase:?} in:\n{}", self.said());
             std::thread::sleep(std::time::Duration::from_millis(20));
         }
         self.said()
