@@ -213,10 +213,10 @@ impl<'a> Masks<'a> {
         let mut masked = self.mounts()?.masked();
         self.masked.append(&mut masked);
         for _ in 0..MAX_SURVEYS {
-            let mut earlier = std::mem::take(&mut self.survey.index_notices);
-            self.survey =
+            let mut survey =
                 self.surveyor.again(&self.masked, &self.written_by_server, &self.granted_folders.removed())?;
-            self.survey.index_notices.append(&mut earlier);
+            survey.index_notices.append(&mut self.survey.index_notices);
+            self.survey = survey;
             if !self.watcher.watch(&folders_to_watch(&self.survey, &self.history))? {
                 break;
             }
