@@ -63,7 +63,7 @@ pub fn whole_sandbox(dirs: &Dirs) -> Result<Check> {
     let mut launch = Command::new(own_path()?);
     launch.args(["doctor", "--launch", &listener.local_addr()?.port().to_string()]).env(CANARY, "1");
     let output = launch.stdin(Stdio::null()).stderr(Stdio::null()).output()?;
-    // A start that failed has made no home. One that cannot be removed is empty, and says nothing about the walls.
+    // A start that failed may have made no home. One that cannot be removed is empty, and says nothing about the walls.
     for home in homes::list(&[NAME.into()], dirs).unwrap_or_default() {
         let _ = home.remove(dirs);
     }
