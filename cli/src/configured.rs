@@ -19,13 +19,18 @@ pub fn rewriter(
     launcher: String,
     launcher_path: Option<String>,
     takes_remote: bool,
+    limits: EntryLimits,
     dirs: &Dirs,
 ) -> Result<impl Fn(&Path, &str, Format) -> Result<Rewritten>> {
     let site_of = sites(launcher_path, dirs)?;
-    // No server starts with a policy that cannot be read, and its start says why.
-    let limits = EntryLimits::load(dirs).unwrap_or_default();
     let wrap = if takes_remote { bulkhead_clients::wrap_with_remote } else { bulkhead_clients::wrap_within };
     Ok(move |path: &Path, text: &str, format| wrap(text, format, &launcher, &site_of(path), &limits))
+}
+
+/// For the commands that only look at entries. They go on with a policy that cannot be read, since no server starts then,
+/// and its start says why.
+pub fn inspector(dirs: &Dirs) -> Result<impl Fn(&Path, &str, Format) -> Result<Rewritten>> {
+    rewriter("bulkhead".into(), None, false, EntryLimits::load(dirs).unwrap_or_default(), dirs)
 }
 
 fn sites(launcher_path: Option<String>, dirs: &Dirs) -> Result<impl Fn(&Path) -> Site> {
@@ -68,7 +73,7 @@ impl Configured {
 
 /// The user's own first. A config that cannot be read is reported, and left out.
 pub fn all(dirs: &Dirs) -> Result<Vec<Configured>> {
-    let (rewrite, mut all) = (rewriter("bulkhead".into(), None, false, dirs)?, Vec::<Configured>::new());
+    let (rewrite, mut all) = (inspector(dirs)?, Vec::<Configured>::new());
     let site_of = sites(None, dirs)?;
     let read_findings = |path: &Path| -> Result<Vec<Finding>> {
         let (text, format) = (file::read(path)?, Format::of(path));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bulkhead_egress::Rule;
-use bulkhead_policy::{Ceilings, Layer, ServerName};
+use bulkhead_policy::{Ceilings, Layer, ProjectAccess, ServerName};
 
 use crate::builtin::LEARNING;
 use crate::dirs::Dirs;
@@ -29,6 +29,12 @@ struct Table {
     hidden: Vec<PathBuf>,
     read: Vec<PathBuf>,
     written: Vec<PathBuf>,
+    project: Option<ProjectAccess>,
+}
+
+/// How many parts the longest of the `granted` paths has that holds `path`. In a sandbox, that grant decides.
+pub fn depth_of_nearest(granted: &[PathBuf], path: &Path) -> Option<usize> {
+    granted.iter().filter(|own| path.starts_with(own)).map(|own| own.iter().count()).max()
 }
 
 fn real_path(path: &Path, dirs: &Dirs) -> Option<PathBuf> {
@@ -43,21 +49,8 @@ impl Table {
             hidden: real(&layer.hide),
             read: real(&layer.read),
             written: real(&layer.write),
+            project: layer.project,
         }
-    }
-
-    /// As in the sandbox, the nearest grant decides.
-    fn only_lets_read(&self, path: &Path) -> bool {
-        let is_among = |granted: &[PathBuf], folder: &Path| granted.iter().any(|own| own == folder);
-        for folder in path.ancestors() {
-            if is_among(&self.written, folder) {
-                return false;
-            }
-            if is_among(&self.read, folder) {
-                return true;
-            }
-        }
-        false
     }
 }
 
@@ -69,11 +62,16 @@ impl EntryLimits {
             policy.servers.iter().map(|(name, layer)| (name.clone(), Table::of(layer, dirs))).collect();
         for approval in policy::load_approvals(dirs)?.all {
             let table = servers.entry(approval.name().clone()).or_default();
+            // An approval to write lifts no limit here, since it may be for another program or another project. Where
+            // it holds, it grants by itself.
             for permission in approval.allowed() {
                 match permission.key.as_str() {
                     "listen" => table.listened_ports.extend(permission.value.parse::<u16>()),
                     "read" => table.read.extend(real_path(permission.value.as_ref(), dirs)),
-                    "write" => table.written.extend(real_path(permission.value.as_ref(), dirs)),
+                    "project" if permission.value == "read" => match &approval.only_in {
+                        Some(project) => table.read.extend(real_path(project, dirs)),
+                        None => table.project = table.project.or(Some(ProjectAccess::Read)),
+                    },
                     _ => {}
                 }
             }
@@ -101,18 +99,43 @@ impl EntryLimits {
     }
 
     /// `path` has no link in it.
-    pub fn check_path(&self, name: &ServerName, path: &Path, writable: bool) -> Result<(), &'static str> {
+    pub fn check_read(&self, name: &ServerName, path: &Path) -> Result<(), &'static str> {
         if self.tables(name).flat_map(|table| &table.hidden).any(|hidden| path.starts_with(hidden)) {
             return Err("is under `hide` in your policy");
         }
-        if writable && self.servers.get(name).is_some_and(|table| table.only_lets_read(path)) {
+        self.ceilings.check_path(path, false).map_err(|_| ABOVE_CEILINGS)
+    }
+
+    /// `project` is the one that the entry belongs to. Neither path has a link in it.
+    pub fn check_write(&self, name: &ServerName, path: &Path, project: Option<&Path>) -> Result<(), &'static str> {
+        self.check_read(name, path)?;
+        if self.only_lets_read(name, path, project) {
             return Err("is more than your policy or your approval gives it there");
         }
-        self.ceilings.check_path(path, writable).map_err(|_| ABOVE_CEILINGS)
+        self.ceilings.check_path(path, true).map_err(|_| ABOVE_CEILINGS)
+    }
+
+    fn only_lets_read(&self, name: &ServerName, path: &Path, project: Option<&Path>) -> bool {
+        let (mut read, mut written) = (Vec::new(), self.defaults.written.clone());
+        if let Some(table) = self.servers.get(name) {
+            read.extend_from_slice(&table.read);
+            written.extend_from_slice(&table.written);
+            match table.project {
+                Some(ProjectAccess::Read) => read.extend(project.map(Path::to_owned)),
+                Some(ProjectAccess::Write) => written.extend(project.map(Path::to_owned)),
+                None => {}
+            }
+        }
+        let nearest_write = depth_of_nearest(&written, path);
+        // What every server may read is a limit only where it lies within a grant to write.
+        if nearest_write.is_some() {
+            read.extend_from_slice(&self.defaults.read);
+        }
+        depth_of_nearest(&read, path) > nearest_write
     }
 
     /// `path` and `home` have no link in them.
     pub fn check_socket(&self, name: &ServerName, path: &Path, home: &Path) -> Result<(), &'static str> {
-        if is_engine_socket(path, home) { Err(ENGINE_SOCKET) } else { self.check_path(name, path, true) }
+        if is_engine_socket(path, home) { Err(ENGINE_SOCKET) } else { self.check_write(name, path, None) }
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bulkhead_clients::{Distrust, file};
 use bulkhead_policy::advice::word;
-use bulkhead_profiles::{Dirs, EntryRules, secrets};
+use bulkhead_profiles::{Dirs, EntryLimits, EntryRules, secrets};
 use bulkhead_shim::program::{on_path, own_path};
 use bulkhead_supervisor::stderr;
 
@@ -47,7 +47,13 @@ pub fn execute(args: &Args) -> Result<u8> {
     }
     ensure!(args.policy.is_none(), "--policy is for `wrap -`\n  in a file, add it to an entry's own flags");
     let full_path = if args.command.is_none() { own_path()?.to_str().map(str::to_owned) } else { None };
-    let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, args.remote, &dirs)?;
+    let limits = match EntryLimits::load(&dirs) {
+        Ok(limits) => limits,
+        Err(_) if args.check => EntryLimits::default(),
+        // A flag that was written without them would stay, and grant more than the mended policy does.
+        Err(error) => return Err(error.context("nothing is wrapped")),
+    };
+    let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, args.remote, limits, &dirs)?;
     if args.remote && !args.check {
         bulkhead_profiles::bridge()?;
     }

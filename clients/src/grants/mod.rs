@@ -8,6 +8,7 @@ pub mod fuzz;
 mod hosts;
 mod label;
 mod named;
+mod narrowing;
 mod paths;
 mod site;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use bulkhead_policy::ServerName;
 use bulkhead_profiles::EntryLimits;
 
 use self::named::Named;
+use self::narrowing::Narrowing;
 pub use self::site::Site;
 use self::variables::Variable;
 use crate::entry::Stdio;
@@ -134,12 +136,22 @@ pub fn missing_flags(
             ));
         }
     }
+    let narrowing = Narrowing::of(own, &new, stdio, site);
+    // An older Bulkhead kept no record, so a path without a flag may be one that the user took away.
+    let is_lacking = |named: &Named| (named.is_host || own.contains(&MCP)) && !has_flag_for(named, own);
     new.retain(|named| !digests.contains(&named.digest()));
+    // What is held back stays out of the record, so that a later `wrap` can still grant it.
+    new.retain(|named| match narrowing.objection(named) {
+        Some(objection) if is_lacking(named) => {
+            warnings.push(objection);
+            false
+        }
+        _ => true,
+    });
     digests.extend(new.iter().map(Named::digest));
     let (names_more, count) = (!new.is_empty(), flags.len());
     for named in new {
-        // An older Bulkhead kept no record, so a path without a flag may be one that the user took away.
-        if (named.is_host || own.contains(&MCP)) && !has_flag_for(&named, own) {
+        if is_lacking(&named) {
             add_grant(named, &mut flags, warnings);
         }
     }

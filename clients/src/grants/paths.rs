@@ -126,7 +126,7 @@ impl Reader<'_> {
     /// Whether it may be written, and the folders in it that are on PATH.
     fn most_access(&self, real: &Path, is_bare: bool) -> Result<(bool, Vec<String>), &'static str> {
         self.check_place(real)?;
-        self.limits.check_path(&self.name, real, false)?;
+        self.limits.check_read(&self.name, real)?;
         let (home, project, search_path) = (self.site.real_home(), self.site.real_project(), search_path());
         let named =
             NamedPath { path: real, is_bare, home: &home, project: project.as_deref(), search_path: &search_path };
@@ -135,6 +135,10 @@ impl Reader<'_> {
             Inferred::Read => Ok((false, Vec::new())),
             Inferred::Write => Ok((true, named.folders_on_path().iter().map(|it| it.display().to_string()).collect())),
         }
+    }
+
+    fn check_write(&self, real: &Path) -> Result<(), &'static str> {
+        self.limits.check_write(&self.name, real, self.site.real_project().as_deref())
     }
 
     fn judge_existing(&self, mention: &Mention, real: &Path) -> Verdict {
@@ -158,15 +162,23 @@ impl Reader<'_> {
             return Ok(named);
         }
         if real.is_file() && is_database(real) {
-            return self.judge_database(mention);
+            let mut folder = self.judge_database(mention)?;
+            // Whoever can write a journal beside it can change it.
+            if folder.flags[0].0 == "--write"
+                && let Err(why) = self.check_write(real)
+            {
+                folder.flags[0].0 = "--read";
+                folder.warnings.push(only_read(typed, why));
+            }
+            return Ok(folder);
         }
         let is_log = real.extension().is_some_and(|own| LOG_SUFFIXES.iter().any(|suffix| own == *suffix));
         let is_written = if real.is_dir() { !is_code } else { is_log || label.is_for_data() };
         if !is_written {
             return Ok(named);
         }
-        if let Err(why) = self.limits.check_path(&self.name, real, true) {
-            named.warnings.push(format!("the server may only read {typed}: to write it {why}"));
+        if let Err(why) = self.check_write(real) {
+            named.warnings.push(only_read(typed, why));
             return Ok(named);
         }
         named.flags[0].0 = "--write";
@@ -207,7 +219,7 @@ impl Reader<'_> {
         if !may_write {
             return Err(ABSENT);
         }
-        self.limits.check_path(&self.name, &real, true)?;
+        self.check_write(&real)?;
         if is_file && is_database(&real) {
             return self.judge_database(mention);
         }
@@ -238,6 +250,10 @@ impl Reader<'_> {
         }
         named
     }
+}
+
+fn only_read(typed: &str, why: &str) -> String {
+    format!("the server may only read {typed}: to write it {why}")
 }
 
 fn refusal(typed: &str, value: &Value, why: &str) -> Option<String> {

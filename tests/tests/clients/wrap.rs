@@ -147,15 +147,88 @@ fn paths_become_the_narrowest_grant_that_fits_and_home_none() {
 #[test]
 fn a_folder_that_the_policy_or_an_approval_only_lets_it_read_is_not_made_writable() {
     let world = World::with("mkdir -p notes/drafts");
-    world.write_policy("[servers.by-policy]\nread = ['~/notes']\n[servers.nested]\nwrite = ['~']\nread = ['~/notes']");
+    world.write_policy(
+        "[servers.by-policy]\nread = ['~/notes']\n[servers.nested]\nwrite = ['~']\nread = ['~/notes']\n\
+         [servers.approved]\nread = ['~/notes']",
+    );
     let entry = json!({ "command": "ls", "args": [world.home.join("notes"), world.home.join("notes/drafts")] });
-    let servers = json!({ "by-policy": entry, "nested": entry, "by-approval": entry, "control": entry });
+    let servers =
+        json!({ "by-policy": entry, "nested": entry, "by-approval": entry, "approved": entry, "control": entry });
     let config = json!({ "mcpServers": servers });
     world.write("mcp.json", &config.to_string());
     world.sh("bulkhead run --name by-approval -- ls; bulkhead allow by-approval --read ~/notes --yes").ok();
+    world.sh("bulkhead run --name approved -- ls; bulkhead allow approved --write ~/notes --yes").ok();
     world.sh("bulkhead wrap mcp.json").ok();
-    let writers = r#"jq -r '.mcpServers | to_entries[] | select(.value.args | index("--write")) | .key' mcp.json"#;
-    assert_eq!(world.sh(writers).ok(), "control");
+    assert_eq!(writers(&world, "mcp.json"), ["control"]);
+    // The approval needs no flag, and the `--read` that the entry got does not undo it.
+    let explained = world.sh("bulkhead explain --name approved --read ~/notes -- ls");
+    assert!(explained.ok().lines().any(|line| line.contains("write") && line.contains("notes")), "{explained:#?}");
+}
+
+/// The names of the entries that have a `--write`, sorted.
+fn writers(world: &World, config: &str) -> Vec<String> {
+    let names = r#".mcpServers | to_entries | sort_by(.key)[] | select(.value.args | index("--write")) | .key"#;
+    world.sh(&format!("jq -r '{names}' {config}")).ok().lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn a_project_a_database_and_a_folder_within_a_default_grant_stay_read_only() {
+    let world = World::with("mkdir -p p data shelf work/vendor; touch data/app.db");
+    world.write_policy(
+        "[defaults]\nwrite = ['~/work']\nread = ['~/work/vendor', '~/shelf']\n\
+         [servers.project]\nproject = 'read'\n[servers.database]\nread = ['~/data/app.db']",
+    );
+    let entry = |path: &str| json!({ "command": "ls", "args": [path] });
+    let servers = json!({
+        "project": entry("."), "approved": entry("."), "database": entry("~/data/app.db"), "vendor": entry("~/work/vendor"),
+        "control-project": entry("."), "control-database": entry("~/data/app.db"), "control-shelf": entry("~/shelf"),
+    });
+    world.write("p/.mcp.json", &json!({ "mcpServers": servers }).to_string());
+    world.sh("cd p; bulkhead run --name approved -- ls; bulkhead allow approved --project read --yes").ok();
+    let outcome = world.sh("bulkhead wrap p/.mcp.json");
+    assert!(outcome.ok().contains("the server may only read ~/data/app.db"), "{outcome:#?}");
+    assert_eq!(writers(&world, "p/.mcp.json"), ["control-database", "control-project", "control-shelf"]);
+}
+
+#[test]
+fn nothing_is_wrapped_while_the_policy_cannot_be_read() {
+    let world = World::with("mkdir notes");
+    world.write_policy("[servers.s]\nread = ['~/notes']\nwirte = []");
+    let config = json!({ "mcpServers": { "s": { "command": "ls", "args": ["~/notes"] } } }).to_string();
+    world.write("mcp.json", &config);
+    world.sh("bulkhead wrap mcp.json").says(125, &["nothing is wrapped", "policy.toml", "wirte"]);
+    assert_eq!(read(&world, "mcp.json"), config);
+    assert_eq!(world.sh("bulkhead wrap --check mcp.json").status, 1);
+    world.write_policy("[servers.s]\nread = ['~/notes']");
+    assert!(world.sh("bulkhead wrap mcp.json").ok().contains("wrapped, with --read ~/notes"));
+}
+
+#[test]
+fn wrapping_again_gives_back_nothing_that_the_entrys_flags_have_taken() {
+    let world = World::with("mkdir -p p/out notes/drafts code/data; touch own.toml code/package.json");
+    let entry = |flags: &str, arguments: &str| {
+        let line = format!("run --mcp {flags} -- ls {arguments}");
+        json!({ "command": "bulkhead", "args": line.split(' ').collect::<Vec<_>>() })
+    };
+    let servers = json!({
+        "below": entry("--name below --read ~/notes", "~/notes/drafts"),
+        "respelled": entry("--name respelled --read ~/notes", "${HOME}/notes"),
+        "hidden": entry("--name hidden --hide ~/notes", "~/notes/drafts"),
+        "project": entry("--name project --project read", "./out"),
+        "policy": entry("--name policy --policy ~/own.toml", "~/notes"),
+        "control": entry("--name control --read ~/code", "~/notes/drafts"),
+        "control-code": entry("--name code --read ~/code", "~/code --data-dir ~/code/data"),
+    });
+    world.write("p/.mcp.json", &json!({ "mcpServers": servers }).to_string());
+    let outcome = world.sh("bulkhead wrap p/.mcp.json");
+    for phrase in
+        ["add to the entry's flags: --write ~/notes/drafts", "under the entry's --hide", "a policy of its own"]
+    {
+        assert!(outcome.ok().contains(phrase), "{phrase}: {outcome:#?}");
+    }
+    assert_eq!(writers(&world, "p/.mcp.json"), ["control", "control-code"]);
+    world.sh(r#"sed -i 's|"--hide","~/notes",||' p/.mcp.json; bulkhead wrap p/.mcp.json"#).ok();
+    assert_eq!(writers(&world, "p/.mcp.json"), ["control", "control-code", "hidden"]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use bulkhead_profiles::{Dirs, policy, secrets};
 
 use super::Check;
 use crate::configs::is_unwrapped;
-use crate::configured::rewriter;
+use crate::configured::inspector;
 
 const SECRET_ENDINGS: [&str; 6] = ["TOKEN", "_KEY", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS"];
 
@@ -38,7 +38,7 @@ pub fn first_process() -> Check {
 pub fn entries(dirs: &Dirs) -> Result<Check> {
     let files: BTreeSet<_> =
         places::find(&dirs.home, &std::env::current_dir()?).into_iter().map(|place| place.path).collect();
-    let rewrite = rewriter("bulkhead".into(), None, false, dirs)?;
+    let rewrite = inspector(dirs)?;
     let (mut lines, mut outdated) = (Vec::new(), Vec::new());
     for path in &files {
         let Ok(read) = file::read(path).and_then(|text| rewrite(path, &text, Format::of(path))) else {
@@ -81,7 +81,7 @@ pub fn tables(dirs: &Dirs) -> Result<Option<Check>> {
             )));
         }
     };
-    let rewrite = rewriter("bulkhead".into(), None, false, dirs)?;
+    let rewrite = inspector(dirs)?;
     for place in places::find(&dirs.home, &std::env::current_dir()?) {
         let Ok(read) = file::read(&place.path).and_then(|text| rewrite(&place.path, &text, Format::of(&place.path)))
         else {
