@@ -30,6 +30,8 @@ struct Table {
     read: Vec<PathBuf>,
     written: Vec<PathBuf>,
     project: Option<ProjectAccess>,
+    /// These lift no limit, since each may be for another program or another project. Where one holds, it grants by itself.
+    approved_writes: Vec<PathBuf>,
 }
 
 /// How many parts the longest of the `granted` paths has that holds `path`. In a sandbox, that grant decides.
@@ -37,8 +39,14 @@ pub fn depth_of_nearest(granted: &[PathBuf], path: &Path) -> Option<usize> {
     granted.iter().filter(|own| path.starts_with(own)).map(|own| own.iter().count()).max()
 }
 
+/// The path need not exist yet.
+pub fn without_links(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|part| part.exists())?;
+    Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+}
+
 fn real_path(path: &Path, dirs: &Dirs) -> Option<PathBuf> {
-    dirs.expand(path).canonicalize().ok()
+    without_links(&dirs.expand(path))
 }
 
 impl Table {
@@ -50,6 +58,7 @@ impl Table {
             read: real(&layer.read),
             written: real(&layer.write),
             project: layer.project,
+            approved_writes: Vec::new(),
         }
     }
 }
@@ -62,16 +71,17 @@ impl EntryLimits {
             policy.servers.iter().map(|(name, layer)| (name.clone(), Table::of(layer, dirs))).collect();
         for approval in policy::load_approvals(dirs)?.all {
             let table = servers.entry(approval.name().clone()).or_default();
-            // An approval to write lifts no limit here, since it may be for another program or another project. Where
-            // it holds, it grants by itself.
+            let only_in = approval.only_in.as_ref().and_then(|project| real_path(project, dirs));
             for permission in approval.allowed() {
                 match permission.key.as_str() {
                     "listen" => table.listened_ports.extend(permission.value.parse::<u16>()),
                     "read" => table.read.extend(real_path(permission.value.as_ref(), dirs)),
-                    "project" if permission.value == "read" => match &approval.only_in {
-                        Some(project) => table.read.extend(real_path(project, dirs)),
-                        None => table.project = table.project.or(Some(ProjectAccess::Read)),
-                    },
+                    "write" => table.approved_writes.extend(real_path(permission.value.as_ref(), dirs)),
+                    "project" if permission.value == "write" => table.approved_writes.extend(only_in.clone()),
+                    "project" if only_in.is_some() => table.read.extend(only_in.clone()),
+                    "project" if table.project.is_none() && policy.defaults.project.is_none() => {
+                        table.project = Some(ProjectAccess::Read);
+                    }
                     _ => {}
                 }
             }
@@ -106,25 +116,33 @@ impl EntryLimits {
         self.ceilings.check_path(path, false).map_err(|_| ABOVE_CEILINGS)
     }
 
-    /// `project` is the one that the entry belongs to. Neither path has a link in it.
-    pub fn check_write(&self, name: &ServerName, path: &Path, project: Option<&Path>) -> Result<(), &'static str> {
+    /// `projects` are the folders that the entry may have as its project. No path has a link in it.
+    pub fn check_write(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> Result<(), &'static str> {
         self.check_read(name, path)?;
-        if self.only_lets_read(name, path, project) {
+        if self.only_lets_read(name, path, projects) {
             return Err("is more than your policy or your approval gives it there");
         }
         self.ceilings.check_path(path, true).map_err(|_| ABOVE_CEILINGS)
     }
 
-    fn only_lets_read(&self, name: &ServerName, path: &Path, project: Option<&Path>) -> bool {
+    /// There a `--read` would be the nearer grant, and take away what the user has approved.
+    pub fn is_below_approved_write(&self, name: &ServerName, path: &Path) -> bool {
+        let mut approved = self.tables(name).flat_map(|table| &table.approved_writes);
+        approved.any(|folder| path.starts_with(folder) && path != folder)
+    }
+
+    fn only_lets_read(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> bool {
+        let mut project = self.defaults.project;
         let (mut read, mut written) = (Vec::new(), self.defaults.written.clone());
         if let Some(table) = self.servers.get(name) {
             read.extend_from_slice(&table.read);
             written.extend_from_slice(&table.written);
-            match table.project {
-                Some(ProjectAccess::Read) => read.extend(project.map(Path::to_owned)),
-                Some(ProjectAccess::Write) => written.extend(project.map(Path::to_owned)),
-                None => {}
-            }
+            project = table.project.or(project);
+        }
+        match project {
+            Some(ProjectAccess::Read) => read.extend_from_slice(projects),
+            Some(ProjectAccess::Write) => written.extend_from_slice(projects),
+            None => {}
         }
         let nearest_write = depth_of_nearest(&written, path);
         // What every server may read is a limit only where it lies within a grant to write.
@@ -136,6 +154,6 @@ impl EntryLimits {
 
     /// `path` and `home` have no link in them.
     pub fn check_socket(&self, name: &ServerName, path: &Path, home: &Path) -> Result<(), &'static str> {
-        if is_engine_socket(path, home) { Err(ENGINE_SOCKET) } else { self.check_write(name, path, None) }
+        if is_engine_socket(path, home) { Err(ENGINE_SOCKET) } else { self.check_write(name, path, &[]) }
     }
 }

@@ -51,7 +51,7 @@ pub fn execute(args: &Args) -> Result<u8> {
         Ok(limits) => limits,
         Err(_) if args.check => EntryLimits::default(),
         // A flag that was written without them would stay, and grant more than the mended policy does.
-        Err(error) => return Err(error.context("nothing is wrapped")),
+        Err(error) => return Err(error.context("nothing was changed")),
     };
     let wrap = rewriter(args.command.clone().map_or_else(own_command, Ok)?, full_path, args.remote, limits, &dirs)?;
     if args.remote && !args.check {

@@ -60,6 +60,7 @@ pub struct Reader<'a> {
     pub site: &'a Site,
     pub limits: &'a EntryLimits,
     pub working_folder: Option<PathBuf>,
+    pub projects: Vec<PathBuf>,
     pub is_image: bool,
     /// Whether `localhost` in the entry means a container, and not this machine.
     pub has_own_loopback: bool,
@@ -91,6 +92,7 @@ pub fn read(
         site,
         limits,
         working_folder,
+        projects: site.real_projects(stdio),
         is_image: run.is_some(),
         has_own_loopback: run.as_ref().is_some_and(|run| !run.wants_callers_network),
         launch: launch.iter().filter(|word| !word.contains('=')).cloned().collect::<Vec<_>>().join(" "),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use bulkhead_profiles::depth_of_nearest;
+use bulkhead_profiles::{depth_of_nearest, without_links};
 
 use super::named::Named;
 use super::{Site, values_of};
@@ -34,7 +34,7 @@ impl<'a> Narrowing<'a> {
             }
         }
         if values_of("--project", own).last() == Some(&"read") {
-            read.extend(site.real_project());
+            read.extend(site.real_projects(stdio));
         }
         let written = [paths("--write"), paths("--create-folder")].concat();
         let hidden = paths("--hide");
@@ -52,7 +52,8 @@ impl<'a> Narrowing<'a> {
             return None;
         }
         let (flag, typed) = &named.flags[0];
-        let fix = format!("if you mean to grant it, add to the entry's flags: {flag} {typed}");
+        let flags: Vec<String> = named.flags.iter().map(|(flag, value)| format!("{flag} {value}")).collect();
+        let fix = format!("if you mean to grant it, add to the entry's flags: {}", flags.join(" "));
         if self.has_other_policy {
             return Some(format!("{typed} is not granted: the entry has a policy of its own\n  {fix}"));
         }
@@ -68,12 +69,10 @@ impl<'a> Narrowing<'a> {
     }
 }
 
-/// Without links, also if the path does not exist yet.
 fn real_path(typed: &str, site: &Site, working_folder: Option<&Path>) -> Option<PathBuf> {
     let path = match site.resolve(typed, working_folder) {
         Some(resolved) => resolved.ok()?,
         None => working_folder.or(site.project.as_deref())?.join(typed),
     };
-    let existing = path.ancestors().find(|part| part.exists())?;
-    Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+    without_links(&path)
 }

@@ -138,7 +138,7 @@ impl Reader<'_> {
     }
 
     fn check_write(&self, real: &Path) -> Result<(), &'static str> {
-        self.limits.check_write(&self.name, real, self.site.real_project().as_deref())
+        self.limits.check_write(&self.name, real, &self.projects)
     }
 
     fn judge_existing(&self, mention: &Mention, real: &Path) -> Verdict {
@@ -178,6 +178,9 @@ impl Reader<'_> {
             return Ok(named);
         }
         if let Err(why) = self.check_write(real) {
+            if self.limits.is_below_approved_write(&self.name, real) {
+                return Err("is within a folder that you have approved for writing, and that approval needs no flag");
+            }
             named.warnings.push(only_read(typed, why));
             return Ok(named);
         }

@@ -160,7 +160,12 @@ fn a_folder_that_the_policy_or_an_approval_only_lets_it_read_is_not_made_writabl
     world.sh("bulkhead run --name approved -- ls; bulkhead allow approved --write ~/notes --yes").ok();
     world.sh("bulkhead wrap mcp.json").ok();
     assert_eq!(writers(&world, "mcp.json"), ["control"]);
-    // The approval needs no flag, and the `--read` that the entry got does not undo it.
+    // A `--read` for the folder within would undo the approval to write. One for the same folder does not.
+    let reads = |name: &str| {
+        let count = format!(r#"[.mcpServers["{name}"].args[] | select(. == "--read")] | length"#);
+        world.sh(&format!("jq '{count}' mcp.json")).ok().to_owned()
+    };
+    assert_eq!([reads("approved"), reads("by-policy")], ["1", "2"]);
     let explained = world.sh("bulkhead explain --name approved --read ~/notes -- ls");
     assert!(explained.ok().lines().any(|line| line.contains("write") && line.contains("notes")), "{explained:#?}");
 }
@@ -191,12 +196,29 @@ fn a_project_a_database_and_a_folder_within_a_default_grant_stay_read_only() {
 }
 
 #[test]
+fn a_default_project_an_entrys_own_folder_and_a_folder_that_is_not_there_yet_stay_read_only() {
+    let world = World::with("mkdir p");
+    world.write_policy(
+        "[defaults]\nproject = 'read'\n[servers.control]\nproject = 'write'\n[servers.later]\nread = ['~/later']",
+    );
+    let in_project = json!({ "command": "ls", "args": ["."], "cwd": world.home.join("p") });
+    let with_data = |folder: &str| json!({ "command": "ls", "args": ["--data-dir", folder] });
+    let servers =
+        json!({ "s": in_project, "control": in_project, "later": with_data("~/later"), "new": with_data("~/new") });
+    world.write(".cursor/mcp.json", &json!({ "mcpServers": servers }).to_string());
+    let outcome = world.sh("bulkhead wrap .cursor/mcp.json");
+    assert_eq!(writers(&world, ".cursor/mcp.json"), ["control"]);
+    let said = outcome.ok();
+    assert!(said.contains("--create-folder ~/new") && !said.contains("--create-folder ~/later"), "{outcome:#?}");
+}
+
+#[test]
 fn nothing_is_wrapped_while_the_policy_cannot_be_read() {
     let world = World::with("mkdir notes");
     world.write_policy("[servers.s]\nread = ['~/notes']\nwirte = []");
     let config = json!({ "mcpServers": { "s": { "command": "ls", "args": ["~/notes"] } } }).to_string();
     world.write("mcp.json", &config);
-    world.sh("bulkhead wrap mcp.json").says(125, &["nothing is wrapped", "policy.toml", "wirte"]);
+    world.sh("bulkhead wrap mcp.json").says(125, &["nothing was changed", "policy.toml", "wirte"]);
     assert_eq!(read(&world, "mcp.json"), config);
     assert_eq!(world.sh("bulkhead wrap --check mcp.json").status, 1);
     world.write_policy("[servers.s]\nread = ['~/notes']");
