@@ -30,6 +30,9 @@ pub trait Host {
 
     fn describe(&mut self) -> Description;
 
+    /// Whether the server should run with no call, by the grants that it has now.
+    fn is_eager(&mut self) -> bool;
+
     /// From the manifest: the body of an answer.
     fn recall(&mut self, signature: &Signature) -> Option<String>;
 

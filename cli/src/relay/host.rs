@@ -257,6 +257,10 @@ impl Host for Machine {
         self.ask_or_say(&Order::Describe)
     }
 
+    fn is_eager(&mut self) -> bool {
+        self.ask_or_say(&Order::IsEager)
+    }
+
     fn recall(&mut self, signature: &Signature) -> Option<String> {
         self.manifest.as_ref()?.recall(signature).unwrap_or_else(|why| {
             self.say(&why);

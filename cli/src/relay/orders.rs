@@ -30,6 +30,8 @@ pub enum Order {
     OpenCallLog,
     /// A description.
     Describe,
+    /// Whether the server should run with no call, by the grants that it has now.
+    IsEager,
     /// The terms for its tools, as they are now.
     ToolTerms,
     /// Nothing.

@@ -115,6 +115,11 @@ impl<H: Host> Session<H> {
         if is_revoked {
             self.notes.told.clear();
         }
+        // One that may now listen on a port has to be there when a program connects, which is before the next call.
+        if self.terms.is_lazy && self.host.is_eager() {
+            self.terms.is_lazy = false;
+            self.life.is_wanted |= self.is_asleep() || self.state == State::Stopping;
+        }
         let offered = std::mem::take(&mut self.notes.offered_at_start);
         let (allowed, open): (Vec<_>, Vec<_>) =
             offered.into_iter().partition(|offer| self.host.standing(offer) == Standing::Allowed);

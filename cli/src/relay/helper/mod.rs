@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use bulkhead_policy::{Grantee, Permission};
+use bulkhead_policy::{Grantee, Permission, Start};
 use bulkhead_profiles::{Dirs, Finding, MissingPermission, Offer, Page, Plan, Request};
 use bulkhead_relay::{Decision, Description, Occasion, Refusal, Standing, Weight};
 use bulkhead_settings::inert;
@@ -108,6 +108,7 @@ impl Helper<'_> {
                 Value::Null
             }
             Order::Describe => json!(self.describe()),
+            Order::IsEager => json!(self.plan()?.relay.start == Start::Eager),
             Order::ToolTerms => json!(pins::terms(self.plan()?)),
             Order::AnnounceChanges => json!(self.offers.announce_changes()),
             Order::StopPinning => json!(self.stop_pinning()?),

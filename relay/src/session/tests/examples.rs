@@ -71,6 +71,25 @@ fn a_restart_waits_for_running_calls_but_does_not_hold_new_ones_for_ever() {
 }
 
 #[test]
+fn a_server_that_a_grant_makes_eager_is_started_with_no_call() {
+    for is_eager in [false, true] {
+        let mut sleeping = Bench::asleep(false, None);
+        sleeping.session.host.is_eager = is_eager;
+        sleeping.session.approvals_have_changed(false, false);
+        assert_eq!(sleeping.session.host.is_running, is_eager);
+
+        let mut running = Bench::asleep(false, None);
+        running.session.host.is_eager = is_eager;
+        let [question] = &refused_call(&mut running, 3, "/port", failure())[..] else { panic!() };
+        let answer = json!({ "action": "accept", "content": { "decision": "always" } });
+        running.client_sends(&json!({ "id": question["id"], "result": answer }));
+        assert!(running.session.host.is_asked_to_stop);
+        running.server_ends(0);
+        assert_eq!(running.session.host.is_running, is_eager);
+    }
+}
+
+#[test]
 fn an_idle_server_is_stopped_and_the_next_one_gets_all_that_the_client_has_set_up() {
     let mut bench = Bench::asleep(false, Some(Duration::from_secs(600)));
     bench.client_asks(3, "logging/setLevel", json!({ "level": "debug" }));

@@ -23,6 +23,7 @@ struct Machine {
     starts: usize,
     is_running: bool,
     is_asked_to_stop: bool,
+    is_eager: bool,
     refusals: Vec<Refusal>,
     standings: BTreeMap<String, Standing>,
     decisions: Vec<Decision>,
@@ -70,6 +71,10 @@ impl Host for Machine {
 
     fn describe(&mut self) -> Description {
         Description::default()
+    }
+
+    fn is_eager(&mut self) -> bool {
+        self.is_eager
     }
 
     fn recall(&mut self, signature: &Signature) -> Option<String> {
