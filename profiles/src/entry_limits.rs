@@ -32,6 +32,7 @@ struct Table {
     project: Option<ProjectAccess>,
     /// These lift no limit, since each may be for another program or another project. Where one holds, it grants by itself.
     approved_writes: Vec<PathBuf>,
+    is_approved_to_write_every_project: bool,
 }
 
 /// How many parts the longest of the `granted` paths has that holds `path`. In a sandbox, that grant decides.
@@ -58,7 +59,7 @@ impl Table {
             read: real(&layer.read),
             written: real(&layer.write),
             project: layer.project,
-            approved_writes: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -77,7 +78,10 @@ impl EntryLimits {
                     "listen" => table.listened_ports.extend(permission.value.parse::<u16>()),
                     "read" => table.read.extend(real_path(permission.value.as_ref(), dirs)),
                     "write" => table.approved_writes.extend(real_path(permission.value.as_ref(), dirs)),
-                    "project" if permission.value == "write" => table.approved_writes.extend(only_in.clone()),
+                    "project" if permission.value == "write" => {
+                        table.approved_writes.extend(only_in.clone());
+                        table.is_approved_to_write_every_project |= approval.only_in.is_none();
+                    }
                     "project" if only_in.is_some() => table.read.extend(only_in.clone()),
                     "project" if table.project.is_none() && policy.defaults.project.is_none() => {
                         table.project = Some(ProjectAccess::Read);
@@ -119,29 +123,36 @@ impl EntryLimits {
     /// `projects` are the folders that the entry may have as its project. No path has a link in it.
     pub fn check_write(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> Result<(), &'static str> {
         self.check_read(name, path)?;
-        if self.only_lets_read(name, path, projects) {
+        // Only one of them will be the project, so none can lift a limit that holds with another.
+        let is_read_only = if projects.is_empty() {
+            self.only_lets_read(name, path, None)
+        } else {
+            projects.iter().any(|project| self.only_lets_read(name, path, Some(project)))
+        };
+        if is_read_only {
             return Err("is more than your policy or your approval gives it there");
         }
         self.ceilings.check_path(path, true).map_err(|_| ABOVE_CEILINGS)
     }
 
     /// There a `--read` would be the nearer grant, and take away what the user has approved.
-    pub fn is_below_approved_write(&self, name: &ServerName, path: &Path) -> bool {
-        let mut approved = self.tables(name).flat_map(|table| &table.approved_writes);
-        approved.any(|folder| path.starts_with(folder) && path != folder)
+    pub fn is_below_approved_write(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> bool {
+        let Some(table) = self.servers.get(name) else { return false };
+        let projects = if table.is_approved_to_write_every_project { projects } else { &[] };
+        table.approved_writes.iter().chain(projects).any(|folder| path.starts_with(folder) && path != folder)
     }
 
-    fn only_lets_read(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> bool {
-        let mut project = self.defaults.project;
+    fn only_lets_read(&self, name: &ServerName, path: &Path, project: Option<&PathBuf>) -> bool {
+        let mut access = self.defaults.project;
         let (mut read, mut written) = (Vec::new(), self.defaults.written.clone());
         if let Some(table) = self.servers.get(name) {
             read.extend_from_slice(&table.read);
             written.extend_from_slice(&table.written);
-            project = table.project.or(project);
+            access = table.project.or(access);
         }
-        match project {
-            Some(ProjectAccess::Read) => read.extend_from_slice(projects),
-            Some(ProjectAccess::Write) => written.extend_from_slice(projects),
+        match access {
+            Some(ProjectAccess::Read) => read.extend(project.cloned()),
+            Some(ProjectAccess::Write) => written.extend(project.cloned()),
             None => {}
         }
         let nearest_write = depth_of_nearest(&written, path);

@@ -19,6 +19,7 @@ const CODE_MARKS: [&str; 3] = ["package.json", "pyproject.toml", "__main__.py"];
 const LOG_SUFFIXES: [&str; 2] = ["jsonl", "log"];
 const DATABASE_URLS: [&str; 3] = ["sqlite:///", "sqlite+aiosqlite:///", "duckdb:///"];
 const ABSENT: &str = "does not exist";
+const WITHIN_APPROVAL: &str = "is within a folder that you have approved for writing, and that approval needs no flag";
 
 /// An error is the rest of a sentence that begins with "it".
 type Verdict = Result<Named, &'static str>;
@@ -178,8 +179,8 @@ impl Reader<'_> {
             return Ok(named);
         }
         if let Err(why) = self.check_write(real) {
-            if self.limits.is_below_approved_write(&self.name, real) {
-                return Err("is within a folder that you have approved for writing, and that approval needs no flag");
+            if self.limits.is_below_approved_write(&self.name, real, &self.projects) {
+                return Err(WITHIN_APPROVAL);
             }
             named.warnings.push(only_read(typed, why));
             return Ok(named);
@@ -196,8 +197,12 @@ impl Reader<'_> {
 
     /// Its journal lies beside it, and commits would be lost with that.
     fn judge_database(&self, mention: &Mention) -> Verdict {
-        self.judge_folder_of(mention)
-            .map_err(|_| "is a database, which needs its folder too; move it into a folder of its own")
+        match self.judge_folder_of(mention) {
+            Err(why) if why != WITHIN_APPROVAL => {
+                Err("is a database, which needs its folder too; move it into a folder of its own")
+            }
+            verdict => verdict,
+        }
     }
 
     fn judge_folder_of(&self, file: &Mention) -> Verdict {

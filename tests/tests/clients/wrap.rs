@@ -203,13 +203,46 @@ fn a_default_project_an_entrys_own_folder_and_a_folder_that_is_not_there_yet_sta
     );
     let in_project = json!({ "command": "ls", "args": ["."], "cwd": world.home.join("p") });
     let with_data = |folder: &str| json!({ "command": "ls", "args": ["--data-dir", folder] });
-    let servers =
-        json!({ "s": in_project, "control": in_project, "later": with_data("~/later"), "new": with_data("~/new") });
+    let servers = json!({
+        "s": in_project,
+        "control": in_project,
+        "home-is-no-project": { "command": "ls", "args": ["~/p"], "cwd": "~" },
+        "later": with_data("~/later"),
+        "new": with_data("~/new"),
+    });
     world.write(".cursor/mcp.json", &json!({ "mcpServers": servers }).to_string());
     let outcome = world.sh("bulkhead wrap .cursor/mcp.json");
-    assert_eq!(writers(&world, ".cursor/mcp.json"), ["control"]);
+    assert_eq!(writers(&world, ".cursor/mcp.json"), ["control", "home-is-no-project"]);
     let said = outcome.ok();
     assert!(said.contains("--create-folder ~/new") && !said.contains("--create-folder ~/later"), "{outcome:#?}");
+}
+
+#[test]
+fn a_folder_that_may_not_be_the_project_stays_read_only_when_the_project_is_writable() {
+    let world = World::with("mkdir p notes");
+    world.write_policy(
+        "[defaults]\nproject = 'write'\n[servers.project]\nread = ['~/p']\n[servers.cwd]\nread = ['~/notes']",
+    );
+    let naming = |folder: &str| json!({ "command": "ls", "args": [folder], "cwd": "~/notes" });
+    let servers = json!({ "project": naming("~/p"), "cwd": naming("~/notes"), "control": naming("~/notes") });
+    world.write("p/.mcp.json", &json!({ "mcpServers": servers }).to_string());
+    world.sh("bulkhead wrap p/.mcp.json").ok();
+    assert_eq!(writers(&world, "p/.mcp.json"), ["control"]);
+}
+
+#[test]
+fn what_lies_within_an_approval_to_write_gets_no_flag() {
+    let world = World::with("mkdir -p p/sub notes/db; touch notes/db/a.db");
+    world.write_policy("[servers.project]\nproject = 'read'\n[servers.database]\nread = ['~/notes']");
+    for (name, flags) in [("project", "--project write --everywhere"), ("database", "--write ~/notes")] {
+        world.sh(&format!("cd p; bulkhead run --name {name} -- ls; bulkhead allow {name} {flags} --yes")).ok();
+        let path = if name == "project" { "./sub" } else { "~/notes/db/a.db" };
+        let servers = json!({ name: { "command": "ls", "args": [path] } });
+        world.write("p/.mcp.json", &json!({ "mcpServers": servers }).to_string());
+        let outcome = world.sh("bulkhead wrap p/.mcp.json");
+        assert!(outcome.ok().contains("that approval needs no flag"), "{outcome:#?}");
+        assert!(!read(&world, "p/.mcp.json").contains("--read"));
+    }
 }
 
 #[test]
