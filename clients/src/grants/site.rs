@@ -41,12 +41,11 @@ impl Site {
         self.project.as_ref()?.canonicalize().ok()
     }
 
-    /// What `project` can mean for an entry: the folder that it is started in, or its config's project. HOME and the
-    /// folders above it are never one.
+    /// What `project` can mean for an entry: the folder that it is started in, or its config's project. HOME
+    /// counts too, since the client may then name any folder in it as the project.
     pub(crate) fn real_projects(&self, stdio: &Stdio) -> Vec<PathBuf> {
         let folders = self.working_folder(stdio).into_iter().chain(self.project.clone());
-        let home = self.real_home();
-        folders.filter_map(|folder| folder.canonicalize().ok()).filter(|folder| !home.starts_with(folder)).collect()
+        folders.filter_map(|folder| folder.canonicalize().ok()).collect()
     }
 
     /// `None` if the text is no path, and an error if it is one that only the client can resolve.

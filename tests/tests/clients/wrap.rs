@@ -206,13 +206,13 @@ fn a_default_project_an_entrys_own_folder_and_a_folder_that_is_not_there_yet_sta
     let servers = json!({
         "s": in_project,
         "control": in_project,
-        "home-is-no-project": { "command": "ls", "args": ["~/p"], "cwd": "~" },
+        "started-in-home": { "command": "ls", "args": ["~/p"], "cwd": "~" },
         "later": with_data("~/later"),
         "new": with_data("~/new"),
     });
     world.write(".cursor/mcp.json", &json!({ "mcpServers": servers }).to_string());
     let outcome = world.sh("bulkhead wrap .cursor/mcp.json");
-    assert_eq!(writers(&world, ".cursor/mcp.json"), ["control", "home-is-no-project"]);
+    assert_eq!(writers(&world, ".cursor/mcp.json"), ["control"]);
     let said = outcome.ok();
     assert!(said.contains("--create-folder ~/new") && !said.contains("--create-folder ~/later"), "{outcome:#?}");
 }
