@@ -37,7 +37,13 @@ impl Covers {
             contents.push(content_of(cover, path)?);
         }
         for ((path, cover), made) in wanted.iter().zip(self.make_trees(&contents)?) {
-            self.attach(path, cover, made).with_context(|| format!("cannot protect {}", path.display()))?;
+            let Some(target) = open(path)? else { continue };
+            match self.attach(&target, cover, made) {
+                // The file has just been replaced or removed, which took away the mount that `target` is on. The
+                // launcher sees that change too, and covers the path again.
+                Err(_) if !is_in_sandbox(&target)? => {}
+                other => other.with_context(|| format!("cannot protect {}", path.display()))?,
+            }
         }
         Ok(())
     }
@@ -59,16 +65,15 @@ impl Covers {
         trees
     }
 
-    fn attach(&mut self, path: &Path, cover: &Cover, made: Option<DetachedTree>) -> Result<()> {
-        let Some(target) = open(path)? else { return Ok(()) };
+    fn attach(&mut self, target: &OwnedFd, cover: &Cover, made: Option<DetachedTree>) -> Result<()> {
         let tree = match (cover, made) {
-            (Cover::ReadOnly, _) => DetachedTree::copy_of(&target)?.restricted(READ_ONLY)?,
-            (Cover::Pin, _) => DetachedTree::copy_of(&target)?,
-            (_, Some(tree)) if is_folder(&tree)? == is_folder(&target)? => tree,
+            (Cover::ReadOnly, _) => DetachedTree::copy_of(target)?.restricted(READ_ONLY)?,
+            (Cover::Pin, _) => DetachedTree::copy_of(target)?,
+            (_, Some(tree)) if is_folder(&tree)? == is_folder(target)? => tree,
             _ => return Ok(()),
         };
         let held = tree.as_fd().try_clone_to_owned()?;
-        match tree.attach_to(&target) {
+        match tree.attach_to(target) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
             other => other?,
         }
@@ -151,6 +156,12 @@ pub fn open(path: &Path) -> Result<Option<OwnedFd>> {
 
 fn is_folder(file: impl AsFd) -> Result<bool> {
     Ok(file_type(file)? == FileType::Directory)
+}
+
+/// Whether the mount that `file` is on is still one of the sandbox's.
+fn is_in_sandbox(file: impl AsFd) -> Result<bool> {
+    let own = mount_id(file)?;
+    Ok(super::mounts()?.iter().any(|(id, _)| *id == own))
 }
 
 pub fn mount_id(file: impl AsFd) -> rustix::io::Result<u64> {

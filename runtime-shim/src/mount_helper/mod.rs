@@ -133,7 +133,7 @@ impl MountHelper {
         Ok(mounts.into_iter().map(|(id, path)| (id, path.into())).collect())
     }
 
-    /// In order. A path that has gone or has changed its kind meanwhile is passed over, so check [`Self::mounts`].
+    /// In order. A path that has gone or has been replaced meanwhile may be passed over, so check [`Self::mounts`].
     pub fn cover(&self, covers: Vec<(PathBuf, Cover)>) -> Result<()> {
         self.ask(&Request::Cover(covers.into_iter().map(|(path, cover)| (path.into(), cover)).collect())).map(drop)
     }
