@@ -10,6 +10,7 @@ use bulkhead_policy::{Ceilings, Layer, ProjectAccess, ServerName};
 
 use crate::builtin::LEARNING;
 use crate::dirs::Dirs;
+use crate::discover::is_too_wide;
 use crate::learning::{ENGINE_PORT, ENGINE_SOCKET, SPECIAL_ADDRESS, is_engine_socket, is_metadata_service};
 use crate::policy;
 
@@ -18,6 +19,7 @@ const ABOVE_CEILINGS: &str = "is more than the operator's ceilings allow";
 /// The default knows of no policy and no ceilings.
 #[derive(Default)]
 pub struct EntryLimits {
+    real_home: PathBuf,
     ceilings: Ceilings,
     defaults: Table,
     servers: BTreeMap<ServerName, Table>,
@@ -90,7 +92,12 @@ impl EntryLimits {
                 }
             }
         }
-        Ok(Self { ceilings: policy::load_ceilings()?, defaults: Table::of(&policy.defaults, dirs), servers })
+        Ok(Self {
+            real_home: without_links(&dirs.home).unwrap_or_default(),
+            ceilings: policy::load_ceilings()?,
+            defaults: Table::of(&policy.defaults, dirs),
+            servers,
+        })
     }
 
     fn tables(&self, name: &ServerName) -> impl Iterator<Item = &Table> {
@@ -124,12 +131,12 @@ impl EntryLimits {
     pub fn check_write(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> Result<(), &'static str> {
         self.check_read(name, path)?;
         // Only one of them will be the project, so none can lift a limit that holds with another.
-        let is_read_only = if projects.is_empty() {
-            self.only_lets_read(name, path, None)
-        } else {
-            projects.iter().any(|project| self.only_lets_read(name, path, Some(project)))
-        };
-        if is_read_only {
+        let mut cases: Vec<Option<&PathBuf>> = projects.iter().map(Some).collect();
+        // An entry that starts in a folder such as HOME has no project, unless the client names one.
+        if projects.is_empty() || !projects.iter().all(|folder| self.can_be_project(folder)) {
+            cases.push(None);
+        }
+        if cases.into_iter().any(|project| self.only_lets_read(name, path, project)) {
             return Err("is more than your policy or your approval gives it there");
         }
         self.ceilings.check_path(path, true).map_err(|_| ABOVE_CEILINGS)
@@ -139,7 +146,12 @@ impl EntryLimits {
     pub fn is_below_approved_write(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> bool {
         let Some(table) = self.servers.get(name) else { return false };
         let projects = if table.is_approved_to_write_every_project { projects } else { &[] };
+        let projects = projects.iter().filter(|folder| self.can_be_project(folder));
         table.approved_writes.iter().chain(projects).any(|folder| path.starts_with(folder) && path != folder)
+    }
+
+    fn can_be_project(&self, folder: &Path) -> bool {
+        !is_too_wide(folder, &self.real_home)
     }
 
     fn only_lets_read(&self, name: &ServerName, path: &Path, project: Option<&PathBuf>) -> bool {

@@ -90,14 +90,18 @@ impl Caller {
         self.cwd.join(self.dirs.expand(typed))
     }
 
-    /// Whether a directory holds too much else ever to be taken for a package or an installation: HOME and its
-    /// ancestors, `~/.local`, and shared places such as `/tmp`.
     pub fn is_too_wide(&self, directory: &Path) -> bool {
-        const STICKY: u32 = 0o1000;
-        self.home.path.starts_with(directory)
-            || directory == self.home.path.join(".local")
-            || directory.metadata().is_ok_and(|metadata| metadata.permissions().mode() & STICKY != 0)
+        is_too_wide(directory, &self.home.path)
     }
+}
+
+/// Whether a directory holds too much else ever to be taken for a project, a package or an installation: HOME and its
+/// ancestors, `~/.local`, and shared places such as `/tmp`. Neither path has a link in it.
+pub fn is_too_wide(directory: &Path, home: &Path) -> bool {
+    const STICKY: u32 = 0o1000;
+    home.starts_with(directory)
+        || directory == home.join(".local")
+        || directory.metadata().is_ok_and(|metadata| metadata.permissions().mode() & STICKY != 0)
 }
 
 /// Whether `read` or `write` covers it.

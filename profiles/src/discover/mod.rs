@@ -32,6 +32,7 @@ mod ulimits;
 mod version_managers;
 mod wrapped;
 
+pub(crate) use self::caller::is_too_wide;
 pub use self::caller::{Caller, asks_for};
 pub use self::decisive::Decisive;
 pub use self::invocation::Invocation;
