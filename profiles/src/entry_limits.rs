@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bulkhead_egress::Rule;
-use bulkhead_policy::{Ceilings, Layer, ProjectAccess, ServerName};
+use bulkhead_policy::{Ceilings, Inferred, Layer, NamedPath, ProjectAccess, ServerName};
 
 use crate::builtin::LEARNING;
 use crate::dirs::Dirs;
@@ -46,6 +46,11 @@ pub fn depth_of_nearest(granted: &[PathBuf], path: &Path) -> Option<usize> {
 pub fn without_links(path: &Path) -> Option<PathBuf> {
     let existing = path.ancestors().find(|part| part.exists())?;
     Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+}
+
+pub fn real_search_path() -> Vec<PathBuf> {
+    let variable = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&variable).filter_map(|folder| folder.canonicalize().ok()).collect()
 }
 
 fn real_path(path: &Path, dirs: &Dirs) -> Option<PathBuf> {
@@ -133,7 +138,7 @@ impl EntryLimits {
         // Only one of them will be the project, so none can lift a limit that holds with another.
         let mut cases: Vec<Option<&PathBuf>> = projects.iter().map(Some).collect();
         // An entry that starts in a folder such as HOME has no project, unless the client names one.
-        if projects.is_empty() || !projects.iter().all(|folder| self.can_be_project(folder)) {
+        if projects.is_empty() || !projects.iter().all(|folder| self.can_be_written_as_project(folder)) {
             cases.push(None);
         }
         if cases.into_iter().any(|project| self.only_lets_read(name, path, project)) {
@@ -146,12 +151,15 @@ impl EntryLimits {
     pub fn is_below_approved_write(&self, name: &ServerName, path: &Path, projects: &[PathBuf]) -> bool {
         let Some(table) = self.servers.get(name) else { return false };
         let projects = if table.is_approved_to_write_every_project { projects } else { &[] };
-        let projects = projects.iter().filter(|folder| self.can_be_project(folder));
+        let projects = projects.iter().filter(|folder| self.can_be_written_as_project(folder));
         table.approved_writes.iter().chain(projects).any(|folder| path.starts_with(folder) && path != folder)
     }
 
-    fn can_be_project(&self, folder: &Path) -> bool {
-        !is_too_wide(folder, &self.real_home)
+    /// Whether `project = "write"` makes the folder writable for a server that starts there.
+    fn can_be_written_as_project(&self, folder: &Path) -> bool {
+        let (home, search_path) = (&self.real_home, &real_search_path());
+        let project = NamedPath { path: folder, is_bare: true, home, project: Some(folder), search_path };
+        !is_too_wide(folder, home) && project.most_access() == Inferred::Write
     }
 
     fn only_lets_read(&self, name: &ServerName, path: &Path, project: Option<&PathBuf>) -> bool {

@@ -49,7 +49,7 @@ pub use self::discover::bridge;
 pub use self::entry_command::{
     DockerRun, ENGINE_HOST_ALIAS, check_engine_command, count_server_arguments, read_engine_command, unwrap_command,
 };
-pub use self::entry_limits::{EntryLimits, depth_of_nearest, without_links};
+pub use self::entry_limits::{EntryLimits, depth_of_nearest, real_search_path, without_links};
 pub use self::entry_rules::EntryRules;
 pub use self::guards::{Guards, Survey, Surveyor, names_git_dir};
 pub use self::identity::Identity;

@@ -4,7 +4,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use bulkhead_policy::{Inferred, NamedPath};
-use bulkhead_profiles::is_database;
+use bulkhead_profiles::{is_database, real_search_path};
 use rustix::fs::{Access, access};
 
 use super::Site;
@@ -128,7 +128,7 @@ impl Reader<'_> {
     fn most_access(&self, real: &Path, is_bare: bool) -> Result<(bool, Vec<String>), &'static str> {
         self.check_place(real)?;
         self.limits.check_read(&self.name, real)?;
-        let (home, project, search_path) = (self.site.real_home(), self.site.real_project(), search_path());
+        let (home, project, search_path) = (self.site.real_home(), self.site.real_project(), real_search_path());
         let named =
             NamedPath { path: real, is_bare, home: &home, project: project.as_deref(), search_path: &search_path };
         match named.most_access() {
@@ -307,9 +307,4 @@ fn target_of_link(path: &Path, site: &Site) -> Option<PathBuf> {
         project.and_then(|project| project.canonicalize().ok()).is_some_and(|project| !real.starts_with(project))
     };
     if path.ancestors().any(|part| part.is_symlink() && leaves_project(part)) { Some(real) } else { None }
-}
-
-fn search_path() -> Vec<PathBuf> {
-    let variable = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&variable).filter_map(|folder| folder.canonicalize().ok()).collect()
 }

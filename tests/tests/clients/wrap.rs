@@ -231,23 +231,25 @@ fn a_folder_that_may_not_be_the_project_stays_read_only_when_the_project_is_writ
 }
 
 #[test]
-fn a_writable_project_lifts_no_limit_for_an_entry_that_starts_in_home_or_in_a_shared_folder() {
-    let world = World::with("mkdir -p p/sub p/ref shared/sub; chmod +t shared");
+fn a_writable_project_lifts_no_limit_for_an_entry_that_starts_in_a_folder_that_is_never_a_project() {
+    let world = World::with("mkdir -p p/sub p/ref .config/tool shared/sub; chmod +t shared");
     world.write_policy(
         "[defaults]\nproject = 'write'\nread = ['~/p/ref']\n\
+         [servers.settings]\nread = ['~']\n\
          [servers.home]\nread = ['~']\n[servers.shared]\nread = ['~']\n[servers.control]\nread = ['~']",
     );
     let entry = |cwd: &str, folder: &str| json!({ "command": "ls", "args": [folder], "cwd": cwd });
     let servers = json!({
         "home": entry("~", "~/p/sub"),
         "read-by-all": entry("~", "~/p/ref"),
+        "settings": { "command": "ls", "args": ["--data-dir", "~/.config/tool"], "cwd": "~/.config" },
         "shared": entry("~/shared", "~/shared/sub"),
         "control": entry("~/p", "~/p/sub"),
     });
     world.write(".cursor/mcp.json", &json!({ "mcpServers": servers }).to_string());
     let outcome = world.sh("bulkhead wrap .cursor/mcp.json");
     assert_eq!(writers(&world, ".cursor/mcp.json"), ["control"]);
-    assert_eq!(outcome.ok().matches("more than your policy or your approval").count(), 3, "{outcome:#?}");
+    assert_eq!(outcome.ok().matches("more than your policy or your approval").count(), 4, "{outcome:#?}");
 }
 
 #[test]
